@@ -1,0 +1,1 @@
+"""Partition, sort, combine, spill and merge, a column at a time. Nothing here knows of tasks."""

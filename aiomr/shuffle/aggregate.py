@@ -1,0 +1,282 @@
+"""The built-in reducers.
+
+Each is defined by plain Python (`merge` and `result`), which handles any type. Kernels do the same for whole
+columns of numbers, and return None to leave anything else, or any risk of overflow, to Python.
+"""
+
+from __future__ import annotations
+
+import heapq
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import reduce
+from itertools import islice, pairwise
+from typing import Any, ClassVar
+
+import numpy as np
+
+from aiomr.errors import UsageError, brief
+from aiomr.shuffle import arrays, columns, order
+from aiomr.shuffle.arrays import BOOL, FLOAT, INT, Column, Vector
+from aiomr.shuffle.block import Block
+from aiomr.shuffle.collect import to_column
+
+
+class Aggregator:
+    """Reduces each key to one value. What travels is a partial result, or *state*, that `merge` can shrink."""
+
+    combines: ClassVar[bool] = True
+    # Only where a state is itself a value can a user's reducer take over from the aggregator.
+    serves_as_combiner: ClassVar[bool] = False
+
+    def lift(self, values: Column) -> Column:
+        """A state for each value."""
+        return values
+
+    def merge(self, states: Iterable[Any]) -> list[Any]:
+        """Fewer states that stand for the same values."""
+        raise NotImplementedError
+
+    def result(self, states: Iterable[Any]) -> Any:
+        return self.merge(states)[0]
+
+    def merge_kernel(self, states: Column, ids: Vector, groups: int) -> Column | None:
+        return None
+
+    def result_kernel(self, block: Block) -> Column | None:
+        if block.bounds is None:
+            return block.values
+        return self.merge_kernel(block.values, block.per_value(np.arange(len(block))), len(block))
+
+
+def _add(a: Any, b: Any) -> Any:
+    if isinstance(a, tuple):
+        if not isinstance(b, tuple) or len(a) != len(b):
+            raise TypeError(f"Sum() adds tuples field by field, so they must be alike: {brief(a)} and {brief(b)}")
+        return getattr(type(a), "_make", tuple)(map(_add, a, b))
+    return a + b
+
+
+def _summable(value: Any) -> Any:
+    """Bools count as ints, and NumPy's integers, which wrap, as Python's."""
+    if isinstance(value, str | bytes) or value is None:
+        raise UsageError(f"{brief(value)} is not a number. Convert values in the mapper, with int() or float()")
+    if isinstance(value, tuple):
+        return getattr(type(value), "_make", tuple)(map(_summable, value))
+    return int(value) if isinstance(value, bool | np.bool_ | np.integer) else value
+
+
+def _numbers(values: Column) -> Column:
+    if values.type in (INT, FLOAT):
+        return values
+    if values.type == BOOL:
+        return values.cast(INT)
+    if columns.class_of(values) is tuple:
+        return columns.tuples([_numbers(field) for field in columns.fields(values)])
+    return to_column(map(_summable, columns.iterate(values)))
+
+
+def _magnitude(numbers: Vector) -> int:
+    return max(-int(numbers.min(initial=0)), int(numbers.max(initial=0)))
+
+
+@dataclass(frozen=True)
+class Sum(Aggregator):
+    """The exact sum. Tuples are added field by field, and anything else with `+`."""
+
+    serves_as_combiner = True
+
+    def lift(self, values: Column) -> Column:
+        return _numbers(values)
+
+    def merge(self, states: Iterable[Any]) -> list[Any]:
+        states = iter(states)
+        first = next(states)
+        return [reduce(_add if isinstance(first, tuple) else operator.add, states, first)]
+
+    def merge_kernel(self, states: Column, ids: Vector, groups: int) -> Column | None:
+        if columns.class_of(states) is tuple:
+            sums = [self.merge_kernel(field, ids, groups) for field in columns.fields(states)]
+            return None if any(total is None for total in sums) else columns.tuples(sums)
+        if states.type not in (INT, FLOAT):
+            return None
+        numbers = arrays.to_numpy(states)
+        if states.type == INT and _magnitude(numbers) * len(numbers) >= 2**63:
+            return None
+        totals = np.full(groups, -0.0, numbers.dtype)  # unlike 0.0, it leaves every float as it is
+        with np.errstate(all="ignore"):
+            np.add.at(totals, ids, numbers)
+        return arrays.from_numpy(totals)
+
+
+@dataclass(frozen=True)
+class Count(Sum):
+    """How many values the key has."""
+
+    serves_as_combiner = False
+
+    def lift(self, values: Column) -> Column:
+        return columns.constant(1, len(values))
+
+
+@dataclass(frozen=True)
+class Mean(Sum):
+    """The sum divided by the count."""
+
+    serves_as_combiner = False
+
+    def lift(self, values: Column) -> Column:
+        return columns.tuples([_numbers(values), columns.constant(1, len(values))])
+
+    def result(self, states: Iterable[Any]) -> Any:
+        total, count = self.merge(states)[0]
+        return _divide(total, count)
+
+    def result_kernel(self, block: Block) -> Column | None:
+        merged = super().result_kernel(block)
+        if merged is None or columns.class_of(merged) is not tuple or merged.field(0).type not in (INT, FLOAT):
+            return None
+        totals, counts = map(arrays.to_numpy, columns.fields(merged))
+        return None if totals.dtype == np.int64 and _magnitude(totals) > 2**53 else arrays.from_numpy(totals / counts)
+
+
+def _divide(total: Any, count: int) -> Any:
+    return tuple(_divide(field, count) for field in total) if isinstance(total, tuple) else total / count
+
+
+def _is_nan(value: Any) -> bool:
+    return isinstance(value, float | np.floating) and value != value
+
+
+class _Extreme(Aggregator):
+    """A NaN wins, as in NumPy. Python's own `min` and `max` would make that depend on the order of the values."""
+
+    serves_as_combiner = True
+    _beats: ClassVar[Callable[[Any, Any], Any]]
+    _ufunc: ClassVar[np.ufunc]
+
+    def merge(self, states: Iterable[Any]) -> list[Any]:
+        states, beats = iter(states), type(self)._beats
+        best = next(states)
+        for state in states:
+            if beats(state, best) or _is_nan(state):
+                best = state
+        return [best]
+
+    def merge_kernel(self, states: Column, ids: Vector, groups: int) -> Column | None:
+        if states.type not in arrays.DTYPES:
+            return None
+        numbers = arrays.to_numpy(states)
+        if states.type == FLOAT and np.signbit(numbers[numbers == 0]).any():
+            return None  # of 0.0 and -0.0, the first must win
+        best = np.empty(groups, numbers.dtype)
+        best[ids] = numbers
+        with np.errstate(invalid="ignore"):
+            self._ufunc.at(best, ids, numbers)
+        return arrays.from_numpy(best, states.type)
+
+
+@dataclass(frozen=True)
+class Min(_Extreme):
+    """The smallest value."""
+
+    _beats = operator.lt
+    _ufunc = np.minimum
+
+
+@dataclass(frozen=True)
+class Max(_Extreme):
+    """The largest value."""
+
+    _beats = operator.gt
+    _ufunc = np.maximum
+
+
+@dataclass(frozen=True)
+class Associative(Aggregator):
+    """Merges values two at a time with `fn(a, b)`, which must be associative and commutative."""
+
+    fn: Callable[[Any, Any], Any]
+    serves_as_combiner = True
+
+    def __post_init__(self) -> None:
+        if not callable(self.fn):
+            raise UsageError(f"Associative takes a function of two values, not {brief(self.fn)}")
+
+    def merge(self, states: Iterable[Any]) -> list[Any]:
+        return [reduce(self.fn, states)]
+
+
+@dataclass(frozen=True)
+class Top(Aggregator):
+    """A list of the `n` largest values, the largest first. NaN is the largest of all."""
+
+    n: int
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.n, int) or self.n < 1:
+            raise UsageError(f"Top takes a positive whole number, not {brief(self.n)}")
+
+    def merge(self, states: Iterable[Any]) -> list[Any]:
+        nans: list[Any] = []
+
+        def comparable() -> Iterator[Any]:
+            for state in states:
+                if not _is_nan(state):
+                    yield state
+                elif len(nans) < self.n:
+                    nans.append(state)
+
+        largest = heapq.nlargest(self.n, comparable())
+        return (nans + largest)[: self.n]
+
+    def result(self, states: Iterable[Any]) -> Any:
+        return self.merge(states)
+
+    def result_kernel(self, block: Block) -> Column | None:
+        return None
+
+
+@dataclass(frozen=True)
+class Median(Aggregator):
+    """As `statistics.median`, or NaN if any value is. No few numbers can stand for the rest, so it has no combiner."""
+
+    combines = False
+
+    def lift(self, values: Column) -> Column:
+        return _numbers(values)
+
+    def result(self, states: Iterable[Any]) -> Any:
+        ordered = sorted(states)
+        return self.of_sorted(iter(ordered), len(ordered))
+
+    def of_sorted(self, values: Iterator[Any], count: int) -> Any:
+        """The median of `count` values that come in order, apart from any NaNs."""
+        middle = []
+        for position, value in enumerate(islice(values, count)):
+            if _is_nan(value):
+                return math.nan
+            if (count - 1) // 2 <= position <= count // 2:
+                middle.append(value)
+        return middle[0] if count % 2 else (middle[0] + middle[1]) / 2
+
+    def result_kernel(self, block: Block) -> Column | None:
+        if block.values.type not in (INT, FLOAT):
+            return None
+        numbers, bounds, counts = arrays.to_numpy(block.values), block.offsets, block.counts
+        if block.values.type == INT and _magnitude(numbers) > 2**52:
+            return None
+        if len(numbers) > 64 * len(block):
+            numbers, edges = numbers.copy(), bounds.tolist()
+            for start, stop in pairwise(edges):
+                numbers[start:stop].sort()
+        else:
+            numbers = numbers[order.sort_within(block.per_value(np.arange(len(block))), numbers)]
+        low, high, even = numbers[bounds[:-1] + (counts - 1) // 2], numbers[bounds[:-1] + counts // 2], counts % 2 == 0
+        with np.errstate(all="ignore"):
+            means = (low + high) / 2
+        if block.values.type == INT:
+            return columns.mixed(even.view(np.int8), [arrays.from_numpy(low[~even]), arrays.from_numpy(means[even])])
+        return arrays.from_numpy(np.where(np.isnan(numbers[bounds[1:] - 1]), np.nan, np.where(even, means, low)))

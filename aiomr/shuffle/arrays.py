@@ -1,0 +1,115 @@
+"""Views between Arrow and NumPy.
+
+Everything goes through buffers. `pa.array`, `pa.scalar` and `Array.to_numpy` import pandas where it is
+installed, which would nearly double a worker's start-up time and memory.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Column: TypeAlias = pa.Array
+Vector: TypeAlias = NDArray[Any]
+
+TEXT = pa.string()
+BYTES = pa.binary()
+INT = pa.int64()
+FLOAT = pa.float64()
+BOOL = pa.bool_()
+NONE = pa.null()
+DATE = pa.date32()
+DATETIME = pa.timestamp("us")
+PICKLED = pa.large_binary()  # bytes are never held in this type, so it can mark pickles
+
+STRINGS = (TEXT, BYTES, PICKLED)
+DTYPES: dict[Any, Any] = {INT: np.int64, FLOAT: np.float64, DATE: np.int32, DATETIME: np.int64, pa.int32(): np.int32}
+
+
+def from_numpy(vector: Vector, kind: pa.DataType | None = None) -> Column:
+    data = np.packbits(vector, bitorder="little") if vector.dtype == bool else np.ascontiguousarray(vector)
+    return pa.Array.from_buffers(kind or pa.from_numpy_dtype(vector.dtype), len(vector), [None, pa.py_buffer(data)])
+
+
+def to_numpy(column: Column) -> Vector:
+    """A read-only view of a fixed-width column. Dates and datetimes come as integers."""
+    data, stop = column.buffers()[1] or b"", column.offset + len(column)
+    if column.type == BOOL:
+        return np.unpackbits(np.frombuffer(data, np.uint8), count=stop, bitorder="little")[column.offset :].view(bool)
+    return np.frombuffer(data, DTYPES[column.type], stop)[column.offset :]
+
+
+def spans(column: Column) -> tuple[Vector, Vector]:
+    """A string column as offsets that start at 0, and exactly the bytes that they cover."""
+    width = np.int64 if column.type == PICKLED else np.int32
+    if not len(column):
+        return np.zeros(1, width), np.zeros(0, np.uint8)
+    _, offset_buffer, data = column.buffers()
+    offsets: Vector = np.frombuffer(offset_buffer, width, column.offset + len(column) + 1)[column.offset :]
+    first = offsets[0]
+    return offsets - first if first else offsets, np.frombuffer(data or b"", np.uint8)[first : offsets[-1]]
+
+
+def from_spans(kind: pa.DataType, offsets: Vector, data: Any) -> Column:
+    if kind != PICKLED and offsets[-1] >= 2**31:
+        raise OverflowError("one block of keys or values is larger than 2 GiB; emit it in smaller pieces")
+    offsets = np.ascontiguousarray(offsets, np.int64 if kind == PICKLED else np.int32)
+    return pa.Array.from_buffers(kind, len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
+
+
+def from_bytes(items: Sequence[bytes], kind: pa.DataType = BYTES) -> Column:
+    return from_spans(kind, offsets_of(np.fromiter(map(len, items), np.int64, len(items))), b"".join(items))
+
+
+def from_terminated(kind: pa.DataType, data: bytes, terminator: bytes) -> Column:
+    """The pieces of `data`, each of which ends in the one-byte `terminator`."""
+    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == terminator[0])
+    offsets = np.zeros(len(ends) + 1, np.int64)
+    np.subtract(ends, np.arange(len(ends)), out=offsets[1:])
+    return from_spans(kind, offsets, data.replace(terminator, b""))
+
+
+def from_matrix(rows: Vector) -> Column:
+    """Each element of a structured array as bytes."""
+    return from_spans(BYTES, np.arange(len(rows) + 1) * rows.dtype.itemsize, rows.view(np.uint8))
+
+
+def offsets_of(lengths: Vector) -> Vector:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def ranges(starts: Vector, offsets: Vector) -> Vector:
+    """`arange(start, start + length)` for each start, end to end. `offsets` is `offsets_of(lengths)`."""
+    indices: Vector = np.repeat(starts - offsets[:-1], np.diff(offsets))
+    indices += np.arange(len(indices))
+    return indices
+
+
+def take(column: Column, indices: Vector) -> Column:
+    return pc.take(column, from_numpy(indices), boundscheck=False)
+
+
+def join(*parts: Column | bytes, separator: bytes = b"") -> Column:
+    """Concatenate string columns and constants, row by row."""
+    columns = [literal(part) if isinstance(part, bytes) else part.view(BYTES) for part in parts]
+    return pc.binary_join_element_wise(*columns, literal(separator))
+
+
+@cache
+def literal(value: bytes) -> pa.Scalar:
+    return from_bytes([value])[0]
+
+
+def words_at(data: Vector) -> Vector:
+    """A view whose element i is the eight bytes from `data[i]` on, as a little-endian integer."""
+    padded = np.zeros(len(data) + 8, np.uint8)
+    padded[: len(data)] = data
+    return np.ndarray(len(data) + 1, "<u8", padded, strides=(1,))

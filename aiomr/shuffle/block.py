@@ -1,0 +1,150 @@
+"""The unit of data in the shuffle: some keys, each with its values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from aiomr.shuffle import arrays, columns
+from aiomr.shuffle.arrays import BYTES, TEXT, Column, Vector
+from aiomr.shuffle.keys import canonical
+
+_ROW_OVERHEAD = 8  # so that rows of no size, such as None, still fill a block
+
+
+@dataclass(slots=True)
+class Block:
+    """Group i has the key `keys[i]` and the values `values[bounds[i] : bounds[i + 1]]`."""
+
+    keys: Column
+    values: Column
+    bounds: Vector | None = None  # None: one value each
+    sort_bytes: Column | None = None  # None: the keys are text, and sort as they stand
+    continues: bool = False  # the last group has more values in the next block
+
+    @classmethod
+    def of_pairs(cls, keys: Column, values: Column) -> Block:
+        return cls(keys, values, None, None if keys.type == TEXT else canonical(keys))
+
+    @classmethod
+    def concat(cls, blocks: Sequence[Block]) -> Block:
+        if len(blocks) == 1:
+            return blocks[0]
+        bounds = sort_bytes = None
+        if any(block.bounds is not None for block in blocks):
+            bounds = arrays.offsets_of(np.concatenate([block.counts for block in blocks]))
+        if any(block.sort_bytes is not None for block in blocks):
+            sort_bytes = columns.concat([block.order for block in blocks])
+        keys = columns.concat([block.keys for block in blocks])
+        return cls(keys, columns.concat([block.values for block in blocks]), bounds, sort_bytes, blocks[-1].continues)
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    @property
+    def order(self) -> Column:
+        """The bytes that identify each group and place it."""
+        return self.keys.view(BYTES) if self.sort_bytes is None else self.sort_bytes
+
+    def order_at(self, group: int) -> bytes:
+        found: bytes = self.order[group].as_py()
+        return found
+
+    @property
+    def counts(self) -> Vector:
+        return np.ones(len(self), np.int64) if self.bounds is None else np.diff(self.bounds)
+
+    @property
+    def offsets(self) -> Vector:
+        return np.arange(len(self) + 1) if self.bounds is None else self.bounds
+
+    @property
+    def nbytes(self) -> int:
+        size: int = self.keys.nbytes + self.values.nbytes
+        return size if self.sort_bytes is None else size + int(self.sort_bytes.nbytes)
+
+    def per_value(self, per_group: Vector) -> Vector:
+        return per_group if self.bounds is None else np.repeat(per_group, self.counts)
+
+    def pairs(self) -> tuple[Column, Column]:
+        if self.bounds is None:
+            return self.keys, self.values
+        return arrays.take(self.keys, self.per_value(np.arange(len(self)))), self.values
+
+    def value_iterators(self) -> Iterator[Iterator[Any]]:
+        """An iterator over each group's values, as Python objects."""
+        values = columns.to_list(self.values)
+        if self.bounds is None:
+            return map(iter, zip(values))
+        bounds = self.bounds.tolist()
+        return map(iter, map(values.__getitem__, map(slice, bounds, bounds[1:])))
+
+    def slice(self, start: int, stop: int) -> Block:
+        if stop - start == len(self):
+            return self
+        first, last, bounds = start, stop, None
+        if self.bounds is not None:
+            first, last = int(self.bounds[start]), int(self.bounds[stop])
+            bounds = self.bounds[start : stop + 1] - first
+        sort_bytes = None if self.sort_bytes is None else self.sort_bytes[start:stop]
+        continues = self.continues and stop == len(self)
+        return Block(self.keys[start:stop], self.values[first:last], bounds, sort_bytes, continues)
+
+    def take(self, groups: Vector) -> Block:
+        rows, bounds = groups, None
+        if self.bounds is not None:
+            starts = self.bounds[groups]
+            bounds = arrays.offsets_of(self.bounds[groups + 1] - starts)
+            rows = arrays.ranges(starts, bounds)
+        return self.take_keys(groups, arrays.take(self.values, rows), bounds)
+
+    def take_keys(self, groups: Vector, values: Column, bounds: Vector | None) -> Block:
+        """The keys of `groups`, with other values."""
+        sort_bytes = None if self.sort_bytes is None else arrays.take(self.sort_bytes, groups)
+        return Block(arrays.take(self.keys, groups), values, bounds, sort_bytes)
+
+    def group_sizes(self) -> Vector:
+        value_sizes = columns.row_sizes(self.values) + _ROW_OVERHEAD
+        if self.bounds is not None:
+            uniform = isinstance(value_sizes, int)
+            value_sizes = np.diff(self.bounds * value_sizes if uniform else arrays.offsets_of(value_sizes)[self.bounds])  # type: ignore[arg-type]
+        order_sizes = 0 if self.sort_bytes is None else columns.row_sizes(self.sort_bytes)
+        return np.broadcast_to(value_sizes + order_sizes + columns.row_sizes(self.keys), len(self))
+
+    def pieces(self, size: int, groups: Vector | None = None, sizes: Vector | None = None) -> Iterator[Block]:
+        """The block, or its `groups` in that order, in pieces of about `size` bytes.
+
+        Only a group larger than `size` is cut. `sizes` is `group_sizes()`, for a caller that has it already.
+        """
+        sizes = self.group_sizes() if sizes is None else sizes
+        filled = arrays.offsets_of(sizes if groups is None else sizes[groups])
+        start, end = 0, len(filled) - 1
+        while start < end:
+            fitting = int(filled.searchsorted(filled[start] + size, "right")) - 1
+            stop = max(fitting, start + 1)
+            if groups is None:
+                piece = self.slice(start, stop)
+            elif fitting > start:
+                piece = self.take(groups[start:stop])
+            else:
+                piece = self.slice(int(groups[start]), int(groups[start]) + 1)
+            piece = replace(piece, continues=self.continues and stop == end)
+            if fitting > start or len(piece.values) < 2:
+                yield piece
+            else:
+                yield from piece._cut_group(size)
+            start = stop
+
+    def _cut_group(self, size: int) -> Iterator[Block]:
+        count = len(self.values)
+        filled = arrays.offsets_of(np.broadcast_to(columns.row_sizes(self.values) + _ROW_OVERHEAD, count))
+        size = max(size, len(self.order_at(0)))  # each piece repeats the key
+        start = 0
+        while start < count:
+            stop = max(int(filled.searchsorted(filled[start] + size, "right")) - 1, start + 1)
+            bounds, continues = np.array([0, stop - start]), stop < count or self.continues
+            yield Block(self.keys, self.values[start:stop], bounds, self.sort_bytes, continues)
+            start = stop

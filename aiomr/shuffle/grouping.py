@@ -1,0 +1,144 @@
+"""Bring the values of equal keys together, in the order they came, and combine them on the way."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow.compute as pc
+
+from aiomr.shuffle import arrays, columns, order
+from aiomr.shuffle.arrays import Column, Vector
+from aiomr.shuffle.block import Block
+from aiomr.shuffle.tally import Tally
+
+_SAMPLE = 4096
+_COMBINE_BYTES = 1 << 18  # how much becomes Python objects at a time
+
+# (values, the group of each, the number of groups) -> one value a group, or None for a type it cannot handle
+Kernel = Callable[[Column, Vector, int], Column | None]
+
+
+@dataclass
+class Combiner:
+    """`combine` gives a block's new values, and how many of them each group has. `kernel` is tried first."""
+
+    combine: Callable[[Block], tuple[Column, Vector]]
+    kernel: Kernel | None = None
+
+
+@dataclass
+class Grouper:
+    combiner: Combiner | None = None
+    tally: Tally = field(default_factory=Tally)
+
+    def by_hash(self, block: Block) -> Block:
+        """One group for each distinct key, in the order of first appearance."""
+        coded = block.order.dictionary_encode()
+        ids = arrays.to_numpy(coded.indices)
+        newest = np.maximum.accumulate(ids)  # ids are handed out in order, so a new maximum is a first appearance
+        firsts = np.append(0, np.flatnonzero(newest[1:] != newest[:-1]) + 1)
+        return self._regroup(block, firsts, ids, None)
+
+    def by_sort(self, block: Block) -> tuple[Block, Vector | None]:
+        """One group for each distinct key, and the order in which to take them (None: as they stand)."""
+        rows, differs = order.sort_bytes(block.order)
+        if differs.all():
+            return block, rows
+        ids = np.empty(len(rows), np.int64)
+        ids[rows] = np.cumsum(differs) - 1
+        return self._regroup(block, rows[differs], ids, rows), None
+
+    def _regroup(self, block: Block, firsts: Vector, ids: Vector, rows: Vector | None) -> Block:
+        """`ids` gives each old group's new one, `firsts` each new group's first old one; `rows` sorts `ids`."""
+        value_ids = block.per_value(ids)
+        counts = np.bincount(value_ids, minlength=len(firsts))
+        self.tally.note_hot_keys(block.keys, firsts, counts)
+        kernel = self.combiner and self.combiner.kernel
+        folded = kernel(block.values, value_ids, len(firsts)) if kernel else None
+        if folded is not None:
+            grouped = block.take_keys(firsts, folded, None)
+        else:
+            if rows is None:
+                rows = order.sort_ids(value_ids)
+            elif block.bounds is not None:
+                rows = arrays.ranges(block.bounds[rows], arrays.offsets_of(block.counts[rows]))
+            grouped = block.take_keys(firsts, arrays.take(block.values, rows), arrays.offsets_of(counts))
+            if self.combiner:
+                grouped = _combine(grouped, self.combiner)
+        grouped.continues = block.continues
+        return grouped
+
+
+def _combine(block: Block, combiner: Combiner) -> Block:
+    """Run the combiner on the groups that have something to combine."""
+    counts = block.counts
+    crowded = np.flatnonzero(counts > 1)
+    outputs, owners = [], []
+    at = 0
+    for piece in replace(block, continues=False).pieces(_COMBINE_BYTES, crowded):
+        values, new_counts = combiner.combine(piece)
+        outputs.append(values)
+        owners.append(np.repeat(crowded[at : at + len(piece)], new_counts))
+        at += len(piece) - piece.continues
+    alone = np.flatnonzero(counts == 1)
+    ids = np.concatenate([*owners, alone])
+    values = columns.concat([*outputs, arrays.take(block.values, block.offsets[alone])])
+    counts = np.bincount(ids, minlength=len(block))
+    bounds = None if (counts == 1).all() else arrays.offsets_of(counts)
+    return replace(block, values=arrays.take(values, order.sort_ids(ids)), bounds=bounds)
+
+
+def has_many_repeats(keys: Column) -> bool:
+    """Whether hashing the keys first would leave clearly fewer to sort."""
+    if len(keys) <= _SAMPLE:
+        return True
+    # Unevenly spaced, so that keys which repeat with a period, or in runs, are seen too.
+    step = len(keys) // _SAMPLE
+    rows = np.unique((np.arange(_SAMPLE, dtype=np.int64) ** 2 * 2654435761) % (step * _SAMPLE))
+    repeats = len(rows) - len(pc.unique(arrays.take(keys, rows)))
+    # If each key came m times, the sample would hold about (m - 1) * s * s / (2 * n) repeats.
+    return bool(repeats > len(rows) ** 2 / (4 * len(keys)))
+
+
+def whole_groups(blocks: Iterator[Block], limit: int = 0) -> Iterator[Block | Iterator[Block]]:
+    """Blocks whose groups are whole; or, for one group that spans blocks and exceeds `limit` bytes, its pieces.
+
+    The pieces need not be read to their end.
+    """
+    pushed: list[Block] = []
+
+    def rest_of_group() -> Iterator[Block]:
+        for block in blocks:
+            if len(block) > 1:
+                pushed.append(block.slice(1, len(block)))
+            piece = block.slice(0, 1)
+            yield piece
+            if not piece.continues:
+                return
+
+    def spread(held: list[Block], rest: Iterator[Block]) -> Iterator[Block]:
+        while held:
+            yield held.pop(0)
+        for piece in rest:  # noqa: UP028 - `yield from` would close `rest` along with this generator
+            yield piece
+
+    while (block := pushed.pop() if pushed else next(blocks, None)) is not None:
+        if not block.continues:
+            yield block
+            continue
+        if len(block) > 1:
+            yield block.slice(0, len(block) - 1)
+        held, rest = [block.slice(len(block) - 1, len(block))], rest_of_group()
+        size = held[0].values.nbytes + 8 * len(held[0].values)
+        while size <= limit and (piece := next(rest, None)) is not None:
+            held.append(piece)
+            size += piece.values.nbytes + 8 * len(piece.values)
+        if size <= limit:
+            values = columns.concat([piece.values for piece in held])
+            yield Block(held[0].keys, values, np.array([0, len(values)]), held[0].sort_bytes)
+        else:
+            yield spread(held, rest)
+            for _ in rest:
+                pass

@@ -1,0 +1,257 @@
+"""Keys as canonical bytes: equal exactly when the keys are, and ordered as the keys are.
+
+That one form decides grouping, partition and order. A str on its own is its UTF-8, so the commonest key costs
+nothing. Every other key, and a str inside one, is a *field*: a tag, then content that is never a prefix of
+another's, so that fields can be joined (tuples) and inverted (`desc`). No UTF-8 text starts with a tag above 0xF4.
+
+`encode` is the definition. `canonical` gives the same bytes for a whole column.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import math
+import struct
+import sys
+from collections.abc import Callable
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from functools import cmp_to_key, lru_cache, total_ordering
+from types import NoneType
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from aiomr.errors import UsageError, brief
+from aiomr.shuffle import arrays, columns
+from aiomr.shuffle.arrays import BOOL, BYTES, DATE, DATETIME, FLOAT, INT, NONE, TEXT, Column, Vector
+
+_END, _STR = b"\x00", b"\x01"
+_NONE, _NUMBER, _BYTES, _DATE, _NAIVE, _AWARE, _UUID, _TUPLE = (bytes([tag]) for tag in range(0xF5, 0xFD))
+_FROZENSET, _ENUM, _DATACLASS, _TIMEDELTA, _TIME = (bytes([0xFD, tag]) for tag in range(5))
+_DESC = b"\xfe"
+
+_SIGN = 1 << 63
+_NAN = _NUMBER + b"\xff" * 8 + b"\0\0"
+_INVERT = bytes(range(255, -1, -1))
+_EPOCH = datetime(1970, 1, 1)
+_MICROSECOND = timedelta(microseconds=1)
+_NUMBER_ROW = np.dtype([("tag", "u1"), ("floor", ">u8"), ("excess", ">u2")])
+_INSTANT_ROW = np.dtype([("tag", "u1"), ("count", ">u8")])
+
+CMP_KEY = type(cmp_to_key(lambda a, b: 0)(0))
+NO_CMP_TO_KEY = (
+    "functools.cmp_to_key cannot be used, because keys are ordered as bytes and never compared in pairs. "
+    "Return the fields to order by, with aiomr.desc(field) for a descending one"
+)
+
+
+class Use(enum.Enum):
+    """What an object is for, which decides the types that it may have."""
+
+    KEY = "key"
+    RANK = "rank"  # only ordered by, so it may also be a list, a time, a timedelta or a `desc`
+    VALUE = "value"
+    PAIR = "pair"
+
+
+@total_ordering
+@dataclasses.dataclass(unsafe_hash=True)
+class desc:
+    """In what `sort_key` or `sort_values` returns, orders this field from the largest down."""
+
+    value: Any
+
+    def __lt__(self, other: desc) -> bool:
+        return bool(other.value < self.value)
+
+
+def encode(key: Any, use: Use = Use.KEY) -> bytes:
+    """One key as a field."""
+    return _encoder(type(key), use)(key)  # type: ignore[arg-type]
+
+
+def _escape(data: bytes) -> bytes:
+    return data.replace(b"\x01", b"\x01\x02").replace(b"\x00", b"\x01\x01") + _END
+
+
+def _str(text: str) -> bytes:
+    return _STR + _escape(str.encode(text, errors="surrogatepass"))
+
+
+def _number(number: Any) -> bytes:
+    """The largest float not above the number, then by how much the number exceeds it."""
+    if number.is_nan() if isinstance(number, Decimal) else number != number:
+        return _NAN
+    try:
+        floor = float(number) + 0.0  # the addition turns -0.0 into 0.0
+    except OverflowError:
+        floor = math.inf if number > 0 else -math.inf
+    exact = Decimal.from_float if isinstance(number, Decimal) else float
+    if exact(floor) > number:
+        floor = math.nextafter(floor, -math.inf) + 0.0
+    (bits,) = struct.unpack(">Q", struct.pack(">d", floor))
+    head: bytes = _NUMBER + (bits ^ (2**64 - 1 if bits & _SIGN else _SIGN)).to_bytes(8)
+    if exact(floor) == number:
+        return head + b"\0\0"
+    # Up to 2**64 an int exceeds its floor by a small int. Anything else is told apart by its digits.
+    whole: int = math.floor(number) - int(floor) if 2**53 <= abs(floor) <= 2**64 else 0
+    if whole and number == int(floor) + whole:
+        return head + (2 * whole).to_bytes(2)
+    sign, digits, _ = (decimal := Decimal(number)).as_tuple()
+    tail = (decimal.adjusted() + _SIGN).to_bytes(8) + bytes(digit + 1 for digit in digits).rstrip(b"\x01") + _END
+    return head + (2 * whole + 1).to_bytes(2) + (tail.translate(_INVERT) if sign else tail)
+
+
+def _instant(tag: bytes, count: int) -> bytes:
+    return tag + (count + _SIGN).to_bytes(8)
+
+
+def _datetime(moment: datetime) -> bytes:
+    offset = moment.utcoffset()
+    since = datetime.combine(moment.date(), moment.time()) - _EPOCH - (offset or timedelta())
+    nanoseconds = getattr(moment, "nanosecond", 0)  # pandas' Timestamp
+    if nanoseconds:
+        raise UsageError(f"the key {brief(moment)} is finer than a microsecond; use its .value, or round it")
+    return _instant(_NAIVE if offset is None else _AWARE, since // _MICROSECOND)
+
+
+def _numpy_scalar(scalar: np.generic, use: Use) -> bytes:
+    if isinstance(scalar, np.datetime64) and scalar.astype("M8[us]") == scalar and isinstance(scalar.item(), int):
+        scalar = scalar.astype("M8[us]")
+    plain = scalar.item()
+    if isinstance(plain, np.generic) or (scalar.dtype.kind in "mM" and isinstance(plain, int)):
+        raise UsageError(f"the key {brief(scalar)} has no exact Python counterpart; convert it in the mapper")
+    return encode(plain, use)
+
+
+@lru_cache(maxsize=512)
+def _encoder(kind: Any, use: Use) -> Callable[[Any], bytes]:
+    def fields(items: Any) -> bytes:
+        return b"".join([encode(item, use) for item in items]) + _END
+
+    encoders: dict[type, Callable[[Any], bytes]] = {
+        str: _str,
+        NoneType: lambda _: _NONE,
+        int: _number,
+        float: _number,
+        Decimal: _number,
+        bytes: lambda data: _BYTES + _escape(data),
+        datetime: _datetime,
+        date: lambda day: _instant(_DATE, day.toordinal() - columns.EPOCH_DAY),
+        UUID: lambda uuid: _UUID + uuid.bytes,
+        tuple: lambda items: _TUPLE + fields(items),
+        # By size first, which agrees with Python wherever one set contains the other.
+        frozenset: lambda items: _instant(_FROZENSET, len(items)) + b"".join(sorted(encode(i, use) for i in items)),
+    }
+    if use is Use.RANK:
+        encoders |= {
+            list: encoders[tuple],
+            desc: lambda field: _DESC + encode(field.value, use).translate(_INVERT),
+            timedelta: lambda span: _TIMEDELTA + _number(span // _MICROSECOND),
+            time: lambda clock: _TIME + _datetime(datetime.combine(_EPOCH, clock)),
+        }
+    if issubclass(kind, np.generic):
+        return lambda scalar: _numpy_scalar(scalar, use)
+    for base, encoder in encoders.items():
+        # A subclass with its own idea of equality would be grouped wrongly.
+        if issubclass(kind, base) and (kind.__eq__ is base.__eq__ or base is datetime):
+            return encoder
+    name = _str(f"{kind.__module__}.{kind.__qualname__}")
+    if issubclass(kind, enum.Flag):
+        return lambda flag: _ENUM + name + _number(flag.value)
+    if issubclass(kind, enum.Enum):
+        positions = {member.name: position for position, member in enumerate(kind)}
+        return lambda member: _ENUM + name + _number(positions[member.name])
+    if _compares_by_fields(kind) and (use is Use.RANK or kind.__dataclass_params__.frozen):
+        compared = [field.name for field in dataclasses.fields(kind) if field.compare]
+        return lambda instance: _DATACLASS + name + fields(getattr(instance, field) for field in compared)
+    return lambda key: _refuse(key, use)
+
+
+def _compares_by_fields(kind: type) -> bool:
+    code = getattr(kind.__eq__, "__code__", None)  # the one that `dataclass` writes has no source file
+    return dataclasses.is_dataclass(kind) and code is not None and code.co_filename.startswith("<string")
+
+
+def _refuse(key: Any, use: Use) -> bytes:
+    if isinstance(key, CMP_KEY):
+        raise UsageError(NO_CMP_TO_KEY)
+    raise UsageError(
+        f"a {type(key).__qualname__} cannot be {'a key' if use is Use.KEY else 'ordered by'}: {brief(key)}. Use None, "
+        "a number, str, bytes, date, datetime, UUID or Enum, or a tuple, frozenset or frozen dataclass of these"
+    )
+
+
+def canonical(keys: Column) -> Column:
+    """The canonical bytes of each key."""
+    if keys.type == TEXT:
+        return keys.view(BYTES)
+    if isinstance(keys, pa.UnionArray):
+        return columns.map_variants(canonical, keys)
+    if keys.type == arrays.PICKLED:
+        return _each_distinct(keys, _standalone)
+    return as_fields(keys)
+
+
+def _standalone(key: Any) -> bytes:
+    field = encode(key)
+    return str.encode(key, errors="surrogatepass") if field.startswith(_STR) else field
+
+
+def as_fields(keys: Column) -> Column:
+    """`encode` of each key or rank."""
+    parts = _parts(keys)
+    return parts[0] if len(parts) == 1 else arrays.join(*parts)
+
+
+def _parts(keys: Column) -> list[Column | bytes]:
+    kind, cls = keys.type, columns.class_of(keys)
+    if kind in (TEXT, BYTES):
+        content = keys.view(BYTES)
+        if arrays.spans(content)[1].min(initial=2) < 2:
+            content = pc.replace_substring(pc.replace_substring(content, "\x01", "\x01\x02"), "\x00", "\x01\x01")
+        return [_STR if kind == TEXT else _BYTES, content, _END]
+    if kind in (INT, FLOAT, BOOL):
+        return [_numbers(arrays.to_numpy(keys))]
+    if kind in (DATE, DATETIME):
+        rows = np.empty(len(keys), _INSTANT_ROW)
+        rows["tag"] = ord(_DATE if kind == DATE else _NAIVE)
+        rows["count"] = arrays.to_numpy(keys).astype(np.int64).view(np.uint64) ^ np.uint64(_SIGN)
+        return [arrays.from_matrix(rows)]
+    if kind == NONE:
+        return [columns.constant(_NONE, len(keys))]
+    if cls is tuple:
+        return [_TUPLE, *(part for field in columns.fields(keys) for part in _parts(field)), _END]
+    if cls is desc:
+        offsets, data = arrays.spans(as_fields(keys.field(0).field(0)))
+        return [_DESC, arrays.from_spans(BYTES, offsets, ~data)]
+    if cls is not None and issubclass(cls, tuple):
+        return _parts(keys.field(0))
+    if isinstance(keys, pa.UnionArray):
+        return [columns.map_variants(as_fields, keys)]
+    return [_each_distinct(keys, lambda key: encode(key, Use.RANK))]
+
+
+def _each_distinct(pickles: Column, convert: Callable[[Any], bytes]) -> Column:
+    coded = pickles.dictionary_encode()
+    return arrays.from_bytes([convert(key) for key in columns.iterate(coded.dictionary)]).take(coded.indices)
+
+
+def _numbers(numbers: Vector) -> Column:
+    rows = np.zeros(len(numbers), _NUMBER_ROW)
+    with np.errstate(invalid="ignore"):
+        floors = numbers.astype(np.float64) + 0.0
+    if numbers.dtype == np.int64 and np.abs(floors).max(initial=0) >= 2**53:
+        floors = np.minimum(floors, np.nextafter(2.0**63, 0))
+        floors = np.where(floors.astype(np.int64) > numbers, np.nextafter(floors, -sys.float_info.max), floors)
+        rows["excess"] = 2 * (numbers - floors.astype(np.int64))
+    bits = floors.view(np.int64)
+    ordered = (bits ^ ((bits >> 63) | -_SIGN)).view(np.uint64)
+    ordered[np.isnan(floors)] = 2**64 - 1
+    rows["tag"], rows["floor"] = ord(_NUMBER), ordered
+    return arrays.from_matrix(rows)

@@ -1,0 +1,77 @@
+"""Stable sorts of columns, built from NumPy's vectorised sorts of 64-bit integers.
+
+Those are several times faster than any sort that compares strings, but they are not stable. Packing a row's
+position into the low half of the integer makes them so.
+"""
+
+from __future__ import annotations
+
+from operator import ne
+
+import numpy as np
+
+from aiomr.shuffle import arrays
+from aiomr.shuffle.arrays import Column, Vector
+
+_STEP = 7  # bytes compared per round; the eighth byte of the word says how many were left
+_KEEP = np.array([2**64 - 2 ** (64 - 8 * min(left, _STEP)) for left in range(9)], np.uint64)
+_LOW_HALF = 0xFFFFFFFF
+# Python's own sort finishes the job when rounds would cost more than they settle.
+_FEW_ROWS = 96
+_DEEPEST = 210
+
+
+def sort_ids(ids: Vector) -> Vector:
+    """The stable argsort of integers in [0, 2**31)."""
+    packed: Vector = ids.astype(np.int64)
+    packed <<= 32
+    packed |= np.arange(len(ids))
+    packed.sort()
+    packed &= _LOW_HALF
+    return packed
+
+
+def sort_within(groups: Vector, numbers: Vector) -> Vector:
+    """An argsort by group, then by number. Equal numbers come in no particular order."""
+    by_number = np.argsort(numbers)
+    return by_number[sort_ids(groups[by_number])]
+
+
+def sort_bytes(column: Column) -> tuple[Vector, Vector]:
+    """The stable argsort of a binary column, and for each sorted row whether it differs from the one before."""
+    offsets, data = arrays.spans(column)
+    words = arrays.words_at(data)
+    rows = np.arange(len(column))
+    differs = np.zeros(len(column), bool)
+    differs[:1] = True
+    # The rows that still tie with a neighbour: their places in `rows`, where they go on, and the bytes they have left.
+    tied, cursors, left = rows.copy(), offsets[:-1].astype(np.int64), np.diff(offsets)
+    heads = differs.copy()
+    depth = 0
+    while len(tied) > _FEW_ROWS and depth < _DEEPEST:
+        held = np.minimum(left, 8).astype(np.uint8)
+        word = words[cursors].byteswap(inplace=True)
+        word &= _KEEP.take(held)
+        word |= held
+        if ((word[1:] != word[:-1]) > heads[1:]).any():
+            moves = sort_within(np.cumsum(heads), word) if heads[1:].any() else np.argsort(word)
+            word = word[moves]
+            rows[tied] = rows[tied][moves]
+            heads[1:] |= word[1:] != word[:-1]
+            differs[tied] = heads
+        else:
+            moves = None
+        unsettled = np.flatnonzero(~(heads & np.append(heads[1:], True)) & (word.astype(np.uint8) == 8))
+        kept = unsettled if moves is None else moves[unsettled]
+        tied, heads, cursors, left = tied[unsettled], heads[unsettled], cursors[kept] + _STEP, left[kept] - _STEP
+        depth += _STEP
+    if len(tied):
+        rest = arrays.take(column, rows[tied]).to_pylist()
+        rows[tied] = rows[tied][sorted(range(len(rest)), key=rest.__getitem__)]
+        rest.sort()
+        differs[tied[1:]] = list(map(ne, rest[1:], rest))
+    if not differs.all():
+        rows |= np.cumsum(differs) << 32
+        rows.sort()
+        rows &= _LOW_HALF
+    return rows, differs

@@ -1,0 +1,104 @@
+"""What the items of a stream have had in common so far.
+
+A shape only ever widens: Same to Scalar to Anything, or Fields to Anything. So a stream changes shape a few
+times at most, however irregular it is.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass, replace
+from datetime import datetime
+from types import NoneType
+from typing import Any, TypeAlias
+
+from aiomr.shuffle.columns import SCALARS
+from aiomr.shuffle.keys import Use, desc
+
+_MOST_FIELDS = 64
+_DEEPEST = 5
+_PICKLE_HOOKS = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__getnewargs__", "__new__")
+
+
+@dataclass(frozen=True)
+class Same:
+    """One object every time, such as the 1 of a count. Nothing needs to be stored for it."""
+
+    kind: type
+    value: Any
+
+
+@dataclass(frozen=True)
+class Scalar:
+    kind: type
+    use: Use
+
+
+@dataclass(frozen=True)
+class Fields:
+    """A tuple or namedtuple (no `names`), or a dict or dataclass (with them)."""
+
+    cls: type
+    names: tuple[str, ...] | None
+    parts: tuple[Shape, ...]
+    use: Use
+
+
+@dataclass(frozen=True)
+class Anything:
+    use: Use
+
+
+Shape: TypeAlias = Same | Scalar | Fields | Anything
+
+
+def shape_of(item: Any, use: Use, depth: int = 0, *, stored: bool = False) -> Shape:
+    """The narrowest shape that fits `item`. With `stored`, at least one list grows with each item."""
+    kind = type(item)
+    is_singleton = kind in (bool, NoneType) or (kind is int and -5 <= item <= 256)
+    if is_singleton and use is Use.VALUE and not stored:
+        return Same(kind, item)
+    if kind in SCALARS and not (kind is datetime and (item.tzinfo or item.fold)):
+        return Scalar(kind, use)
+    names, contents = _contents(item, use)
+    if not 0 < len(contents) <= _MOST_FIELDS or depth >= _DEEPEST:
+        return Anything(use)
+    parts = [shape_of(part, use, depth + 1, stored=stored and not at) for at, part in enumerate(contents)]
+    return Fields(kind, names, tuple(parts), use)
+
+
+def widen(shape: Shape, item: Any) -> Shape:
+    """The narrowest shape that fits both what `shape` fits and `item`."""
+    match shape:
+        case Same(kind, value):
+            return shape if item is value else widen(Scalar(kind, Use.VALUE), item)
+        case Scalar(_, use):
+            return shape if shape_of(item, use, stored=True) == shape else Anything(use)
+        case Fields(cls, names, parts, use):
+            item_names, contents = _contents(item, use)
+            if (type(item), item_names, len(contents)) != (cls, names, len(parts)):
+                return Anything(use)
+            return replace(shape, parts=tuple(map(widen, parts, contents)))
+    return shape
+
+
+def _contents(item: Any, use: Use) -> tuple[tuple[str, ...] | None, tuple[Any, ...]]:
+    """The names and values of an item that can be rebuilt from them; otherwise nothing."""
+    kind = type(item)
+    if kind is tuple or (kind.__bases__ == (tuple,) and hasattr(kind, "_fields") and not hasattr(item, "__dict__")):
+        return None, item
+    if (use is Use.RANK and kind is desc) or (use is Use.VALUE and _is_plain_dataclass(kind)):
+        item = vars(item)
+    elif not (use is Use.VALUE and kind is dict):
+        return None, ()
+    if len(item) > _MOST_FIELDS or not all(type(name) is str and name.isprintable() for name in item):
+        return None, ()
+    return tuple(item), tuple(item.values())
+
+
+def _is_plain_dataclass(kind: type) -> bool:
+    return (
+        dataclasses.is_dataclass(kind)
+        and not hasattr(kind, "__slots__")
+        and all(getattr(kind, hook, None) is getattr(object, hook, None) for hook in _PICKLE_HOOKS)
+    )

@@ -1,0 +1,141 @@
+"""The map side of the shuffle: hold pairs until memory is full, then spill them as one sorted run."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import count
+
+import numpy as np
+
+from aiomr.shuffle import arrays, keys
+from aiomr.shuffle.arrays import Column, Vector
+from aiomr.shuffle.block import Block
+from aiomr.shuffle.grouping import Combiner, Grouper, has_many_repeats
+from aiomr.shuffle.partition import Sample, hash_partitions
+from aiomr.shuffle.runs import FIRST_BYTES, RunWriter
+from aiomr.shuffle.tally import Tally
+
+# Bytes of index vectors and hash table that sorting needs for a row, and of Python objects for a block.
+_ROW_COST = 24
+_BLOCK_COST = 2048
+_SAMPLES_PER_PARTITION = 32
+
+
+@dataclass
+class Shuffle:
+    """How one attempt sorts and merges, and with what."""
+
+    folder: str
+    memory: int
+    codec: str = "none"
+    partitions: int = 1
+    by_range: bool = False  # runs hold one partition, which is cut into ranges when it is read
+    partitioner: Callable[[Column, int], Vector] | None = None  # keys, partitions -> the partition of each
+    ranker: Callable[[Column], Column] | None = None  # keys -> what to order them by
+    combiner: Combiner | None = None
+    # A combiner that needs a whole sorted partition at once, such as an external program.
+    stream_combiner: Callable[[Iterator[Block]], Iterator[Block]] | None = None
+    tally: Tally = field(default_factory=Tally)
+    _names: Iterator[int] = field(default_factory=count)
+
+    @property
+    def buffer_bytes(self) -> int:
+        """Sorting holds about three copies of the buffer. Arrow's 32-bit offsets set the ceiling."""
+        return min(self.memory // 4, 1 << 29)
+
+    @property
+    def block_bytes(self) -> int:
+        return min(max(self.memory // 1024, 1 << 12), 1 << 18)
+
+    def new_run(self) -> RunWriter:
+        return RunWriter(os.path.join(self.folder, f"run-{next(self._names)}"), self.codec)
+
+    def plain(self) -> Shuffle:
+        """A shuffle in the same folder that only sorts, in half the memory."""
+        return Shuffle(self.folder, self.memory // 2, self.codec, _names=self._names)
+
+
+class Sorter:
+    def __init__(self, shuffle: Shuffle) -> None:
+        self.runs: list[RunWriter] = []
+        self.samples: list[Sample] = []
+        self._shuffle = shuffle
+        self._tally = shuffle.tally
+        self._grouper = Grouper(shuffle.combiner, shuffle.tally)
+        self._held: list[Block] = []
+        self._held_bytes = 0
+
+    def add(self, block: Block) -> None:
+        if self._shuffle.combiner or self._shuffle.stream_combiner:
+            self._tally.count("combine.in", len(block.values), block.nbytes)
+        self._hold(block)
+        if self._held_bytes >= self._shuffle.buffer_bytes:
+            self._spill(last=False)
+
+    def finish(self) -> None:
+        if self._held:
+            self._spill(last=True)
+
+    def _hold(self, block: Block) -> None:
+        self._held.append(block)
+        self._held_bytes += block.nbytes + _ROW_COST * len(block.values) + _BLOCK_COST
+
+    def _spill(self, *, last: bool) -> None:
+        shuffle = self._shuffle
+        with self._tally.phase("sort"):
+            block = Block.concat(self._held)
+            self._held, self._held_bytes = [], 0
+            if has_many_repeats(block.order):
+                block = self._grouper.by_hash(block)
+                if shuffle.combiner and not last:
+                    # Where combining frees most of the buffer, fill it again and spare a run.
+                    self._hold(block)
+                    if self._held_bytes < shuffle.buffer_bytes // 2:
+                        return
+                    self._held, self._held_bytes = [], 0
+            if shuffle.ranker:
+                ranks = keys.as_fields(shuffle.ranker(block.keys))
+                block = replace(block, sort_bytes=arrays.join(ranks, block.order))
+            block, groups = self._grouper.by_sort(block)
+            partitions = self._partition(block, np.arange(len(block)) if groups is None else groups)
+        with self._tally.phase("spill"):
+            self._write(block, partitions)
+
+    def _partition(self, block: Block, groups: Vector) -> list[Vector]:
+        """The groups of each partition, in order."""
+        shuffle = self._shuffle
+        if shuffle.partitioner:
+            numbers = shuffle.partitioner(block.keys, shuffle.partitions)
+        elif shuffle.by_range or shuffle.partitions == 1:
+            return [groups]
+        else:
+            numbers = hash_partitions(keys.canonical(block.keys) if shuffle.ranker else block.order, shuffle.partitions)
+        numbers = numbers.astype(np.uint16)[groups]
+        ends = np.cumsum(np.bincount(numbers))
+        return np.split(groups[np.argsort(numbers, kind="stable")], ends[:-1])
+
+    def _write(self, block: Block, partitions: list[Vector]) -> None:
+        shuffle, sizes = self._shuffle, block.group_sizes()
+        if shuffle.by_range:
+            self._sample(block, partitions[0], sizes)
+        with shuffle.new_run() as run:
+            for number, groups in enumerate(partitions):
+                if not len(groups):
+                    continue
+                pieces = block.pieces(shuffle.block_bytes, groups, sizes)
+                for piece in shuffle.stream_combiner(pieces) if shuffle.stream_combiner else pieces:
+                    run.write(piece, number)
+                    self._tally.count("spill", len(piece.values), piece.nbytes)
+        self._tally.count("shuffle.in", sum(entry.records for entry in run.entries), run.size)
+        self._tally.figures["spills"] += 1
+        self.runs.append(run)
+
+    def _sample(self, block: Block, groups: Vector, sizes: Vector) -> None:
+        """Keys at even steps through the data, from which the ranges will be cut."""
+        filled = arrays.offsets_of(sizes[groups])
+        wanted = min(_SAMPLES_PER_PARTITION * self._shuffle.partitions, 1024, len(groups))
+        places = np.unique(filled.searchsorted(np.arange(wanted) * (filled[-1] / wanted), "right") - 1)
+        weights = np.diff(filled[np.append(places, len(groups))]).tolist()
+        self.samples += [(block.order_at(g)[:FIRST_BYTES], w) for g, w in zip(groups[places].tolist(), weights)]

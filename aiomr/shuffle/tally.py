@@ -1,0 +1,55 @@
+"""What one attempt's shuffle has done, for statistics."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from aiomr.errors import brief
+from aiomr.shuffle import arrays, columns
+from aiomr.shuffle.arrays import Column, Vector
+
+_HOTTEST = 8
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.figures: defaultdict[str, float] = defaultdict(int)
+        self.ticks = 0  # rises with each step of work, to show that the attempt is alive
+        self._hot_keys: Counter[str] = Counter()
+        self._nested = 0.0
+
+    def count(self, name: str, records: int, size: int) -> None:
+        self.figures[f"{name}.records"] += records
+        self.figures[f"{name}.bytes"] += size
+        self.ticks += 1
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        """Charge the time inside to `name`, less the time of the phases within it."""
+        outer, self._nested, start = self._nested, 0.0, time.perf_counter()
+        try:
+            yield
+        finally:
+            seconds = time.perf_counter() - start
+            self.figures[f"seconds.{name}"] += seconds - self._nested
+            self._nested = outer + seconds
+
+    def note_hot_keys(self, keys: Column, rows: Vector, counts: Vector) -> None:
+        """The key `keys[rows[i]]` has `counts[i]` values."""
+        floor = max(2, counts.max(initial=0) // 16)
+        heavy = np.flatnonzero(counts >= floor)
+        if len(heavy) > _HOTTEST:
+            heavy = heavy[np.argpartition(counts[heavy], -_HOTTEST)[-_HOTTEST:]]
+        for key, count in zip(columns.to_list(arrays.take(keys, rows[heavy])), counts[heavy].tolist()):
+            self._hot_keys[brief(key)] += count
+        if len(self._hot_keys) > 64 * _HOTTEST:
+            self._hot_keys = Counter(dict(self._hot_keys.most_common(8 * _HOTTEST)))
+
+    def hot_keys(self) -> dict[str, int]:
+        """The keys with most values. Only each block's leaders are counted, so the counts are lower bounds."""
+        return dict(self._hot_keys.most_common(_HOTTEST))
