@@ -1,0 +1,195 @@
+"""What the scheduler is told, and what it orders."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from aiomr.history import Attempt, History, Skipped
+from aiomr.scheduler.speculation import Speculation
+
+# Events
+
+
+@dataclass(frozen=True, slots=True)
+class NodeJoined:
+    node: str
+    slots: int
+    has_reserve: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class NodeLost:
+    node: str
+    reason: str = "left the cluster"
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerReady:
+    worker: int
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerLost:
+    worker: int
+    reason: str  # such as "exited with status 3"
+
+
+@dataclass(frozen=True, slots=True)
+class JobSubmitted:
+    job: int
+    history: History  # the scheduler fills it in
+    partitions: int  # 0 for a map-only job
+    speculation: Speculation = field(default_factory=Speculation)
+    max_attempts: int = 4
+    task_timeout: float = math.inf
+    most_skipped: int = 0
+    combines: bool = False  # so it pays to merge each node's map output before it crosses the network
+
+
+@dataclass(frozen=True, slots=True)
+class SplitsAdded:
+    """More input. Splits are numbered in the order added, which is the order of the input."""
+
+    job: int
+    sizes: Sequence[int]
+    source: int = 0
+    divisible: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class InputClosed:
+    job: int
+
+
+@dataclass(frozen=True, slots=True)
+class JobCancelled:
+    job: int
+
+
+@dataclass(frozen=True, slots=True)
+class Progressed:
+    attempt: int
+    done: float
+    size: int  # a reduce task learns its size only once it runs
+    ticks: int = 0  # rises with work that consumes no input
+    cpu_seconds: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class SplitAnswered:
+    attempt: int
+    end: int | None  # where the attempt now stops; None if it refused
+
+
+@dataclass(frozen=True, slots=True)
+class Succeeded:
+    attempt: int
+    size: int  # of the input that it covered
+    output: Any = None  # the scheduler only hands it on
+    digest: int = 0  # of a map task's output
+    key_type: str = ""  # "mixed" if equal keys of a map task could differ in type
+    cpu_seconds: float = 0.0
+    figures: dict[str, float] = field(default_factory=dict)
+    counters: dict[str, float] = field(default_factory=dict)
+    hot_keys: dict[str, int] = field(default_factory=dict)
+    skipped: Sequence[Skipped] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Failed:
+    attempt: int
+    error: str
+    signature: str | None = None  # equal for the same exception on the same record
+    fatal: bool = False  # no retry could help
+    lost_input: int | None = None  # the attempt whose output it could not read
+    detail: Any = None  # the scheduler only hands it on
+    cpu_seconds: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Tick:
+    """Time has passed."""
+
+
+Event: TypeAlias = (
+    NodeJoined
+    | NodeLost
+    | WorkerReady
+    | WorkerLost
+    | JobSubmitted
+    | SplitsAdded
+    | InputClosed
+    | JobCancelled
+    | Progressed
+    | SplitAnswered
+    | Succeeded
+    | Failed
+    | Tick
+)
+
+# Commands
+
+
+@dataclass(frozen=True, slots=True)
+class Committed:
+    """The output of an attempt that counts."""
+
+    attempt: int
+    node: str
+    output: Any
+
+
+@dataclass(frozen=True, slots=True)
+class StartWorker:
+    worker: int
+    node: str
+
+
+@dataclass(frozen=True, slots=True)
+class KillWorker:
+    worker: int
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """A map attempt reads `attempt.size` of `split`, from `attempt.start`. The others read `inputs`, in order."""
+
+    job: int
+    attempt: Attempt
+    split: int = 0
+    inputs: Sequence[Committed] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class ProposeSplit:
+    worker: int
+    attempt: int
+    end: int
+
+
+@dataclass(frozen=True, slots=True)
+class Discard:
+    """Remove the files of an attempt that does not count."""
+
+    job: int
+    attempt: Attempt
+
+
+@dataclass(frozen=True, slots=True)
+class JobSucceeded:
+    job: int
+    outputs: Sequence[Committed]  # by partition or, for a map-only job, in input order
+
+
+@dataclass(frozen=True, slots=True)
+class JobFailed:
+    job: int
+    summary: str
+    task: str | None = None  # None if no task is to blame
+    detail: Any = None
+
+
+Command: TypeAlias = StartWorker | KillWorker | Launch | ProposeSplit | Discard | JobSucceeded | JobFailed

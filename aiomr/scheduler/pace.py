@@ -1,0 +1,63 @@
+"""How fast a running attempt is going."""
+
+from __future__ import annotations
+
+from collections import deque
+
+_LEAST_WATCH = 0.25  # seconds before a rate means anything
+_LEAST_WINDOW = 1.0
+_TRACE_POINTS = 64
+
+
+class Pace:
+    __slots__ = ("_recent", "active", "cpu", "done", "longest_silence", "started", "ticks", "trace")
+
+    def __init__(self, now: float) -> None:
+        self.started = now
+        self.done = 0.0
+        self.ticks = 0
+        self.cpu = 0.0
+        self.active = now  # when it last showed any sign of work
+        self.longest_silence = 0.0  # among those that ended
+        self.trace = [(now, 0.0)]
+        self._recent = deque([(now, 0.0, 0.0)])  # (time, done, cpu) over the window
+
+    def observe(self, now: float, done: float, ticks: int, cpu: float) -> None:
+        self.cpu = cpu
+        if done <= self.done and ticks == self.ticks:
+            return
+        self.longest_silence = max(self.longest_silence, now - self.active)
+        self.active, self.ticks = now, ticks
+        if done <= self.done:
+            return
+        self.done = done
+        self._recent.append((now, done, cpu))
+        window = max(_LEAST_WINDOW, min((now - self.started) / 4, 60))
+        while len(self._recent) > 2 and self._recent[1][0] <= now - window:
+            self._recent.popleft()
+        # The newest point is provisional, so that the trace stays even however long the attempt runs.
+        if len(self.trace) > 1 and self.trace[-1][0] - self.trace[-2][0] < (now - self.started) / _TRACE_POINTS:
+            self.trace.pop()
+        self.trace.append((now, done))
+        if len(self.trace) > 2 * _TRACE_POINTS:
+            del self.trace[1:-1:2]
+
+    def measured_rate(self) -> float | None:
+        """Input per second, over the window that ends at its latest progress."""
+        (start, before, _), (end, after, _) = self._recent[0], self._recent[-1]
+        return (after - before) / (end - start) if end > start and end - self.started >= _LEAST_WATCH else None
+
+    def rate(self, now: float, usual_silence: float, patience: float) -> float | None:
+        """The measured rate, decayed by any silence beyond the usual, and 0 after `patience` seconds of it."""
+        silence = now - self.active
+        if silence > patience:
+            return 0.0
+        rate = self.measured_rate()
+        if rate is None:
+            return None
+        window = self._recent[-1][0] - self._recent[0][0]
+        return rate * window / (window + max(silence - 2 * max(usual_silence, self.longest_silence), 0))
+
+    def cpu_share(self, now: float) -> float:
+        start, _, cpu = self._recent[-1] if now - self.active > _LEAST_WATCH else self._recent[0]
+        return (self.cpu - cpu) / (now - start) if now > start else 1.0

@@ -1,0 +1,146 @@
+"""Policies for stragglers. A policy is a pure function from a `Stage` to the actions that it would like."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from aiomr.scheduler.speculation import Action, AttemptView, Backup, DropBackup, Policy, Split, Stage, TaskView
+
+__all__ = [
+    "Action",
+    "AttemptView",
+    "Backup",
+    "Default",
+    "DropBackup",
+    "Hadoop",
+    "Late",
+    "Never",
+    "Policy",
+    "Spark",
+    "Split",
+    "Stage",
+    "TaskView",
+]
+
+
+@dataclass(frozen=True)
+class Default:
+    """Back up a task that is slower than the median, when that would clearly finish first. Split the rest."""
+
+    margin: float = 1.5  # a backup must promise to be this many times quicker
+    least_gain: float = 0.15  # seconds
+    idle_cpu: float = 0.3  # a straggler using less of a core leaves room for the reserve worker
+
+    def __call__(self, stage: Stage) -> Iterator[Action]:
+        for task in sorted(stage.running, key=lambda task: task.attempt.remaining, reverse=True):
+            attempt = task.attempt
+            if attempt.rate is None:
+                continue
+            if task.backup:
+                if _no_better(task.backup, attempt):
+                    yield DropBackup(task.name, "it was as slow as the original, so the input itself is costly")
+            elif reason := self._reason_for_backup(task, stage):
+                yield Backup(task.name, reason, reserve=attempt.cpu_share < self.idle_cpu)
+            elif task.can_split and attempt.remaining > 2 * self.least_gain:
+                left = "no end in sight" if not attempt.rate else f"{attempt.remaining:.1f} s of input left"
+                yield Split(task.name, f"{task.name} had {left} while a worker was idle")
+
+    def _reason_for_backup(self, task: TaskView, stage: Stage) -> str | None:
+        attempt = task.attempt
+        if attempt.rate is None or task.fresh_seconds is None:
+            return None
+        # A task that proved costly is split instead, unless that has long been impossible.
+        if task.costly_since is not None and (task.can_split or attempt.elapsed < 3 * task.costly_since):
+            return None
+        fresh = stage.startup + task.fresh_seconds
+        if not attempt.rate:
+            return f"it stalled at {attempt.progress:.0%}; a backup should take {fresh:.1f} s"
+        if not task.median_rate or attempt.rate >= stage.slow_fraction * task.median_rate:
+            return None
+        if attempt.remaining <= self.margin * fresh + self.least_gain:
+            return None
+        return (
+            f"it ran at {attempt.rate / task.median_rate:.0%} of the median rate, with {attempt.remaining:.1f} s "
+            f"to go; a backup should take {fresh:.1f} s"
+        )
+
+
+def _no_better(backup: AttemptView, original: AttemptView) -> bool:
+    if backup.rate is None or original.rate is None:
+        return False
+    return backup.rate <= 2 * original.rate and 1.25 * backup.remaining >= original.remaining
+
+
+@dataclass(frozen=True)
+class Never:
+    """No backups and no splits."""
+
+    def __call__(self, stage: Stage) -> list[Action]:
+        return []
+
+
+@dataclass(frozen=True)
+class Hadoop:
+    """Hadoop's default: each round, back up the one task whose estimated end a backup would beat by most."""
+
+    finished_share: float = 0.05
+
+    def __call__(self, stage: Stage) -> Iterator[Action]:
+        if stage.queued or not stage.durations or stage.finished < self.finished_share * stage.total:
+            return
+        fresh = statistics.fmean(stage.durations)
+        gain, name = max(((_seconds_left(t.attempt) - fresh, t.name) for t in _unbacked(stage)), default=(0, ""))
+        if gain > 0:
+            yield Backup(name, f"a backup should end {gain:.1f} s sooner")
+
+
+@dataclass(frozen=True)
+class Late:
+    """Longest Approximate Time to End: of the slowest tasks, back up the one with most time left."""
+
+    slow_share: float = 0.25
+    cap: float = 0.1  # share of the running tasks
+    least_seconds: float = 0.5
+
+    def __call__(self, stage: Stage) -> Iterator[Action]:
+        settled = [task for task in _unbacked(stage) if task.attempt.elapsed >= self.least_seconds]
+        speeds = sorted([*(_speed(task.attempt) for task in settled), *(1 / max(d, 1e-9) for d in stage.durations)])
+        if stage.queued or len(speeds) < 2:
+            return
+        threshold = speeds[max(int(self.slow_share * len(speeds)), 1)]
+        slow = [task for task in settled if _speed(task.attempt) < threshold]
+        slow.sort(key=lambda task: _seconds_left(task.attempt), reverse=True)
+        room = max(1, int(self.cap * len(stage.running))) - (len(stage.running) - len(_unbacked(stage)))
+        for task in slow[: max(room, 0)]:
+            yield Backup(task.name, f"it was among the slowest {self.slow_share:.0%}, with most time left")
+
+
+@dataclass(frozen=True)
+class Spark:
+    """Spark's: once most tasks have finished, back up each that has run for several times the median duration."""
+
+    multiplier: float = 3.0
+    quantile: float = 0.9
+
+    def __call__(self, stage: Stage) -> Iterator[Action]:
+        if not stage.durations or stage.finished < int(self.quantile * stage.total):
+            return
+        median = statistics.median(stage.durations)
+        for task in _unbacked(stage):
+            if task.attempt.elapsed > max(self.multiplier * median, 0.1):
+                yield Backup(task.name, f"it had run for {task.attempt.elapsed:.1f} s; the median is {median:.1f} s")
+
+
+def _unbacked(stage: Stage) -> list[TaskView]:
+    return [task for task in stage.running if task.backup is None]
+
+
+def _speed(attempt: AttemptView) -> float:
+    """Progress per second since the start."""
+    return max(attempt.progress, 0.0001) / max(attempt.elapsed, 1e-9)
+
+
+def _seconds_left(attempt: AttemptView) -> float:
+    return 1 / _speed(attempt) - attempt.elapsed
