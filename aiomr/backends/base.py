@@ -1,0 +1,53 @@
+"""What the coordinator asks of a back end."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from aiomr.protocol import Log, Plan, Request, Surroundings
+from aiomr.scheduler.events import Event
+from aiomr.settings import PoolSettings
+
+Listener: TypeAlias = Callable[[Event | Log], None]
+
+
+class Backend:
+    """Every method is called on the event loop, and so is `listener`."""
+
+    in_process = False  # jobs need no pickling, and a debugger may hold a task up
+
+    def __init__(self, settings: PoolSettings, listener: Listener) -> None:
+        self.settings = settings
+        self.listener = listener
+
+    async def open(self) -> None:
+        """Announce the nodes."""
+        raise NotImplementedError
+
+    def start_worker(self, worker: int, node: str) -> None:
+        """WorkerReady follows, or WorkerLost."""
+        raise NotImplementedError
+
+    def send(self, worker: int, request: Request) -> None:
+        raise NotImplementedError
+
+    def kill(self, worker: int) -> None:
+        raise NotImplementedError
+
+    async def reaped(self, worker: int) -> None:
+        """If the worker has been killed, wait until it can touch no more files."""
+        raise NotImplementedError
+
+    async def close(self) -> None:
+        raise NotImplementedError
+
+    def poll(self) -> None:
+        """Called often while jobs run."""
+
+    async def admit(self, plan: Plan, paths: Sequence[str], surroundings: Surroundings) -> Surroundings:
+        """Check that every node can run a job that uses the user's `paths`, and give the surroundings to run it in."""
+        return surroundings
+
+    async def remove(self, folder: str, node: str | None = None) -> None:
+        """Remove what one node, or each, keeps in place of a folder of the coordinator's scratch."""

@@ -1,0 +1,47 @@
+"""Workers as subprocesses of this one."""
+
+from __future__ import annotations
+
+import asyncio
+
+from aiomr.backends.base import Backend, Listener
+from aiomr.backends.process import HASH_SEED, WorkerProcess
+from aiomr.protocol import Request
+from aiomr.scheduler.events import NodeJoined
+from aiomr.settings import PoolSettings
+
+
+class LocalBackend(Backend):
+    def __init__(self, settings: PoolSettings, listener: Listener, hash_seed: str = HASH_SEED) -> None:
+        super().__init__(settings, listener)
+        self._hash_seed = hash_seed
+        self._processes: dict[int, WorkerProcess] = {}
+
+    async def open(self) -> None:
+        self.listener(NodeJoined("local", self.settings.local_workers))
+
+    def start_worker(self, worker: int, node: str) -> None:
+        process = self._processes[worker] = WorkerProcess(worker, self.listener, self._hash_seed)
+        process.ended.add_done_callback(lambda _: self._processes.pop(worker))
+
+    def send(self, worker: int, request: Request) -> None:
+        if process := self._processes.get(worker):
+            process.send(request)
+
+    def kill(self, worker: int) -> None:
+        if process := self._processes.get(worker):
+            process.kill()
+
+    async def reaped(self, worker: int) -> None:
+        if (process := self._processes.get(worker)) and process.kill_reason:
+            await asyncio.wait([process.ended])
+
+    def poll(self) -> None:
+        for process in self._processes.values():
+            process.check(self.settings.worker_timeout)
+
+    async def close(self) -> None:
+        for process in self._processes.values():
+            process.kill()
+        if self._processes:
+            await asyncio.wait([process.ended for process in self._processes.values()])

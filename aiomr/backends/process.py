@@ -1,0 +1,153 @@
+"""One worker subprocess: in a process group of its own, with two pipes for messages and one for a lifeline."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+
+import psutil
+
+from aiomr import protocol, system
+from aiomr.scheduler.events import WorkerLost, WorkerReady
+from aiomr.worker.surroundings import THREAD_LIMITS
+
+# The worker finds its libraries where the host did. It needs no `__main__` of the host's.
+_BOOT = (
+    "import sys, json; sys.path[:] = json.loads(sys.argv.pop()); "
+    "from aiomr.worker.main import main; main(*map(int, sys.argv[1:]))"
+)
+_PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+# Reusing freed memory is much quicker than having the kernel map and clear it again.
+_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(16 << 20), "MALLOC_TRIM_THRESHOLD_": str(32 << 20)}
+_LEAST_START_SECONDS = 60
+
+# Workers share one seed, so that a partitioner which calls hash() sends a key to one place.
+HASH_SEED = (
+    seed if (seed := os.environ.get("PYTHONHASHSEED", "")).isdigit() else str(random.SystemRandom().getrandbits(32))
+)
+
+_lifelines: set[int] = set()
+
+
+def _cut_lifelines() -> None:
+    """A fork of the host would otherwise keep the workers alive after the host's death."""
+    while _lifelines:
+        os.close(_lifelines.pop())
+
+
+os.register_at_fork(after_in_child=_cut_lifelines)
+
+
+class WorkerProcess(asyncio.Protocol):
+    """Starts when it is made. `ended` completes once the process is reaped and WorkerLost has been reported."""
+
+    def __init__(
+        self, worker: int, listener: Callable[[protocol.Reply | WorkerLost], None], hash_seed: str = HASH_SEED
+    ) -> None:
+        self.kill_reason: str | None = None
+        self._worker = worker
+        self._listener = listener
+        self._hash_seed = hash_seed
+        self._process: subprocess.Popen[bytes] | None = None
+        self._writer: asyncio.WriteTransport | None = None
+        self._unframer = protocol.Unframer()
+        self._is_ready = False
+        self._heard = time.monotonic()
+        self.ended = asyncio.create_task(self._live())
+
+    def send(self, request: protocol.Request) -> None:
+        if self._writer and not self._writer.is_closing():  # else its death is about to be reported
+            self._heard = time.monotonic()
+            self._writer.write(protocol.frame(request))
+
+    def kill(self, reason: str = "was killed") -> None:
+        self.kill_reason = self.kill_reason or reason
+        self._kill_group()
+
+    def check(self, timeout: float) -> None:
+        """Kill it if it is frozen. Silence alone shows nothing: a long call may be holding the GIL."""
+        silence = time.monotonic() - self._heard
+        if silence > timeout and self._process and not self.kill_reason:
+            with suppress(psutil.Error):
+                if psutil.Process(self._process.pid).status() == psutil.STATUS_STOPPED:
+                    self.kill(f"was frozen for {timeout:g} s (worker_timeout)")
+            if not self._is_ready and silence > _LEAST_START_SECONDS:
+                self.kill(f"was not ready after {silence:.0f} s")
+
+    def data_received(self, data: bytes) -> None:
+        self._heard = time.monotonic()
+        for reply in self._unframer.feed(data):
+            self._is_ready |= isinstance(reply, WorkerReady)
+            self._listener(reply)
+
+    def _kill_group(self) -> None:
+        if self._process:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+    async def _live(self) -> None:
+        try:
+            status = await self._run()
+            reason = self.kill_reason or system.describe_exit(status)
+        except OSError as error:
+            reason = f"could not be run ({error})"
+        self._listener(WorkerLost(self._worker, reason))
+
+    async def _run(self) -> int:
+        loop = asyncio.get_running_loop()
+        with ExitStack() as ours:
+            with ExitStack() as theirs:
+                requests, request_end = os.pipe()
+                theirs.callback(os.close, requests)
+                request_pipe = ours.enter_context(open(request_end, "wb", buffering=0))
+                reply_end, replies = os.pipe()
+                theirs.callback(os.close, replies)
+                reply_pipe = ours.enter_context(open(reply_end, "rb", buffering=0))
+                lifeline, lifeline_end = os.pipe()
+                theirs.callback(os.close, lifeline)
+                _lifelines.add(lifeline_end)
+                ours.callback(_release_lifeline, lifeline_end)
+                process = self._process = self._spawn(requests, replies, lifeline)
+            try:
+                self._writer, _ = await loop.connect_write_pipe(asyncio.Protocol, request_pipe)
+                ours.callback(_abort, self._writer)
+                reader, _ = await loop.connect_read_pipe(lambda: self, reply_pipe)
+                ours.callback(reader.close)
+                if self.kill_reason:
+                    self._kill_group()
+                await system.until_exit(process)
+            finally:
+                self._kill_group()  # its children too, and before its id can be given to another process
+                self._process = None
+                process.wait()
+        return process.returncode
+
+    def _spawn(self, *descriptors: int) -> subprocess.Popen[bytes]:
+        path = json.dumps([*map(str, sys.path), _PACKAGE_PARENT])
+        # Popen and not asyncio's subprocess, which under uvloop forks the host's whole heap.
+        return subprocess.Popen(
+            [sys.executable, "-P", "-c", _BOOT, *map(str, (self._worker, *descriptors)), path],
+            stdin=subprocess.DEVNULL,
+            stdout=2,  # the host's own stdout may be carrying results
+            pass_fds=descriptors,
+            start_new_session=True,
+            env=THREAD_LIMITS | _ALLOCATOR | dict(os.environ) | {"PYTHONHASHSEED": self._hash_seed},
+        )
+
+
+def _abort(writer: asyncio.WriteTransport) -> None:
+    if not writer.is_closing():
+        writer.abort()
+
+
+def _release_lifeline(descriptor: int) -> None:
+    _lifelines.discard(descriptor)
+    os.close(descriptor)

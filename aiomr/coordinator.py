@@ -1,0 +1,149 @@
+"""The asyncio shell around the scheduler: it feeds it events, and carries out its commands through a back end."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import count
+from typing import Any, Protocol, TypeVar
+from weakref import WeakKeyDictionary
+
+from aiomr.backends import backend_for
+from aiomr.broadcasts import Broadcast
+from aiomr.protocol import Log, Order
+from aiomr.scheduler import events as e
+from aiomr.scheduler.core import Scheduler
+from aiomr.scratch import Folder, Scratch
+from aiomr.settings import PoolSettings
+
+T = TypeVar("T")
+
+_TICK_SECONDS = 0.05
+
+
+class JobLink(Protocol):
+    """The coordinator's view of a job that is running."""
+
+    def order_for(self, launch: e.Launch) -> Order: ...
+    def discard(self, command: e.Discard) -> None: ...
+    def conclude(self, outcome: e.JobSucceeded | e.JobFailed | BaseException) -> None: ...
+
+
+class Coordinator:
+    scratch: Scratch
+
+    def __init__(self, settings: PoolSettings) -> None:
+        self.settings = settings
+        self.loop = asyncio.get_running_loop()
+        self.backend = backend_for(settings, self.feed)
+        self.scheduler = Scheduler()
+        self.jobs: dict[int, JobLink] = {}
+        self.job_ids = count()
+        # Its own threads, so that it neither starves the host's default executor nor waits behind it.
+        self.executor = ThreadPoolExecutor(4, "aiomr")
+        self._shared: WeakKeyDictionary[Broadcast[Any], tuple[Folder, asyncio.Future[str]]] = WeakKeyDictionary()
+        self._changed = asyncio.Event()
+        self._timer: asyncio.TimerHandle | None = None
+        self._is_closed = False
+
+    @property
+    def workers(self) -> int:
+        return (
+            self.settings.workers if self.backend.in_process and self.settings.workers else self.scheduler.fleet.slots
+        )
+
+    async def open(self) -> None:
+        await self.backend.open()
+        self.scratch = await self.in_thread(lambda: Scratch(self.settings.scratch))
+        self._sweeping = self.in_thread(self.scratch.sweep_neighbours)
+
+    async def until_workers_are_up(self) -> None:
+        while any(node.starting for node in self.scheduler.fleet.nodes.values()):
+            self._changed.clear()
+            self._keep_ticking()
+            await self._changed.wait()
+
+    async def close(self) -> None:
+        self._is_closed = True
+        if self._timer:
+            self._timer.cancel()
+        await self.backend.close()
+        if hasattr(self, "scratch"):
+            await self._sweeping
+            for folder, written in list(self._shared.values()):
+                await asyncio.wait([written])
+                await self.in_thread(folder.remove)
+            await self.in_thread(self.scratch.release)
+        self.executor.shutdown(wait=False)
+
+    def in_thread(self, work: Callable[[], T]) -> asyncio.Future[T]:
+        return self.loop.run_in_executor(self.executor, work)
+
+    async def share(self, broadcast: Broadcast[Any]) -> str:
+        """The file of a broadcast. It is written once, and removed with the broadcast or the pool."""
+        if broadcast not in self._shared:
+            folder = self.scratch.new_folder()
+            self._shared[broadcast] = folder, self.in_thread(partial(broadcast.write_to, folder.path))
+        try:
+            return await asyncio.shield(self._shared[broadcast][1])
+        except Exception:
+            self._shared.pop(broadcast, None)
+            raise
+
+    def feed(self, event: e.Event | Log) -> None:
+        if isinstance(event, Log):
+            record = logging.makeLogRecord(event.record)
+            if (logger := logging.getLogger(record.name)).isEnabledFor(record.levelno):
+                logger.handle(record)
+        elif not self._is_closed:
+            try:
+                for command in self.scheduler.step(event, time.monotonic()):
+                    self._carry_out(command)
+            except Exception as error:  # a fault of ours must end the jobs, not leave them hanging
+                for job in list(self.jobs.values()):
+                    job.conclude(error)
+                raise
+            self._changed.set()
+            if self.jobs:
+                self._keep_ticking()
+
+    def _carry_out(self, command: e.Command) -> None:
+        match command:
+            case e.StartWorker():
+                self.backend.start_worker(command.worker, command.node)
+            case e.KillWorker():
+                self.backend.kill(command.worker)
+            case e.Launch():
+                self.backend.send(command.attempt.worker, self.jobs[command.job].order_for(command))
+            case e.ProposeSplit():
+                self.backend.send(command.worker, command)
+            case e.Discard():
+                self.jobs[command.job].discard(command)
+            case e.JobSucceeded() | e.JobFailed():
+                self.jobs[command.job].conclude(command)
+
+    def _keep_ticking(self) -> None:
+        self._timer = self._timer or self.loop.call_later(_TICK_SECONDS, self._tick)
+
+    def _tick(self) -> None:
+        self._timer = None
+        self.backend.poll()
+        self.feed(e.Tick())
+
+
+async def to_the_end(work: Coroutine[Any, Any, T] | asyncio.Future[T]) -> T:
+    """Await `work` even if cancelled meanwhile, and only then pass the cancellation on."""
+    future, cancelled = asyncio.ensure_future(work), False
+    while not future.done():
+        try:
+            await asyncio.wait([future])
+        except asyncio.CancelledError:
+            cancelled = True
+    if cancelled:
+        future.cancelled() or future.exception()
+        raise asyncio.CancelledError
+    return future.result()

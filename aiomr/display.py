@@ -1,0 +1,58 @@
+"""A live progress bar, on a terminal or in a notebook."""
+
+from __future__ import annotations
+
+import html
+import sys
+
+from aiomr.errors import printable
+from aiomr.history import Progress
+
+
+def _caption(progress: Progress) -> str:
+    tasks = f"{progress.tasks_done}/{progress.tasks_total} tasks"
+    return f"{progress.fraction:4.0%}  {progress.phase}  {tasks}  {progress.seconds:.1f} s"
+
+
+class TerminalBar:
+    def __init__(self, name: str) -> None:
+        from rich import console, progress  # slow to import, and most runs show no bar
+
+        self._bar = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.TextColumn("{task.fields[caption]}"),
+            console=console.Console(stderr=True),
+            redirect_stdout=False,
+            redirect_stderr=False,
+            transient=sys.stderr.isatty(),
+        )
+        self._task = self._bar.add_task(printable(name), total=1, caption="")
+
+    def __call__(self, progress: Progress) -> None:
+        self._bar.start()
+        self._bar.update(self._task, completed=progress.fraction, caption=_caption(progress))
+
+    def close(self) -> None:
+        self._bar.stop()
+
+
+class NotebookBar:
+    def __init__(self, name: str) -> None:
+        self._name = html.escape(name)
+        self._handle = sys.modules["IPython.display"].DisplayHandle()
+        self._show = self._handle.display
+
+    def __call__(self, progress: Progress) -> None:
+        caption = _caption(progress)
+        bar = f'{self._name} <progress value="{progress.fraction:.3f}"></progress> <code>{caption}</code>'
+        self._show({"text/html": bar, "text/plain": caption}, raw=True)
+        self._show = self._handle.update
+
+    def close(self) -> None:
+        pass
+
+
+def progress_bar(name: str) -> TerminalBar | NotebookBar:
+    shell = sys.modules["IPython"].get_ipython() if "IPython.display" in sys.modules else None
+    return NotebookBar(name) if hasattr(shell, "kernel") else TerminalBar(name)

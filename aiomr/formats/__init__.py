@@ -1,0 +1,1 @@
+"""Sources and outputs: where records come from, and how pairs are written."""

@@ -1,0 +1,188 @@
+"""What a format is: a way to read a span of a file as chunks of records, and to write pairs to a file."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NoReturn, Self, TypeAlias
+
+from aiomr.errors import InputError, UsageError, brief
+from aiomr.formats.listing import list_files
+from aiomr.shuffle.arrays import Column
+
+# What a mapper takes: a list of objects; Arrow data; or, for a Program, bytes in which every line ends in LF.
+# A format that has no lines of its own gives records when asked for them.
+Form: TypeAlias = Literal["records", "batch", "lines"]
+Pairs: TypeAlias = Iterator[tuple[Column, Column]]  # keys and values, a block at a time
+PathArgument: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+LARGEST_SPLIT = 64 << 20
+
+
+class BadRecord(InputError):
+    """One record cannot be read, but those after it can."""
+
+    def __init__(self, place: str, record: object, problem: str) -> None:
+        super().__init__(problem)
+        self.place = place  # such as "line 12"
+        self.record = brief(record)
+
+
+def _raise(bad: BadRecord) -> NoReturn:
+    raise bad
+
+
+@dataclass
+class Span:
+    """The part of a file to read: the records that begin in `start <= position < end`.
+
+    A format chooses what a record's position is. It only has to lie in `range(size)`, and not fall from one record
+    to the next. `end` shrinks when the task is split, though never below the `end` of a chunk already given, so a
+    reader looks at it afresh after each chunk.
+    """
+
+    path: str
+    size: int
+    start: int
+    end: int
+    form: Form = "records"
+    reject: Callable[[BadRecord], None] = _raise  # returns if the record may be skipped
+    detail: Any = None  # what the source put in the Segment
+
+
+@dataclass
+class Chunk:
+    """Some records, a few hundred kB of them, in the form that the span asks for."""
+
+    data: Any
+    end: int  # the records so far, and all that the reader has committed itself to, lie before this position
+    place: Callable[[int], str]  # where the record at an index is, such as "line 12"; called only for errors
+    positions: Callable[[], Sequence[int]] | None = None  # of each record; lets a task be split within the chunk
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A part of one file. A split is a list of segments."""
+
+    path: str
+    size: int
+    start: int
+    end: int
+    divisible: bool = True
+    stamp: int | None = None  # the modification time of a user's file; None for a file in the coordinator's scratch
+    classes: bytes | None = None  # shipped classes that the records refer to
+    detail: Any = None
+
+    @property
+    def width(self) -> int:
+        """Its share of the split's range. An empty file takes up room too, so that it belongs to one task."""
+        return max(self.end - self.start, 1)
+
+
+@dataclass(frozen=True)
+class Planning:
+    """What a source is told when it is cut into splits."""
+
+    workers: int
+    split_size: int | None
+    separate_files: bool  # no split may hold more than one file
+    folder: str  # for files of its own
+    in_thread: Callable[[Callable[[], Any]], Awaitable[Any]]
+    in_callers_thread: Callable[[Callable[[], Any]], Awaitable[Any]]  # where the caller is blocked; else in any thread
+
+    def size_for(self, total: int, largest: int = LARGEST_SPLIT) -> int:
+        """The split size asked for, or else the one that gives each worker an equal number of equal splits."""
+        rounds = -(-total // (self.workers * largest)) or 1
+        return self.split_size or -(-total // (self.workers * rounds)) or 1
+
+
+class Source:
+    """Where records come from."""
+
+    def files(self) -> list[Segment]:
+        """The user's files that it will read, each whole. Raises if any is missing. Runs in a thread."""
+        return []
+
+    def splits(self, files: list[Segment], planning: Planning) -> AsyncIterator[list[list[Segment]]]:
+        """Its splits in input order, some at a time. The next are asked for when the workers run short."""
+        raise NotImplementedError
+
+    def reader(self) -> Source:
+        """What workers get in its place: enough to `read`, and no data."""
+        return self
+
+    def read(self, span: Span) -> Iterator[Chunk]:
+        raise NotImplementedError
+
+
+class Format(Source):
+    """Files of one kind, as a source or as an output. A subclass gives `read`, `write` or both."""
+
+    def __init__(self, *paths: PathArgument) -> None:
+        self.paths = [_path(path) for given in paths for path in (given if _is_collection(given) else [given])]  # type: ignore[union-attr]
+
+    def splittable(self, path: str) -> bool:
+        """Whether `read` can start and stop inside this file. If not, its span is always the whole of it."""
+        return False
+
+    @property
+    def suffix(self) -> str:
+        """Of the parts that it writes."""
+        return ""
+
+    def write(self, path: str, pairs: Pairs) -> None:
+        raise UsageError(f"{type(self).__name__} can be read, but not written")
+
+    def read(self, span: Span) -> Iterator[Chunk]:
+        raise UsageError(f"{type(self).__name__} can be written, but not read")
+
+    def files(self) -> list[Segment]:
+        if not self.paths:
+            raise UsageError("no input was named. For no records at all, pass aiomr.items([])")
+        return [
+            Segment(path, stat.st_size, 0, stat.st_size, self.splittable(path), stat.st_mtime_ns)
+            for path, stat in list_files(self.paths)
+        ]
+
+    async def splits(self, files: list[Segment], planning: Planning) -> AsyncIterator[list[list[Segment]]]:
+        size = planning.size_for(sum(file.width for file in files))
+        yield await planning.in_thread(lambda: pack(files, size, separate=planning.separate_files))
+
+    def reader(self) -> Self:
+        light = copy.copy(self)
+        light.paths = []
+        return light
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(brief, self.paths[:3]))}{', ...' * (len(self.paths) > 3)})"
+
+
+def pack(files: Iterable[Segment], size: int, *, separate: bool = False) -> list[list[Segment]]:
+    """Splits of about `size`: large files are cut, and small ones are put together."""
+    splits: list[list[Segment]] = []
+    room = 0
+    for file in files:
+        start = file.start
+        while True:
+            if room <= 0 or (start == file.start and (separate or (not file.divisible and file.width > 2 * room))):
+                splits.append([])
+                room = size
+            end = min(start + room, file.end) if file.divisible else file.end
+            segment = Segment(file.path, file.size, start, end, file.divisible, file.stamp, file.classes, file.detail)
+            splits[-1].append(segment)
+            room -= segment.width
+            if (start := end) >= file.end:
+                break
+    return splits
+
+
+def _is_collection(given: object) -> bool:
+    return isinstance(given, Iterable) and not isinstance(given, str | bytes)
+
+
+def _path(path: object) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"{brief(path)} is not a path. To use data in memory as the records, pass aiomr.items(data)")
+    return os.fspath(path)

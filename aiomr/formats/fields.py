@@ -1,0 +1,99 @@
+"""Pairs as rows of text fields, a column at a time. Tuples spread over further fields."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import json
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from aiomr.errors import OutputError, brief
+from aiomr.shuffle import arrays, columns
+from aiomr.shuffle.arrays import BYTES, DATE, FLOAT, INT, PICKLED, TEXT, Column
+
+
+def jsonable(value: Any) -> Any:
+    """The `default` for `json.dumps`."""
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, enum.Enum):
+        return value.value
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=repr)  # in an order that does not depend on the hash seed
+    return value.isoformat() if hasattr(value, "isoformat") else str(value)
+
+
+to_json = json.JSONEncoder(ensure_ascii=False, default=jsonable).encode
+
+
+def field_text(value: Any) -> bytes:
+    """One value as one field."""
+    if isinstance(value, bytes | bytearray):
+        return bytes(value)
+    try:
+        if isinstance(value, dict | list | tuple | set | frozenset | np.ndarray) or dataclasses.is_dataclass(value):
+            return to_json(value).encode(errors="surrogateescape")
+        return b"" if value is None else str(value).encode(errors="surrogateescape")
+    except (TypeError, ValueError) as error:
+        raise OutputError(f"{brief(value)} cannot be written as text ({error}). Convert it in the reducer") from None
+
+
+def spread_value(value: Any) -> list[Any]:
+    return [field for part in value for field in spread_value(part)] if isinstance(value, tuple) else [value]
+
+
+def spread(column: Column) -> list[Column]:
+    """The fields of a column of tuples, nested ones too. A union or a column of pickles may hide more."""
+    cls = columns.class_of(column)
+    if cls is not None and issubclass(cls, tuple):
+        return [field for part in columns.fields(column) for field in spread(part)]
+    return [column]
+
+
+def column_text(column: Column) -> Column:
+    """`field_text` of each row."""
+    if column.type in (TEXT, BYTES):
+        return column.view(BYTES)
+    if column.type in (INT, DATE):
+        return column.cast(TEXT).view(BYTES)
+    if column.type == FLOAT:  # Arrow would write 1.0 as "1"
+        return columns.from_scalars(list(map(repr, columns.to_list(column))), str).view(BYTES)
+    if isinstance(column, pa.UnionArray):
+        return columns.map_variants(column_text, column)
+    return arrays.from_bytes(list(map(field_text, columns.to_list(column))))
+
+
+def tab_separated(keys: Column, values: Column) -> Any:
+    """The bytes of a line for each pair. Refuses what could not be read back as the same fields."""
+    fields = [*spread(keys), *spread(values)]
+    if not any(field.type == PICKLED or _may_hide_tuples(field) for field in fields):
+        *leading, last = map(column_text, fields)
+        data = arrays.spans(arrays.join(*(part for field in leading for part in (field, b"\t")), last, b"\n"))[1]
+        if np.count_nonzero(data <= 13) == len(keys) * len(fields):  # no control character but our own
+            return data
+    return b"".join(map(_line, zip(columns.to_list(keys), columns.to_list(values))))
+
+
+def _may_hide_tuples(column: Column) -> bool:
+    variants = columns.fields(column) if isinstance(column, pa.UnionArray) else []
+    return any(variant.type == PICKLED or isinstance(variant, pa.StructArray) for variant in variants)
+
+
+def _line(pair: tuple[Any, Any]) -> bytes:
+    fields = list(map(field_text, spread_value(pair)))
+    line = b"\t".join(fields)
+    if b"\n" in line or b"\r" in line:
+        problem = "a line break"
+    elif any(b"\t" in field for field in fields[:-1]):
+        problem = "a tab before its last field"
+    else:
+        return line + b"\n"
+    raise OutputError(
+        f"the pair {brief(pair)} holds {problem}, so it cannot be written as text. "
+        "Use a format that can hold it, such as aiomr.jsonl(...), aiomr.csv(...) or aiomr.parquet(...)"
+    )

@@ -1,0 +1,81 @@
+"""Pairs kept in run files: a job's Result, and items on their way to the workers. Positions count records."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from aiomr import shipping
+from aiomr.formats.base import LARGEST_SPLIT, Chunk, Pairs, Planning, Segment, Source, Span, pack
+from aiomr.shuffle import batches, columns
+from aiomr.shuffle.arrays import Column
+from aiomr.shuffle.block import Block
+from aiomr.shuffle.runs import Run, RunWriter
+
+_BLOCK_BYTES = 1 << 20
+
+
+def store(path: str, pairs: Pairs) -> RunWriter:
+    with RunWriter(path) as run:
+        for keys, values in pairs:
+            block = Block(keys, values)
+            for piece in [block] if block.nbytes + 8 * len(block) <= _BLOCK_BYTES else block.pieces(_BLOCK_BYTES):
+                run.write(piece, is_sorted=False)
+    return run
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    path: str
+    records: int
+    size: int
+
+
+class StoredPairs(Source):
+    """A source whose records are `(key, value)`."""
+
+    noun = "pair"
+
+    def __init__(self, files: Sequence[StoredFile] = (), classes: Sequence[type] = (), owner: object = None) -> None:
+        self._files, self._classes = files, classes
+        self._owner = owner  # keeps the files alive
+
+    async def splits(self, files: list[Segment], planning: Planning) -> AsyncIterator[list[list[Segment]]]:
+        classes = await planning.in_thread(lambda: shipping.ship(list(self._classes))) if self._classes else None
+        segments, records = [], 0
+        for file in self._files:
+            if file.records:
+                segments.append(Segment(file.path, file.records, 0, file.records, classes=classes, detail=records))
+                records += file.records
+        per_byte = records / max(sum(file.size for file in self._files), 1)
+        size = planning.size_for(records, int(LARGEST_SPLIT * per_byte) + 1)
+        if planning.split_size:  # it is in bytes
+            size = int(planning.split_size * per_byte) + 1
+        yield pack(segments, size)
+
+    def reader(self) -> Source:
+        return StoredPairs()
+
+    def read(self, span: Span) -> Iterator[Chunk]:
+        run, position = Run.open(span.path), 0
+        for entry in run.entries:
+            start, stop = max(position, span.start), min(position + entry.records, span.end)
+            if start < stop:
+                block = run.read(entry).slice(start - position, stop - position)
+                convert = self.batch if span.form == "batch" else self.records
+                yield Chunk(
+                    convert(block.keys, block.values),
+                    stop,
+                    lambda index, start=start: f"{self.noun} {span.detail + start + index}",  # type: ignore[misc]
+                    lambda rows=range(start, stop): rows,  # type: ignore[misc]
+                )
+            position += entry.records
+
+    def records(self, keys: Column, values: Column) -> list[Any]:
+        return list(zip(columns.to_list(keys), columns.to_list(values)))
+
+    def batch(self, keys: Column, values: Column) -> Any:
+        return pa.RecordBatch.from_arrays([batches.to_arrow(keys), batches.to_arrow(values)], ["key", "value"])

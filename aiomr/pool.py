@@ -1,0 +1,148 @@
+"""The ways to run a job: `run`, `run_sync`, and a `Pool` of warm workers."""
+
+from __future__ import annotations
+
+import asyncio
+import weakref
+from collections.abc import Generator
+from contextlib import suppress
+from typing import Any, Self, Unpack
+
+from aiomr.blocking import LoopThread
+from aiomr.coordinator import Coordinator, to_the_end
+from aiomr.errors import UsageError, WorkerError
+from aiomr.job import Job, Pipeline
+from aiomr.result import Result, SyncResult
+from aiomr.running import Running
+from aiomr.settings import Options, PoolOptions, PoolSettings, RunOptions, RunSettings, divide
+
+
+class Pool:
+    """Workers that concurrent jobs share. It starts on `async with`, `await pool` or its first job.
+
+    It belongs to the event loop that started it. Under a plain `with` it has a loop of its own, for `run_sync`.
+    """
+
+    def __init__(self, **options: Unpack[PoolOptions]) -> None:
+        self._settings = PoolSettings.parse(options)
+        self._coordinator: Coordinator | None = None
+        self._opening: asyncio.Task[None] | None = None
+        self._closing: asyncio.Task[None] | None = None
+        self._running: set[Running] = set()
+        self._thread: LoopThread | None = None
+
+    def submit(self, job: Job | Pipeline, source: Any, **options: Unpack[RunOptions]) -> Running:
+        """Start a job, and return at once."""
+        self._check_loop()
+        running = Running(self._open, job, source, RunSettings.parse(options))
+        self._running.add(running)
+        running.add_done_callback(lambda: self._running.discard(running))
+        return running
+
+    async def run(self, job: Job | Pipeline, source: Any, **options: Unpack[RunOptions]) -> Result:
+        return await self.submit(job, source, **options)
+
+    def run_sync(self, job: Job | Pipeline, source: Any, **options: Unpack[RunOptions]) -> SyncResult:
+        if not self._thread:
+            raise UsageError(
+                "pool.run_sync() is for a pool opened by `with aiomr.Pool() as pool`; else await pool.run()"
+            )
+        return self._thread.call(self.run(job, source, **options)).blocking()
+
+    async def start(self) -> Self:
+        """Wait until the workers are ready."""
+        self._check_loop()
+        try:
+            coordinator = await self._open()
+            await coordinator.until_workers_are_up()
+            if complaint := coordinator.scheduler.fleet.complaint:
+                raise WorkerError(f"{complaint}. What it printed, if anything, went to standard error")
+        except BaseException:
+            await self.close()
+            raise
+        return self
+
+    async def close(self) -> None:
+        """Cancel any jobs still running, and stop the workers. Results stay readable."""
+        self._closing = self._closing or asyncio.create_task(self._close())
+        await to_the_end(self._closing)
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        return self.start().__await__()
+
+    async def __aenter__(self) -> Self:
+        return await self.start()
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def __enter__(self) -> Self:
+        self._thread = LoopThread()
+        try:
+            return self._thread.call(self.start())
+        except BaseException:
+            self._thread.stop()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        assert self._thread
+        thread, self._thread = self._thread, None
+        try:
+            thread.call(self.close())
+        finally:
+            thread.stop()
+
+    def _check_loop(self) -> None:
+        loop = asyncio._get_running_loop()
+        if self._closing:
+            raise UsageError("this Pool has been closed; make a new one")
+        if loop is None:
+            raise UsageError("a Pool is used from async code. From a plain script, call aiomr.run_sync(...)")
+        if self._coordinator and self._coordinator.loop is not loop:
+            raise UsageError("this Pool belongs to another event loop; make one Pool for each loop")
+
+    async def _open(self) -> Coordinator:
+        if not self._coordinator or not self._opening:
+            self._coordinator = Coordinator(self._settings)
+            self._opening = asyncio.create_task(self._coordinator.open())
+            self._forsaken = weakref.finalize(self, _close_soon, self._coordinator)
+            self._forsaken.atexit = False  # at exit, the workers' lifelines see to them
+        if not self._opening.done():
+            await asyncio.wait([self._opening])
+        self._opening.result()
+        return self._coordinator
+
+    async def _close(self) -> None:
+        running = list(self._running)
+        for each in running:
+            each.cancel()
+        await asyncio.gather(*running, return_exceptions=True)
+        if self._coordinator and self._opening:
+            self._forsaken.detach()
+            await asyncio.wait([self._opening])
+            await self._coordinator.close()
+
+
+def _close_soon(coordinator: Coordinator) -> None:
+    """For a Pool that was dropped without being closed."""
+    with suppress(RuntimeError):  # its loop has closed, which has ended the workers already
+        coordinator.loop.call_soon_threadsafe(lambda: coordinator.loop.create_task(coordinator.close()))
+
+
+async def run(job: Job | Pipeline, source: Any, **options: Unpack[Options]) -> Result:
+    """Run one job on workers of its own."""
+    for_pool, for_run = divide(options)
+    pool = Pool(**for_pool)
+    try:
+        return await pool.run(job, source, **for_run)
+    finally:
+        await pool.close()
+
+
+def run_sync(job: Job | Pipeline, source: Any, **options: Unpack[Options]) -> SyncResult:
+    """`run`, for code that is not async. It needs no `__main__` guard, and works in a notebook too."""
+    thread = LoopThread()
+    try:
+        return thread.call(run(job, source, **options)).blocking()
+    finally:
+        thread.stop()

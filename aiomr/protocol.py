@@ -1,0 +1,172 @@
+"""What the coordinator and a worker say to each other: msgpack frames, each after its length.
+
+The coordinator sends `Order` and `ProposeSplit`. A worker answers with the scheduler's own events, and `Log`.
+No bulk data travels this way: an order names files.
+"""
+
+from __future__ import annotations
+
+import logging
+import os
+import pickle
+import struct
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
+from typing import Any, Self, TypeAlias
+
+import msgpack
+
+from aiomr.faults import Affliction
+from aiomr.formats.base import Format, Segment, Source
+from aiomr.history import Kind, Skipped
+from aiomr.job import Job
+from aiomr.scheduler.events import Failed, Progressed, ProposeSplit, SplitAnswered, Succeeded, WorkerReady
+
+
+@dataclass
+class Surroundings:
+    """The host's state that user code relies on, as it was when the job was submitted."""
+
+    folder: str
+    sys_path: list[str]
+    environ: dict[str, str] | None
+    log_levels: dict[str, int]
+
+    @classmethod
+    def capture(cls) -> Self:
+        loggers = {"": logging.root, **logging.root.manager.loggerDict}
+        levels = {name: each.level for name, each in loggers.items() if isinstance(each, logging.Logger)}
+        chosen = {name: level for name, level in levels.items() if level or not name}
+        return cls(os.getcwd(), list(map(str, sys.path)), dict(os.environ), chosen)
+
+
+@dataclass
+class Plan:
+    """All that the tasks of one job have in common. Its file is a pickle of `(Surroundings, ship(plan))`."""
+
+    job: Job
+    readers: list[Source]  # one for each mapper
+    output: Format | None
+    partitions: int
+    memory: int
+    codec: str
+    combine: bool
+    most_skipped: int
+    concurrency: int
+
+
+@dataclass
+class Input:
+    """The runs of one committed attempt."""
+
+    attempt: int
+    node: str
+    paths: list[str]
+
+
+@dataclass
+class Order:
+    """Run one attempt."""
+
+    attempt: int
+    task: str
+    kind: Kind
+    number: int
+    plan: str | Plan  # its file or, within one process, itself
+    broadcasts: dict[str, str]  # token -> file
+    folder: str  # for the worker to make and fill
+    target: str | None  # the file for its final pairs, if it is of the last stage
+    affliction: Affliction | None = None
+    # A map task reads `start <= position < end` of its split's segments, laid end to end.
+    source: int = 0
+    split: int = 0
+    segments: list[Segment] = field(default_factory=list)
+    start: int = 0
+    end: int = 0
+    # A reduce task reads one partition of its inputs or, with ranges, `low <= sort bytes < high`.
+    inputs: list[Input] = field(default_factory=list)
+    partition: int = 0
+    low: bytes | None = None
+    high: bytes | None = None
+
+
+@dataclass
+class Output:
+    """What an attempt made: runs, or its target."""
+
+    paths: list[str]
+    records: int = 0
+    size: int = 0
+    samples: list[Any] = field(default_factory=list)  # [sort bytes, weight], to cut ranges by
+
+
+@dataclass
+class Failure:
+    """The detail of a `Failed`."""
+
+    path: str | None = None
+    place: str | None = None
+    record: str | None = None
+    key: str | None = None
+    frames: list[Any] = field(default_factory=list)  # of user code: [file, line number, function, source line]
+    exception: bytes | None = None
+
+
+@dataclass
+class Log:
+    record: dict[str, Any]
+
+
+Request: TypeAlias = Order | ProposeSplit
+Reply: TypeAlias = WorkerReady | Progressed | SplitAnswered | Succeeded | Failed | Log
+
+_LENGTH = struct.Struct("<Q")
+_CLASSES: list[Any] = [
+    *(Order, ProposeSplit, WorkerReady, Progressed, SplitAnswered, Succeeded, Failed, Log),
+    *(Input, Output, Failure, Segment, Affliction, Skipped),
+]
+_FIELDS = {cls: (code, [each.name for each in fields(cls)]) for code, cls in enumerate(_CLASSES)}
+_PICKLE = 127
+
+
+def pack(message: object) -> bytes:
+    packed: bytes = msgpack.packb(message, default=_extend, strict_types=True, unicode_errors="surrogatepass")
+    return packed
+
+
+def unpack(data: bytes) -> Any:
+    return msgpack.unpackb(data, ext_hook=_restore, unicode_errors="surrogatepass", strict_map_key=False)
+
+
+def _extend(obj: object) -> msgpack.ExtType:
+    if type(obj) not in _FIELDS:
+        return msgpack.ExtType(_PICKLE, pickle.dumps(obj))
+    code, names = _FIELDS[type(obj)]
+    return msgpack.ExtType(code, pack([getattr(obj, name) for name in names]))
+
+
+def _restore(code: int, data: bytes) -> Any:
+    return pickle.loads(data) if code == _PICKLE else _CLASSES[code](*unpack(data))
+
+
+def frame(message: Request | Reply) -> bytes:
+    body = pack(message)
+    return _LENGTH.pack(len(body)) + body
+
+
+class Unframer:
+    """Bytes in, messages out."""
+
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> Iterator[Any]:
+        self._buffer += data
+        while len(self._buffer) >= _LENGTH.size:
+            end = _LENGTH.size + _LENGTH.unpack_from(self._buffer)[0]
+            if len(self._buffer) < end:
+                return
+            body = bytes(self._buffer[_LENGTH.size : end])
+            del self._buffer[:end]
+            yield unpack(body)

@@ -1,0 +1,221 @@
+"""What a job leaves: its pairs or its output folder, and its history."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+import weakref
+from collections.abc import AsyncIterator, Generator, Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any, Self
+
+import pyarrow as pa
+
+from aiomr.errors import UsageError, brief
+from aiomr.formats.base import Pairs, Source
+from aiomr.formats.stored import StoredFile, StoredPairs
+from aiomr.history import History, Skipped, Stats
+from aiomr.scratch import Folder
+from aiomr.shuffle import batches, columns
+from aiomr.shuffle.runs import Run
+
+if TYPE_CHECKING:
+    import pandas
+
+_QUICK_TO_REMOVE = 8 << 20  # bytes
+
+
+class Closing(Future[None]):
+    """The removal of a Result's files. Await it to be sure that they are gone."""
+
+    def __await__(self) -> Generator[Any, None, None]:
+        return asyncio.wrap_future(self).__await__()
+
+
+def _remove(folder: Folder | None, size: int) -> Closing:
+    closing = Closing()
+
+    def remove() -> None:
+        if folder:
+            folder.remove()
+        closing.set_result(None)
+
+    if size > _QUICK_TO_REMOVE and asyncio._get_running_loop():
+        threading.Thread(target=remove, name="aiomr-close").start()
+    else:
+        remove()
+    return closing
+
+
+@dataclass(eq=False)
+class Holdings:
+    """The files of a finished job. They are removed when this is, or earlier by `release`."""
+
+    files: Sequence[StoredFile] = ()
+    folder: Folder | None = None
+    classes: Sequence[type] = ()  # that the pairs name by token
+    output: str | None = None
+
+    def __post_init__(self) -> None:
+        self.release = weakref.finalize(self, _remove, self.folder, sum(file.size for file in self.files))
+
+
+class BaseResult:
+    """It outlives its pool and can be read any number of times. `for` works on every kind, but blocks."""
+
+    def __init__(self, holdings: Holdings, history: History) -> None:
+        self._holdings = holdings
+        self.history = history
+
+    @property
+    def output(self) -> str | None:
+        """The folder that the job wrote, if it was given one."""
+        return self._holdings.output
+
+    @property
+    def counters(self) -> dict[str, float]:
+        return self.history.counters
+
+    @property
+    def stats(self) -> Stats:
+        return self.history.stats
+
+    @property
+    def skipped(self) -> list[Skipped]:
+        return self.history.skipped
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        return chain.from_iterable(zip(keys, values) for keys, values in self._lists())
+
+    def close(self) -> Closing:
+        """Remove the Result's own files. An `output` is never touched."""
+        return self._holdings.release() or _remove(None, 0)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def as_source(self) -> Source:
+        return StoredPairs(self._files(), self._holdings.classes, owner=self)
+
+    def __repr__(self) -> str:
+        stats = self.stats
+        pairs = (stats.reduce if self.history.partitions else stats.map).records_out
+        where = f" in {self.output}" if self.output else ""
+        preview = f": {brief(self._head(5))[1:-1]}{', ...' * (pairs > 5)}" if self._head(1) else ""
+        return f"<Result of {self.history.name!r}, {pairs:,} pairs{where}, {stats.seconds:.2f} s{preview}>"
+
+    def _head(self, count: int) -> list[tuple[Any, Any]]:
+        return list(islice(self, count)) if self._holdings.release.alive and not self.output else []
+
+    def _files(self) -> Sequence[StoredFile]:
+        if self.output:
+            raise UsageError(
+                f"this job wrote its pairs to {self.output}. Read them from there, "
+                "or run it without output= to keep them in the Result"
+            )
+        if not self._holdings.release.alive:
+            raise UsageError("this Result has been closed, and its pairs are gone")
+        return self._holdings.files
+
+    def _columns(self) -> Pairs:
+        for file in self._files():
+            self._files()
+            run = Run.open(file.path)
+            for entry in run.entries:
+                self._files()  # it may have been closed meanwhile
+                yield run.read(entry).pairs()
+
+    def _lists(self) -> Iterator[tuple[list[Any], list[Any]]]:
+        return ((columns.to_list(keys), columns.to_list(values)) for keys, values in self._columns())
+
+    def _to_dict(self) -> dict[Any, Any]:
+        table: dict[Any, Any] = {}
+        count = 0
+        for keys, values in self._lists():
+            try:
+                table.update(zip(keys, values))
+            except TypeError as error:
+                raise UsageError(f"the keys cannot be those of a dict ({error}); iterate over the pairs") from None
+            if len(table) != (count := count + len(keys)):
+                raise UsageError(
+                    f"the key {brief(self._first_duplicate())} has more than one value, so a dict would lose some. "
+                    "Iterate over the pairs, or have the reducer yield one for each key"
+                )
+        return table
+
+    def _first_duplicate(self) -> Any:
+        seen = set()
+        for key, _ in self:
+            if key in seen:
+                return key
+            seen.add(key)
+        return None
+
+    def _to_arrow(self) -> pa.Table:
+        blocks = list(self._columns()) or [(pa.nulls(0), pa.nulls(0))]
+        sides = ([block[side] for block in blocks] for side in (0, 1))
+        return pa.table([batches.to_chunked(side) for side in sides], ["key", "value"])
+
+    def _to_pandas(self) -> pandas.DataFrame:
+        try:
+            import pandas
+        except ImportError:
+            raise UsageError("to_pandas() needs pandas: pip install pandas") from None
+        blocks = list(self._columns()) or [(pa.nulls(0), pa.nulls(0))]
+        frame = {}
+        for name, side in zip(("key", "value"), zip(*blocks)):
+            if len(kinds := {column.type for column in side}) == 1 and batches.is_plain(*kinds):
+                frame[name] = pa.chunked_array(side).to_pandas()
+            else:  # as objects, so that tuples stay tuples and ints stay ints
+                frame[name] = pandas.Series([item for part in side for item in columns.to_list(part)], dtype=object)
+        return pandas.DataFrame(frame)
+
+
+class Result(BaseResult):
+    """What `run` gives. `async for` yields the pairs, partition by partition, reading only as they are taken."""
+
+    async def __aiter__(self) -> AsyncIterator[tuple[Any, Any]]:
+        lists = self._lists()
+        while block := await asyncio.to_thread(next, lists, None):
+            for pair in zip(*block):
+                yield pair
+
+    async def to_dict(self) -> dict[Any, Any]:
+        """Refuses a key that comes twice."""
+        return await asyncio.to_thread(self._to_dict)
+
+    async def to_arrow(self) -> pa.Table:
+        """A table with the columns `key` and `value`."""
+        return await asyncio.to_thread(self._to_arrow)
+
+    async def to_pandas(self) -> pandas.DataFrame:
+        return await asyncio.to_thread(self._to_pandas)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def blocking(self) -> SyncResult:
+        return SyncResult(self._holdings, self.history)
+
+
+class SyncResult(BaseResult):
+    """What `run_sync` gives: a Result whose methods block."""
+
+    def to_dict(self) -> dict[Any, Any]:
+        """Refuses a key that comes twice."""
+        return self._to_dict()
+
+    def to_arrow(self) -> pa.Table:
+        """A table with the columns `key` and `value`."""
+        return self._to_arrow()
+
+    def to_pandas(self) -> pandas.DataFrame:
+        return self._to_pandas()

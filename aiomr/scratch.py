@@ -1,0 +1,104 @@
+"""A private scratch folder that goes away with its owner, even one that is killed.
+
+The owner holds a lock on the folder. The kernel drops the lock when the owner dies, which tells the next pool
+that the folder can be removed. A link inside names each staging folder that lies elsewhere.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import shutil
+import tempfile
+import weakref
+from contextlib import suppress
+from itertools import count
+
+from aiomr.errors import UsageError
+
+_PREFIX = "aiomr-scratch-"
+STAGING_MARK = ".aiomr-staging-"
+
+
+class Scratch:
+    """Lives until the pool and every Result that holds it have let go, or the program exits."""
+
+    def __init__(self, parent: str | None) -> None:
+        parent = parent or tempfile.gettempdir()
+        try:
+            os.makedirs(parent, exist_ok=True)
+            # It takes its real name only once it is locked, or another pool could sweep it away.
+            unlocked = tempfile.mkdtemp(prefix="aiomr-new-", dir=parent)
+            lock = _lock(unlocked)
+            self.path = os.path.join(parent, _PREFIX + os.path.basename(unlocked).removeprefix("aiomr-new-"))
+            os.rename(unlocked, self.path)
+        except OSError as error:
+            raise UsageError(
+                f"cannot make a scratch folder in {parent} ({error}); choose another with scratch="
+            ) from None
+        self._numbers = count()
+        self._holders = {0}
+        self._remove = weakref.finalize(self, _remove_own, self.path, lock, os.getpid())
+
+    def sweep_neighbours(self) -> None:
+        """Remove this user's scratch folders whose owners have died."""
+        with suppress(OSError), os.scandir(os.path.dirname(self.path)) as entries:
+            for entry in entries:
+                with suppress(OSError):  # still locked, or swept by another pool just now
+                    if entry.name.startswith(_PREFIX) and entry.stat(follow_symlinks=False).st_uid == os.getuid():
+                        _remove_own(entry.path, _lock(entry.path), os.getpid())
+
+    def new_folder(self) -> Folder:
+        number = next(self._numbers) + 1
+        self._holders.add(number)
+        return Folder(self, number)
+
+    def release(self, holder: int = 0) -> None:
+        self._holders.discard(holder)
+        if not self._holders:
+            self._remove()
+
+
+class Folder:
+    """One job's part of the scratch. `remove()` runs at the latest when it is garbage collected."""
+
+    def __init__(self, scratch: Scratch, number: int) -> None:
+        self.path = os.path.join(scratch.path, str(number))
+        self.remove = weakref.finalize(self, _remove_folder, self.path, scratch, number, os.getpid())
+
+    def adopt(self, staging: str) -> None:
+        """Have `staging` removed with this folder."""
+        os.symlink(staging, os.path.join(self.path, "staging"))
+
+
+def _lock(path: str) -> int:
+    handle = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        os.close(handle)
+        raise
+    return handle
+
+
+def _remove_own(path: str, lock: int, owner: int) -> None:
+    if os.getpid() == owner:  # a forked child inherits the finalizer, but not the folder
+        with suppress(OSError):
+            for name in os.listdir(path):
+                _remove_staging(os.path.join(path, name))
+        shutil.rmtree(path, ignore_errors=True)
+    os.close(lock)
+
+
+def _remove_folder(path: str, scratch: Scratch, number: int, owner: int) -> None:
+    if os.getpid() == owner:
+        _remove_staging(path)
+        shutil.rmtree(path, ignore_errors=True)
+        scratch.release(number)
+
+
+def _remove_staging(folder: str) -> None:
+    with suppress(OSError):
+        staging = os.readlink(os.path.join(folder, "staging"))
+        if os.path.basename(staging).startswith(STAGING_MARK):
+            shutil.rmtree(staging)

@@ -1,0 +1,1 @@
+"""Runs one attempt at a time: the adapters between user code and the shuffle."""

@@ -1,0 +1,129 @@
+"""The state of the attempt that a worker is running."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+from aiomr.errors import InputError
+from aiomr.formats.base import Pairs
+from aiomr.formats.stored import store
+from aiomr.history import Skipped
+from aiomr.protocol import Order, Output, Plan, Reply
+from aiomr.scheduler.events import Progressed
+from aiomr.shuffle.tally import Tally
+from aiomr.task_context import Context
+from aiomr.worker.blame import Blamed
+from aiomr.worker.sabotage import Saboteur
+from aiomr.worker.walk import Walk
+
+T = TypeVar("T")
+
+
+class Abandoned(BaseException):
+    """Unwinds an inline attempt, which has no process to kill."""
+
+
+class Attempt:
+    """The worker's main thread runs it. `progress`, `propose` and `abandon` are called from another."""
+
+    plan: Plan
+
+    def __init__(self, order: Order, send: Callable[[Reply], None], *, own_process: bool) -> None:
+        self.order = order
+        self.send = send
+        self.tally = Tally()
+        self.context = Context(order.task, order.number, folder=order.folder, keep_alive=self._tick)
+        self.skipped: list[Skipped] = []
+        self.size = order.end - order.start
+        self.proposal: int | None = None
+        self._walk = Walk([], 0, 0)
+        self._abandoned = threading.Event()
+        self._saboteur = order.affliction and Saboteur(order.affliction, self._abandoned, own_process=own_process)
+        self._cpu_before = time.process_time()
+
+    @property
+    def cpu_seconds(self) -> float:
+        return time.process_time() - self._cpu_before
+
+    def progress(self) -> Progressed:
+        return Progressed(self.order.attempt, self._walk.done, self.size, self.tally.ticks, self.cpu_seconds)
+
+    def propose(self, end: int) -> None:
+        self.proposal = end
+        self._walk.interrupt()
+
+    def abandon(self) -> None:
+        self._abandoned.set()
+        self._walk.interrupt()
+
+    def _tick(self) -> None:
+        self.tally.ticks += 1
+
+    def walk(self, items: list[Any], low: float, high: float) -> Walk:
+        walk = self._walk = Walk(items, low, high)
+        self.checkpoint()
+        return walk
+
+    def reach(self, done: float) -> None:
+        self.walk([], done, done)
+
+    def checkpoint(self) -> None:
+        if self._saboteur:
+            self._saboteur.strike(self._walk.done / self.size if self.size else 0.0)
+        if self._abandoned.is_set():
+            raise Abandoned
+
+    def items_of(self, walk: Walk) -> Iterator[Any]:
+        return self._with_checkpoints(walk.iterator) if self._saboteur else walk.iterator
+
+    def _with_checkpoints(self, items: Iterator[Any]) -> Iterator[Any]:
+        for item in items:
+            self.checkpoint()
+            yield item
+
+    def finish(self, runs: list[str]) -> None:
+        if self._saboteur:
+            self._saboteur.strike(1.0)
+            self._saboteur.spoil(runs)
+
+    def skip(self, skipped: Skipped, cause: BaseException) -> None:
+        """Pass over a bad record, or fail if no more may be."""
+        if len(self.skipped) < self.plan.most_skipped:
+            self.skipped.append(skipped)
+            return
+        limit = self.plan.most_skipped
+        error = InputError(f"more than skip_bad_records={limit} records were bad: {skipped.error}") if limit else cause
+        raise Blamed(error, path=skipped.path, place=skipped.place, record=skipped.record)
+
+    def timed(self, phase: str, steps: Iterable[T]) -> Iterator[T]:
+        """Charge the time that `steps` takes to produce each item to `phase`."""
+        steps = iter(steps)
+        while True:
+            with self.tally.phase(phase):
+                step = next(steps, None)
+            if step is None:
+                return
+            yield step
+
+    def deliver(self, stage: str, pairs: Pairs) -> Output:
+        """Write the final pairs to the target: a part of the output, or a file of the Result."""
+        target, output = self.order.target, Output([])
+        assert target
+
+        def counted() -> Pairs:
+            for keys, values in self.timed(stage, pairs):
+                if len(keys):
+                    output.records += len(keys)
+                    self._tick()
+                    yield keys, values
+
+        with self.tally.phase("write"):
+            (self.plan.output.write if self.plan.output else store)(target, counted())
+        if os.path.exists(target):  # a format may make no file for no pairs
+            output.paths, output.size = [target], os.path.getsize(target)
+        self.tally.count(f"{stage}.out", output.records, output.size)
+        return output

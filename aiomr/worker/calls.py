@@ -1,0 +1,94 @@
+"""Call a user's mapper or reducer on each item of a walk, and give the pairs as one stream."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from itertools import chain
+from typing import Any
+
+from aiomr.errors import UsageError, brief
+from aiomr.job import batched, is_async
+from aiomr.shuffle.collect import snapshot
+from aiomr.worker.awaiting import Awaiter
+from aiomr.worker.walk import Walk
+
+OnError = Callable[[Exception], None]
+
+
+def yielded(returned: Any, role: str) -> Iterable[Any]:
+    """What a function returned, as its pairs."""
+    if returned is None:
+        return ()
+    if isinstance(returned, tuple):
+        raise UsageError(
+            f"the {role} returned the tuple {brief(returned)}; yield it instead, or return a list of pairs"
+        )
+    if isinstance(returned, str | bytes | Mapping | set) or not isinstance(returned, Iterable):
+        hint = "; for a dict, return its .items()" if isinstance(returned, Mapping) else ""
+        raise UsageError(
+            f"the {role} must yield pairs or return a list of them, but it returned {brief(returned)}{hint}"
+        )
+    return returned
+
+
+class Caller(ExitStack):
+    """One user function for the length of one attempt."""
+
+    def __init__(self, function: Any, role: str, concurrency: int) -> None:
+        super().__init__()
+        self._owner = function.mapper if isinstance(function, batched) else function
+        self._role = role
+        self._is_async = is_async(function)
+        self._concurrency = concurrency
+        self._awaiter: Awaiter | None = None
+        # A bound `__call__` is quicker to call than its object.
+        self.function = function.__call__ if inspect.isfunction(getattr(type(function), "__call__", None)) else function  # noqa: B004
+        self._is_generator = inspect.isgeneratorfunction(self.function)
+
+    @property
+    def awaiter(self) -> Awaiter:
+        self._awaiter = self._awaiter or self.enter_context(Awaiter(self._concurrency))
+        return self._awaiter
+
+    def hook(self, name: str) -> Any:
+        """Call `setup` or `finish`, if the object has it."""
+        method = getattr(self._owner, name, None)
+        if not callable(method):
+            return None
+        return self.awaiter.one(method()) if is_async(method) else method()
+
+    def pairs(self, walk: Walk, *arguments: Iterator[Any], on_error: OnError | None = None) -> Iterator[Any]:
+        """With `on_error`, a call that raises is handed to it, and gives no pairs."""
+        outputs: Iterator[Iterable[Any]]
+        if self._is_async:
+            outputs = self.awaiter.in_order(self.function, zip(*arguments), walk, self._checked, on_error)
+        elif on_error:
+            outputs = self._all_or_nothing(zip(*arguments), on_error)
+        elif self._is_generator:
+            outputs = map(self.function, *arguments)
+        else:
+            outputs = self._returned(zip(*arguments))
+        return chain.from_iterable(outputs)
+
+    def _checked(self, returned: Any) -> Iterable[Any]:
+        return yielded(returned, self._role)
+
+    def _returned(self, calls: Iterator[tuple[Any, ...]]) -> Iterator[Iterable[Any]]:
+        # Not `map`, which would take a StopIteration from the function for the end of the data.
+        function = self.function
+        for arguments in calls:
+            returned = function(*arguments)
+            yield returned if type(returned) is list else yielded(returned, self._role)
+
+    def _all_or_nothing(self, calls: Iterator[tuple[Any, ...]], on_error: OnError) -> Iterator[Iterable[Any]]:
+        for arguments in calls:
+            try:
+                pairs = [snapshot(pair) for pair in yielded(self.function(*arguments), self._role)]
+            except UsageError:
+                raise  # the job is at fault, not the record
+            except Exception as error:
+                on_error(error)
+            else:
+                yield pairs

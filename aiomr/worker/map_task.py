@@ -1,0 +1,169 @@
+"""A map attempt: records through the mapper, then into sorted runs or, in a map-only job, straight out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from aiomr.errors import brief
+from aiomr.formats.base import Chunk, Pairs
+from aiomr.history import Skipped
+from aiomr.job import Join, Program, is_batch_mapper
+from aiomr.protocol import Output
+from aiomr.shuffle import columns
+from aiomr.shuffle.aggregate import Aggregator
+from aiomr.shuffle.arrays import FLOAT, PICKLED, Column
+from aiomr.shuffle.batches import pairs_from_batch
+from aiomr.shuffle.block import Block
+from aiomr.shuffle.collect import PairCollector
+from aiomr.shuffle.keys import Use
+from aiomr.shuffle.sorter import Sorter
+from aiomr.worker.attempt import Attempt
+from aiomr.worker.blame import blaming, summarize
+from aiomr.worker.calls import Caller, yielded
+from aiomr.worker.feed import Feed
+from aiomr.worker.shuffling import shuffle_for
+from aiomr.worker.walk import Walk
+
+
+class MapTask:
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        self._job = attempt.plan.job
+        self._mapper = self._job.mappers[attempt.order.source]
+        self._key_use = Use.VALUE if self._job.reducer is None else Use.KEY
+        self.digest = 0
+        self.key_types: set[str] = set()
+
+    def run(self) -> Output:
+        attempt = self._attempt
+        attempt.context.split = attempt.order.split
+        pairs = self._from_program(self._mapper) if isinstance(self._mapper, Program) else self._from_function()
+        if self._job.reducer is None:
+            return attempt.deliver("map", pairs)
+        sorter = Sorter(shuffle_for(attempt))
+        for keys, values in attempt.timed("map", pairs):
+            if len(keys):
+                attempt.tally.count("map.out", len(keys), keys.nbytes + values.nbytes)
+                self.key_types.add(_key_type(keys))
+                with attempt.tally.phase("sort"):
+                    sorter.add(Block.of_pairs(keys, self._prepare(keys, values)))
+                attempt.checkpoint()
+        sorter.finish()
+        self.digest = hash(tuple(run.digest for run in sorter.runs))
+        return Output([run.path for run in sorter.runs], samples=list(map(list, sorter.samples)))
+
+    def _prepare(self, keys: Column, values: Column) -> Column:
+        if isinstance(self._job.reducer, Join):
+            return columns.tuples([columns.constant(self._attempt.order.source, len(values)), values])
+        for aggregator in (self._job.reducer, self._job.combiner):
+            if isinstance(aggregator, Aggregator) and (aggregator is self._job.reducer or self._attempt.plan.combine):
+                with blaming(partial(_first_refused, aggregator, keys, values)):
+                    return aggregator.lift(values)
+        return values
+
+    def _from_program(self, program: Program) -> Pairs:
+        feed = Feed(self._attempt, program.form)
+
+        def chunks() -> Iterator[Chunk]:
+            for chunk in feed.chunks():
+                data = chunk.data
+                self._attempt.tally.count("map.in", data.count(b"\n") if isinstance(data, bytes) else len(data), 0)
+                yield chunk
+                self._attempt.reach(feed.high)
+
+        with blaming(lambda: {"path": self._attempt.context.path}):
+            yield from program.map(chunks())
+
+    def _from_function(self) -> Pairs:
+        attempt = self._attempt
+        is_batched = is_batch_mapper(self._mapper)
+        feed = Feed(attempt, "batch" if is_batched else "records")
+        collector = PairCollector("mapper", self._key_use)
+        with Caller(self._mapper, "mapper", attempt.plan.concurrency) as caller:
+            caller.hook("setup")
+            for chunk in feed.chunks():
+                if is_batched:
+                    attempt.reach(feed.low)
+                    attempt.tally.count("map.in", len(chunk.data), 0)
+                    yield from self._map_batch(caller, chunk, 0, len(chunk.data))
+                else:
+                    yield from self._map_records(caller, collector, feed, chunk)
+                attempt.reach(feed.high)
+            last = caller.hook("finish")
+            if is_batched and isinstance(last, tuple):
+                yield pairs_from_batch(last, self._key_use)
+            else:
+                yield from collector.pairs(yielded(last, "mapper's finish()"))
+
+    def _map_records(self, caller: Caller, collector: PairCollector, feed: Feed, chunk: Chunk) -> Pairs:
+        attempt = self._attempt
+        walk = attempt.walk(chunk.data, feed.low, feed.high)
+        locate = partial(self._locate, chunk, walk)
+        skip = partial(self._skip, locate) if attempt.plan.most_skipped else None
+        while True:
+            with blaming(locate):
+                yield from collector.pairs(caller.pairs(walk, attempt.items_of(walk), on_error=skip))
+            attempt.checkpoint()
+            if not walk.resume(feed.answer(chunk, walk)):
+                break
+        attempt.tally.count("map.in", walk.started, 0)
+
+    def _locate(self, chunk: Chunk, walk: Walk) -> dict[str, Any]:
+        index = walk.current
+        return {"path": self._attempt.context.path, "place": chunk.place(index), "record": brief(walk.items[index])}
+
+    def _skip(self, locate: Any, error: Exception) -> None:
+        self._attempt.skip(Skipped(**locate(), error=summarize(error)), error)
+
+    def _map_batch(self, caller: Caller, chunk: Chunk, start: int, stop: int) -> Pairs:
+        """Where records may be skipped, a batch that fails is halved until the bad ones stand alone."""
+        if start == stop:
+            return
+        batch = chunk.data.slice(start, stop - start)
+
+        def locate() -> dict[str, Any]:
+            place, first = chunk.place(start), brief(batch.slice(0, 1).to_pylist()[0])
+            if len(batch) > 1:
+                place, first = (
+                    f"the batch from {place} to {chunk.place(stop - 1)}",
+                    f"{first} and {len(batch) - 1} more",
+                )
+            return {"path": self._attempt.context.path, "place": place, "record": first}
+
+        with blaming(locate):
+            counters = dict(self._attempt.context.counters)
+            try:
+                returned = caller.function(batch)
+            except Exception as error:
+                if not self._attempt.plan.most_skipped:
+                    raise
+                self._attempt.context.counters = counters
+                if len(batch) == 1:
+                    self._skip(locate, error)
+                    return
+            else:
+                if returned is not None:
+                    yield pairs_from_batch(returned, self._key_use)
+                return
+        yield from self._map_batch(caller, chunk, start, (start + stop) // 2)
+        yield from self._map_batch(caller, chunk, (start + stop) // 2, stop)
+
+
+def _key_type(keys: Column) -> str:
+    """The same for two columns only if their equal keys are identical."""
+    if keys.type in (PICKLED, FLOAT) or isinstance(keys, pa.UnionArray):
+        return "mixed"
+    return "mixed" if "mixed" in map(_key_type, columns.fields(keys)) else str(keys.type)
+
+
+def _first_refused(aggregator: Aggregator, keys: Column, values: Column) -> dict[str, Any]:
+    for row in range(len(keys)):
+        try:
+            aggregator.lift(values.slice(row, 1))
+        except Exception:
+            return {"key": brief(columns.to_list(keys.slice(row, 1))[0])}
+    return {}

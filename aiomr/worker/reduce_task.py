@@ -1,0 +1,152 @@
+"""A reduce attempt: merge one partition of every run, and hand each group to the reducer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from aiomr.errors import brief
+from aiomr.formats.base import Pairs
+from aiomr.job import Join, Program, identity
+from aiomr.protocol import Output
+from aiomr.shuffle import columns, secondary
+from aiomr.shuffle.aggregate import Aggregator, Median
+from aiomr.shuffle.block import Block
+from aiomr.shuffle.collect import PairCollector
+from aiomr.shuffle.grouping import whole_groups
+from aiomr.shuffle.keys import Use
+from aiomr.shuffle.merge import Merger
+from aiomr.shuffle.runs import Run
+from aiomr.worker.attempt import Attempt
+from aiomr.worker.blame import blaming
+from aiomr.worker.calls import Caller, yielded
+from aiomr.worker.joining import join_reducer
+from aiomr.worker.shuffling import shuffle_for, value_ranker
+from aiomr.worker.walk import Walk
+
+
+def open_inputs(attempt: Attempt) -> Iterator[Run]:
+    for source in attempt.order.inputs:
+        for path in source.paths:
+            attempt.context.keep_alive()
+            yield Run.open(path)
+
+
+class ReduceTask:
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        self._job = attempt.plan.job
+        self._shuffle = shuffle_for(attempt)
+        self._collector = PairCollector("reducer", Use.VALUE)
+        self._low = self._high = 0.0  # the progress before and after the latest block
+
+    def run(self) -> Output:
+        self._attempt.context.partition = self._attempt.order.partition
+        return self._attempt.deliver("reduce", self._reduce(self._blocks()))
+
+    def _blocks(self) -> Iterator[Block]:
+        attempt, order = self._attempt, self._attempt.order
+        with attempt.tally.phase("merge"):
+            runs = [
+                run.between(order.low, order.high) if self._job.by_range else run.partition(order.partition)
+                for run in open_inputs(attempt)
+            ]
+        attempt.size = sum(run.size for run in runs)
+        attempt.tally.count("shuffle.out", 0, attempt.size)
+        merger = Merger(runs, self._shuffle)
+        # These blocks may be drawn from inside user code, which must not be able to catch the shuffle's errors.
+        with blaming(dict):
+            for block in merger.blocks():
+                attempt.tally.count("reduce.in", len(block.values), block.nbytes)
+                attempt.tally.figures["reduce.groups"] += len(block) - block.continues
+                self._low, self._high = self._high, merger.share_done * attempt.size
+                attempt.reach(self._low)
+                yield block
+
+    def _reduce(self, blocks: Iterator[Block]) -> Pairs:
+        reducer, attempt = self._job.reducer, self._attempt
+        if self._job.sort_values and not isinstance(reducer, Median):
+            blocks = secondary.sort_values(blocks, value_ranker(self._job.sort_values), self._shuffle)
+        if isinstance(reducer, Program):
+            yield from reducer.reduce(blocks)
+        elif reducer is identity:
+            yield from _with_first_keys(blocks)
+        elif isinstance(reducer, Aggregator):
+            yield from self._aggregate(reducer, blocks)
+        else:
+            if isinstance(reducer, Join):
+                reducer = join_reducer(reducer, len(self._job.mappers), attempt.order.folder)
+            with Caller(reducer, "reducer", attempt.plan.concurrency) as caller:
+                caller.hook("setup")
+                for whole in whole_groups(blocks):
+                    yield from self._call(caller, whole)
+                yield from self._collector.pairs(yielded(caller.hook("finish"), "reducer's finish()"))
+
+    def _call(self, caller: Caller, whole: Block | Iterator[Block]) -> Pairs:
+        if isinstance(whole, Block):
+            if whole.bounds is not None and not whole.counts.all():  # a combiner has dropped some keys
+                whole = whole.take(np.flatnonzero(whole.counts))
+            keys, values = columns.to_list(whole.keys), whole.value_iterators()
+        else:
+            keys, pieces = _open_group(whole)
+            values = iter([_values_of(pieces)])
+        walk = self._attempt.walk(keys, self._low, self._high)
+        with blaming(lambda: _current_key(walk)):
+            yield from self._collector.pairs(caller.pairs(walk, self._attempt.items_of(walk), values))
+        self._attempt.checkpoint()
+
+    def _aggregate(self, aggregator: Aggregator, blocks: Iterator[Block]) -> Pairs:
+        def reduce(key: Any, states: Iterator[Any]) -> Iterator[Any]:
+            yield key, aggregator.result(states)
+
+        caller = Caller(reduce, "reducer", 1)
+        for whole in whole_groups(blocks, self._shuffle.buffer_bytes // 8):
+            if not isinstance(whole, Block):
+                yield from (
+                    self._huge_median(aggregator, whole)
+                    if isinstance(aggregator, Median)
+                    else self._call(caller, whole)
+                )
+            elif (results := aggregator.result_kernel(whole)) is not None:
+                yield whole.keys, results
+            else:
+                yield from self._call(caller, whole)
+
+    def _huge_median(self, median: Median, group: Iterator[Block]) -> Pairs:
+        keys, pieces = _open_group(group)
+        with blaming(lambda: {"key": brief(keys[0])}):
+            _, count, ordered = secondary.sort_on_disk(pieces, value_ranker(True), self._shuffle)
+            middle = median.of_sorted(chain.from_iterable(map(columns.iterate, ordered)), count)
+        yield from self._collector.pairs([(keys[0], middle)])
+
+
+def _current_key(walk: Walk) -> dict[str, str | None]:
+    return {"key": brief(walk.items[walk.current])}
+
+
+def _open_group(pieces: Iterator[Block]) -> tuple[list[Any], Iterator[Block]]:
+    """A list of the group's key, or an empty one if it has no values; and its pieces."""
+    first = next(pieces)
+    keys = columns.to_list(first.keys)
+    filled = (piece for piece in chain([first], pieces) if len(piece.values))
+    head = next(filled, None)
+    return ([], filled) if head is None else (keys, chain([head], filled))
+
+
+def _values_of(pieces: Iterator[Block]) -> Iterator[Any]:
+    return chain.from_iterable(columns.iterate(piece.values) for piece in pieces)
+
+
+def _with_first_keys(blocks: Iterator[Block]) -> Pairs:
+    """The pairs as they are, except that a group cut across blocks keeps the key of its first piece."""
+    for whole in whole_groups(blocks):
+        if isinstance(whole, Block):
+            yield whole.pairs()
+            continue
+        keys = None
+        for piece in whole:
+            keys = piece.keys if keys is None else keys
+            yield Block(keys, piece.values, piece.bounds).pairs()

@@ -1,0 +1,55 @@
+"""Carry out the faults that `faults=` has aimed at an attempt."""
+
+from __future__ import annotations
+
+import os
+import signal
+import threading
+import time
+from dataclasses import replace
+
+from aiomr.faults import Affliction
+from aiomr.shuffle.runs import Run
+
+_WORK_SLICE = 0.002
+
+
+class InjectedCrash(BaseException):
+    """Stands for the death of an inline worker."""
+
+
+class Saboteur:
+    def __init__(self, affliction: Affliction, abandoned: threading.Event, *, own_process: bool) -> None:
+        self._affliction = affliction
+        self._abandoned = abandoned
+        self._own_process = own_process
+        self._awake_since = time.monotonic()
+
+    def strike(self, share_done: float) -> None:
+        affliction = self._affliction
+        if affliction.crash_at is not None and share_done >= affliction.crash_at:
+            if self._own_process:
+                os.kill(os.getpid(), signal.SIGKILL)
+            raise InjectedCrash
+        if affliction.stall_at is not None and share_done >= affliction.stall_at:
+            self._affliction = replace(affliction, stall_at=None)
+            self._sleep(affliction.stall_seconds)
+        if affliction.speed < 1 and (worked := time.monotonic() - self._awake_since) >= _WORK_SLICE:
+            self._sleep(worked * (1 / affliction.speed - 1))
+
+    def _sleep(self, seconds: float | None) -> None:
+        self._abandoned.wait(seconds)
+        self._awake_since = time.monotonic()
+
+    def spoil(self, runs: list[str]) -> None:
+        if not runs or not self._affliction.run:
+            return
+        if self._affliction.run == "lose":
+            os.unlink(runs[0])
+        elif self._affliction.run == "cut":
+            os.truncate(runs[0], os.path.getsize(runs[0]) // 2)
+        else:
+            # In the last partition, so that other reduce tasks may finish before the damage is found.
+            middle = sum(entry.offset + entry.length // 2 for entry in Run.open(runs[0]).entries[-1:])
+            with open(runs[0], "r+b") as file:
+                os.pwrite(file.fileno(), bytes([os.pread(file.fileno(), 1, middle)[0] ^ 1]), middle)

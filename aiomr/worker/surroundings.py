@@ -1,0 +1,93 @@
+"""Keep a warm worker in step with its host: folder, path, environment, logging and edited modules."""
+
+from __future__ import annotations
+
+import importlib
+import linecache
+import logging
+import os
+import sys
+import sysconfig
+from collections.abc import Callable
+from contextlib import suppress
+
+from aiomr import broadcasts
+from aiomr.protocol import Log, Reply, Surroundings
+
+# One thread each, since there is a worker for every core.
+THREAD_LIMITS = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS", "ARROW_IO_THREADS"), "1"
+)
+_INSTALLED = (sysconfig.get_path("stdlib"), os.path.dirname(os.path.dirname(__file__)))
+
+
+class Follower:
+    def __init__(self, send: Callable[[Reply], None]) -> None:
+        self._last: Surroundings | None = None
+        self._own_path = list(sys.path)
+        self._own_variables = {name: os.environ[name] for name in ("PYTHONHASHSEED",) if name in os.environ}
+        self._seen = set(sys.modules)
+        self._stamps: dict[str, tuple[str, tuple[int, int] | None]] = {}  # of the user's own modules
+        logging.root.addHandler(_Forwarder(send))
+
+    def follow(self, wanted: Surroundings) -> None:
+        last, self._last = self._last or wanted, wanted
+        with suppress(FileNotFoundError):  # on another host, which has been checked to see the inputs all the same
+            os.chdir(wanted.folder)
+        sys.path[:] = dict.fromkeys(wanted.sys_path + self._own_path)
+        if wanted.environ is not None and os.environ != (
+            environ := THREAD_LIMITS | wanted.environ | self._own_variables
+        ):
+            os.environ.clear()
+            os.environ.update(environ)
+        for name in last.log_levels.keys() | wanted.log_levels.keys():
+            logging.getLogger(name).setLevel(wanted.log_levels.get(name, logging.NOTSET))
+        moved = (last.folder, last.sys_path) != (wanted.folder, wanted.sys_path)
+        if self._stamps and (moved or any(_stamp(file) != stamp for file, stamp in self._stamps.values())):
+            # All of them, because one that has not changed may hold names from one that has.
+            for name in self._stamps:
+                sys.modules.pop(name, None)
+                self._seen.discard(name)
+            self._stamps.clear()
+            linecache.clearcache()
+            broadcasts.forget()
+        importlib.invalidate_caches()
+
+    def note_imports(self) -> None:
+        if len(sys.modules) == len(self._seen):
+            return
+        for name in sys.modules.keys() - self._seen:
+            file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
+            if (
+                isinstance(file, str)
+                and file.endswith(".py")
+                and "-packages" not in file
+                and not file.startswith(_INSTALLED)
+            ):
+                self._stamps[name] = file, _stamp(file)
+        self._seen = set(sys.modules)
+
+
+def _stamp(file: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(file)
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_size
+
+
+class _Forwarder(logging.Handler):
+    def __init__(self, send: Callable[[Reply], None]) -> None:
+        super().__init__()
+        self._send = send
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            self.format(record)  # fills in `message` and `exc_text`
+            plain = {name: value for name, value in vars(record).items() if type(value) in (str, int, float, bool)}
+            extra = {
+                name: repr(value) for name, value in vars(record).items() if name not in plain and value is not None
+            }
+            self._send(Log(extra | plain | {"msg": record.message, "args": None, "exc_info": None}))
+        except Exception:
+            self.handleError(record)

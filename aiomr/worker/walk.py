@@ -1,0 +1,51 @@
+"""Follow and interrupt a loop over a list from another thread, at no cost to the loop.
+
+A list iterator knows how far it has come, which gives both progress and the record to blame. Draining it, which
+the GIL makes one step, ends the loop after its current item.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from operator import length_hint
+from typing import Any
+
+
+class Walk:
+    """A pass over `items`, which takes the attempt's progress from `low` to `high`."""
+
+    def __init__(self, items: list[Any], low: float, high: float) -> None:
+        self.items = items
+        self.iterator: Iterator[Any] = iter(items)
+        self.blamed: int | None = None  # set by a caller that runs ahead of the item whose pairs it is giving
+        self._low, self._high = low, high
+        self._stop = len(items)
+        self._drained: list[Any] = []
+        self._lock = threading.Lock()
+
+    @property
+    def started(self) -> int:
+        """How many items have been handed out."""
+        with self._lock:
+            return self._stop - len(self._drained) - length_hint(self.iterator)
+
+    @property
+    def current(self) -> int:
+        return max(self.started - 1, 0) if self.blamed is None else self.blamed
+
+    @property
+    def done(self) -> float:
+        return self._low + (self._high - self._low) * max(self.started - 1, 0) / max(len(self.items), 1)
+
+    def interrupt(self) -> None:
+        with self._lock:
+            self._drained.extend(self.iterator)
+
+    def resume(self, stop: int | None = None) -> bool:
+        """After `iterator` has ended: go on with any items that an interruption took, up to the index `stop`."""
+        with self._lock:
+            start = self._stop - len(self._drained)
+            self._stop = self._stop if stop is None else stop
+            self.iterator, self._drained = iter(self.items[start : self._stop]), []
+            return start < self._stop
