@@ -1,6 +1,9 @@
 """MapReduce for one machine, built on asyncio."""
 
-from aiomr import faults
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from aiomr import codecs, faults
 from aiomr.broadcasts import Broadcast, broadcast
 from aiomr.errors import (
     Error,
@@ -12,6 +15,7 @@ from aiomr.errors import (
     UsageError,
     WorkerError,
 )
+from aiomr.formats.base import BadRecord, Chunk, Format, Span
 from aiomr.formats.items import items
 from aiomr.formats.text import text
 from aiomr.history import History, Progress, Stats
@@ -27,16 +31,58 @@ from aiomr.task_context import context, increment
 
 __version__ = "0.1.0"
 
+if TYPE_CHECKING:
+    from aiomr.formats.avro import avro
+    from aiomr.formats.csv import csv
+    from aiomr.formats.jsonl import jsonl
+    from aiomr.formats.parquet import parquet
+    from aiomr.formats.sequencefile import sequencefile
+    from aiomr.hadoop.command import Command
+    from aiomr.hadoop.keyfields import KeyFields
+    from aiomr.lab.combiners import check_combiner
+    from aiomr.lab.comparison import compare
+    from aiomr.lab.simulation import simulate
+    from aiomr.report import Report
+else:
+    # Loaded on first use, because every worker imports this package and most jobs need none of them.
+    _LAZY = {
+        "avro": "aiomr.formats.avro",
+        "csv": "aiomr.formats.csv",
+        "jsonl": "aiomr.formats.jsonl",
+        "parquet": "aiomr.formats.parquet",
+        "sequencefile": "aiomr.formats.sequencefile",
+        "Command": "aiomr.hadoop.command",
+        "KeyFields": "aiomr.hadoop.keyfields",
+        "check_combiner": "aiomr.lab.combiners",
+        "compare": "aiomr.lab.comparison",
+        "simulate": "aiomr.lab.simulation",
+        "Report": "aiomr.report",
+    }
+
+    def __getattr__(name):
+        if name not in _LAZY:
+            raise AttributeError(f"module 'aiomr' has no attribute {name!r}")
+        return getattr(import_module(_LAZY[name]), name)
+
+    def __dir__():
+        return __all__
+
+
 __all__ = [
     "Associative",
+    "BadRecord",
     "Broadcast",
+    "Chunk",
+    "Command",
     "Count",
     "Error",
+    "Format",
     "History",
     "InputError",
     "InputNotFound",
     "Job",
     "Join",
+    "KeyFields",
     "Max",
     "Mean",
     "Median",
@@ -46,8 +92,10 @@ __all__ = [
     "Pipeline",
     "Pool",
     "Progress",
+    "Report",
     "Result",
     "Running",
+    "Span",
     "Speculation",
     "Stats",
     "Sum",
@@ -57,16 +105,25 @@ __all__ = [
     "TotalOrder",
     "UsageError",
     "WorkerError",
+    "avro",
     "batched",
     "broadcast",
+    "check_combiner",
+    "codecs",
+    "compare",
     "context",
+    "csv",
     "desc",
     "faults",
     "identity",
     "increment",
     "items",
+    "jsonl",
+    "parquet",
     "policies",
     "run",
     "run_sync",
+    "sequencefile",
+    "simulate",
     "text",
 ]

@@ -1,4 +1,4 @@
-"""The `aiomr` command. Each subcommand is a module with `add_parser`, whose parser has a `handler`."""
+"""The `aiomr` command. Each subcommand is a module with a `main(argv)`, loaded only when it is run."""
 
 from __future__ import annotations
 
@@ -7,22 +7,31 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 
 from aiomr import __version__
-from aiomr.cli import run
 from aiomr.errors import Error, UsageError, printable
+
+_COMMANDS = {
+    "run": "run a job on files",
+    "streaming": "run a Hadoop Streaming command line",
+    "compare": "time a job under several settings",
+    "lzo-index": "index an .lzo file, so that it can be read in parallel",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit codes: 0 success, 1 the job failed, 2 bad usage, and 128 plus the number of a signal."""
+    argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser(prog="aiomr", description="MapReduce for one machine.")
     parser.add_argument("--version", action="version", version=f"aiomr {__version__}")
-    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    run.add_parser(commands)
+    commands = parser.add_subparsers(title="commands", dest="command", required=True, metavar="COMMAND")
+    for name, purpose in _COMMANDS.items():
+        commands.add_parser(name, help=purpose)
+    command = parser.parse_args(argv[:1]).command
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that scratch is cleaned up
     try:
-        arguments = parser.parse_args(argv)
-        status: int = arguments.handler(arguments)
+        status: int = import_module(f"aiomr.cli.{command.replace('-', '_')}").main(argv[1:])
     except Error as error:
         print(f"aiomr: {printable(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1

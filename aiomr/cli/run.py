@@ -7,8 +7,9 @@ import os
 import shutil
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from aiomr.cli import flags
 from aiomr.cli.loading import load_job
@@ -18,8 +19,8 @@ from aiomr.formats.text import text
 from aiomr.pool import run_sync
 
 
-def add_parser(commands: Any) -> None:
-    parser = commands.add_parser("run", help="run a job on files", description="Run a job on files.")
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="aiomr run", description="Run a job on files.")
     parser.add_argument("job", metavar="FILE.py:JOB", help="a Python file, and the name of an aiomr.Job in it")
     parser.add_argument("inputs", metavar="INPUT", nargs="+", help="files, folders or globs")
     parser.add_argument("-o", "--output", metavar="DIR", help="a new folder for the parts (default: standard output)")
@@ -29,10 +30,11 @@ def add_parser(commands: Any) -> None:
     parser.add_argument("-q", "--quiet", action="store_true", help="no progress bar and no summary")
     flags.add_run_flags(parser)
     flags.add_pool_flags(parser)
-    parser.set_defaults(handler=handle)
+    return parser
 
 
-def handle(arguments: argparse.Namespace) -> int:
+def main(argv: Sequence[str]) -> int:
+    arguments = _parser().parse_intermixed_args(argv)
     # Standard output is for results alone, so whatever the job's file prints joins standard error.
     results = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
