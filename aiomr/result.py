@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import threading
 import weakref
 from collections.abc import AsyncIterator, Generator, Iterator, Sequence
@@ -24,6 +25,9 @@ from aiomr.shuffle.runs import Run
 if TYPE_CHECKING:
     import pandas
 
+    from aiomr.report import Report
+
+_PREVIEWED = 10  # pairs
 _QUICK_TO_REMOVE = 8 << 20  # bytes
 
 
@@ -102,12 +106,32 @@ class BaseResult:
     def as_source(self) -> Source:
         return StoredPairs(self._files(), self._holdings.classes, owner=self)
 
+    def report(self, path: str | os.PathLike[str] | None = None) -> Report:
+        """The job tracker's page, which a notebook shows inline. With a `path`, it is saved there too."""
+        from aiomr.report import Report  # workers import this module, and never need that one
+
+        report = Report(self.history)
+        if path is not None:
+            report.save(path)
+        return report
+
     def __repr__(self) -> str:
+        head, pairs = self._head(5), self._count()
+        preview = f": {brief(head)[1:-1]}{', ...' * (pairs > 5)}" if head else ""
+        facts = f"{pairs:,} pairs{self._whereabouts()}, {self.history.seconds:.2f} s"
+        return f"<Result of {self.history.name!r}, {facts}{preview}>"
+
+    def _repr_html_(self) -> str:
+        from aiomr.report.preview import preview
+
+        return str(preview(self.history, self._head(_PREVIEWED), self._count(), self._whereabouts()))
+
+    def _count(self) -> int:
         stats = self.stats
-        pairs = (stats.reduce if self.history.partitions else stats.map).records_out
-        where = f" in {self.output}" if self.output else ""
-        preview = f": {brief(self._head(5))[1:-1]}{', ...' * (pairs > 5)}" if self._head(1) else ""
-        return f"<Result of {self.history.name!r}, {pairs:,} pairs{where}, {stats.seconds:.2f} s{preview}>"
+        return (stats.reduce if self.history.partitions else stats.map).records_out
+
+    def _whereabouts(self) -> str:
+        return f" in {self.output}" if self.output else "" if self._holdings.release.alive else " (closed)"
 
     def _head(self, count: int) -> list[tuple[Any, Any]]:
         return list(islice(self, count)) if self._holdings.release.alive and not self.output else []

@@ -1,0 +1,100 @@
+"""What went through a job: its stages, its partitions and hottest keys, its counters and the records it skipped."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections import Counter
+
+from aiomr.history import History, Stats
+from aiomr.report.figures import compact, duration, long_table, meter, panel, percent
+from aiomr.report.markup import Content, Html, table, tag
+from aiomr.sizes import format_size
+
+_MOST_COLUMNS = 200
+_MOST_KEYS = 8
+_MOST_SKIPPED = 1000
+
+
+def stages(stats: Stats) -> Html | None:
+    flows = {"map": stats.map, "combine": stats.combine, "shuffle": stats.shuffle, "reduce": stats.reduce}
+    most = max(flow.records_out for flow in flows.values())
+    rows: list[list[Content]] = [
+        [
+            *(name, f"{flow.records_in:,.0f}", format_size(flow.bytes_in)),
+            *(f"{flow.records_out:,.0f}", format_size(flow.bytes_out)),
+            meter(flow.records_out, most, "reduce" if name == "reduce" else "map"),
+        ]
+        for name, flow in flows.items()
+        if flow.records_in or flow.bytes_in
+    ]
+    headings = ("Stage", "Records in", "Bytes in", "Records out", "Bytes out", "")
+    listing = table(headings, rows, (None, *["number"] * 4, "wide"))
+    return panel("Records and bytes", "", listing) if rows else None
+
+
+def phases(stats: Stats) -> Html | None:
+    ranked = sorted(stats.phases.items(), key=lambda phase: phase[1], reverse=True)
+    rows = [(name, duration(seconds), meter(seconds, ranked[0][1], "cancelled")) for name, seconds in ranked]
+    listing = table(("Phase", "Time, over all workers", ""), rows, (None, "number", "wide"))
+    return panel("Where the time went", "", listing) if rows else None
+
+
+def partitions(history: History) -> Html | None:
+    """By values where those were counted, and else, as in a simulation, by bytes."""
+    reduces = {each.partition: each for each in history.committed if each.partition is not None}
+    values = {number: each.figures.get("reduce.in.records", 0) for number, each in reduces.items()}
+    unit = "values" if any(values.values()) else "bytes"
+    known = values if unit == "values" else {number: float(each.size) for number, each in reduces.items()}
+    if not any(known.values()):
+        return None
+    sizes = [known.get(number, 0) for number in range(max(history.partitions, max(known) + 1))]
+    largest, mean = max(sizes), statistics.fmean(known.values())
+    share = math.ceil(len(sizes) / _MOST_COLUMNS)
+    slot = min(share / len(sizes), 1 / 8)
+    marks = []
+    for column, first in enumerate(range(0, len(sizes), share)):
+        number = max(range(first, min(first + share, len(sizes))), key=sizes.__getitem__)
+        size, stored = sizes[number], format_size(reduces[number].size) if number in reduces else "not finished"
+        tip = tag("title", f"partition {number}: {size:,.0f} {unit} ({stored})")
+        box = {"x": percent(column * slot, 1), "y": percent(largest - size, largest), "width": percent(slot * 0.86, 1)}
+        marks.append(tag("rect", tip, height=percent(size, largest), class_="reduce", **box))
+        if column % math.ceil(1 / slot / 8) == 0:
+            middle = percent((column + 0.43) * slot, 1)
+            marks.append(tag("text", first, x=middle, y="100%", dy=16, text_anchor="middle"))
+    level = percent(largest - mean, largest)
+    marks.append(tag("line", tag("title", "the mean"), x1=0, x2="100%", y1=level, y2=level, class_="median"))
+    marks += [tag("text", compact(at), x=-6, y=y, dy=4, text_anchor="end") for at, y in ((largest, 0), (0, "100%"))]
+    note = f"The largest, number {sizes.index(largest)}, has {largest:,.0f} {unit}: {largest / mean:.2f}× the mean."
+    note += f" Each column is the largest of {share}." * (share > 1)
+    chart = tag("svg", marks, height=150, role="img", aria_label="Partition sizes")
+    return panel("Partitions", note, tag("div", chart, class_="plot"))
+
+
+def hottest_keys(history: History) -> Counter[str]:
+    """Lower bounds. Both sides of the shuffle count the same values, so the better count is taken, not the sum."""
+    sides = {"map": Counter[str](), "reduce": Counter[str]()}
+    for attempt in history.committed:
+        if attempt.kind in sides:
+            sides[attempt.kind].update(attempt.hot_keys)
+    return sides["map"] | sides["reduce"]
+
+
+def hot_keys(history: History) -> Html | None:
+    ranked = hottest_keys(history).most_common(_MOST_KEYS)
+    rows = [(key, f"{count:,}", meter(count, ranked[0][1], "reduce")) for key, count in ranked]
+    listing = table(("Key", "Values, at least", ""), rows, ("code", "number", "wide"))
+    return panel("Hottest keys", "", listing) if rows else None
+
+
+def counters(history: History) -> Html | None:
+    rows = [(name, f"{value:,}") for name, value in history.counters.items()]
+    return panel("Counters", "", long_table(("Counter", "Total"), rows, ("code", "number"))) if rows else None
+
+
+def skipped(history: History) -> Html | None:
+    records = history.skipped
+    rows = [(", ".join(filter(None, (bad.path, bad.place))), bad.record, bad.error) for bad in records[:_MOST_SKIPPED]]
+    note = f"The first {len(rows):,} of {len(records):,}." * (len(rows) < len(records))
+    listing = long_table(("Where", "Record", "Error"), rows, ("code", "code", "wide"))
+    return panel("Skipped records", note, listing) if rows else None

@@ -1,0 +1,78 @@
+"""Numbers as a page shows them, and the small pieces that several of its parts share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from aiomr.history import Attempt
+from aiomr.report.markup import Content, Html, escape, table, tag
+
+
+def duration(seconds: float) -> str:
+    if 0 < seconds < 0.9995:
+        return f"{seconds * 1000:.3g} ms"
+    return f"{seconds:.3g} s" if seconds < 999.5 else f"{seconds:,.0f} s"
+
+
+def compact(number: float) -> str:
+    for suffix in ("", "k", "M", "G"):
+        if number < 999.5:
+            return f"{number:.3g}{suffix}"
+        number /= 1000
+    return f"{number:.3g}T"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def percent(part: float, whole: float) -> str:
+    """A coordinate that follows the width of the page, while the text beside it keeps its size."""
+    return f"{100 * part / whole if whole else 0:.3f}%"
+
+
+def ticks(most: float, about: int = 6) -> list[float]:
+    """Round numbers from 0 up to `most`."""
+    if most <= 0:
+        return [0]
+    power = 10.0 ** math.floor(math.log10(most / about))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor * about >= most * 0.75)
+    return [step * count for count in range(int(most / step) + 1)]
+
+
+def style_of(attempt: Attempt) -> str:
+    """The class that colours an attempt: how it ended if that was badly, else why it began, else its kind."""
+    if attempt.outcome in ("committed", "running"):
+        return attempt.origin if attempt.origin in ("backup", "split") else attempt.kind
+    return "killed" if attempt.outcome == "killed by speculation" else attempt.outcome
+
+
+def label_of(attempt: Attempt) -> str:
+    return attempt.task + (f" {attempt.origin}" if attempt.origin != "first" else "")
+
+
+def swatch(style: str, text: str) -> Html:
+    return tag("span", tag("i", class_=style), text, class_="swatch")
+
+
+def meter(part: float, whole: float, style: str) -> Html:
+    return tag("div", tag("i", class_=style, style=f"width:{percent(part, whole)}"), class_="meter")
+
+
+def tiles(figures: dict[str, str]) -> Html:
+    return tag("div", (tag("div", tag("b", value), name) for name, value in figures.items()), class_="tiles")
+
+
+def panel(title: str, note: str, *content: Content) -> Html:
+    return tag("section", tag("h3", title), tag("p", note, class_="note") if note else None, content)
+
+
+def long_table(
+    headings: Sequence[str], rows: Sequence[Sequence[Content]], kinds: Sequence[str | None], shown: int = 10
+) -> Html:
+    """A table whose later rows are folded away."""
+    if len(rows) <= shown + 2:
+        return table(headings, rows, kinds)
+    rest = tag("details", tag("summary", f"{len(rows) - shown:,} more"), table(headings, rows[shown:], kinds))
+    return escape([table(headings, rows[:shown], kinds), rest])

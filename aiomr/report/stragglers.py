@@ -1,0 +1,123 @@
+"""Each task's progress against the median, and what the scheduler did about those that fell behind or failed."""
+
+from __future__ import annotations
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator
+
+from aiomr.history import Attempt, History
+from aiomr.report.figures import compact, duration, label_of, long_table, panel, percent, style_of, swatch, ticks
+from aiomr.report.markup import Content, Html, tag
+
+_MOST_LINES = 150  # of ordinary attempts, and again of unusual ones
+_MOST_LABELS = 4
+_MOST_OTHER_EVENTS = 1000  # besides the backups, which are all listed
+_HEIGHT = 170
+_GRID = 1000  # lines are drawn on a square grid, which the browser stretches
+
+
+def progress(history: History) -> Html | None:
+    stages: dict[tuple[str, int], list[Attempt]] = defaultdict(list)
+    for attempt in history.attempts:
+        if attempt.seconds > 0:
+            stages[attempt.kind, attempt.source].append(attempt)
+    has_sources = any(source for _, source in stages)
+    charts = [
+        _chart(kind + f", source {source + 1}" * (has_sources and kind == "map"), attempts)
+        for (kind, source), attempts in sorted(stages.items())
+    ]
+    note = "Input consumed (bytes, or items) since each attempt began. A line flatter than the dashed one is slow."
+    return panel("Progress against the median", note, tag("div", charts, class_="columns")) if charts else None
+
+
+def _chart(title: str, attempts: list[Attempt]) -> Html:
+    rates = [each.size / each.seconds for each in attempts if each.outcome == "committed" and each.size]
+    ordinary = [each for each in attempts if style_of(each) == each.kind]
+    unusual = [each for each in attempts if style_of(each) != each.kind]
+    shown = _spread(ordinary) + _spread(unusual)
+    curves = [_curve(attempt) for attempt in shown]
+    longest = max(attempt.seconds for attempt in shown) * 1.02
+    most = max(done for curve in curves for _, done in curve) * 1.08 or 1
+
+    def line(curve: list[tuple[float, float]], style: str, tip: str) -> Html:
+        points = dict.fromkeys(f"{x / longest * _GRID:.0f},{(1 - y / most) * _GRID:.0f}" for x, y in curve)
+        return tag("polyline", tag("title", tip), points=" ".join(points), class_=style)
+
+    lines = [
+        line(curve, style_of(each) + " faint" * (style_of(each) == each.kind), f"{label_of(each)}: {each.outcome}")
+        for each, curve in zip(shown, curves)
+    ]
+    caption = f"{len(shown):,} of {len(attempts):,} attempts, from quickest to slowest" * (len(shown) < len(attempts))
+    if rates:
+        median = statistics.median(rates)
+        end = min(longest, most / median)
+        lines.append(line([(0, 0), (end, end * median)], "median", "the median rate"))
+        caption = f"median {compact(median)}/s" + f" · {caption}" * bool(caption)
+    plot = tag("svg", lines, viewBox=f"0 0 {_GRID} {_GRID}", preserveAspectRatio="none")
+    labels = _labels(unusual, longest, most)
+    chart = tag("svg", _axes(longest, most), plot, labels, height=_HEIGHT, role="img", aria_label=f"{title} progress")
+    return tag("figure", tag("figcaption", tag("b", title), " ", caption), tag("div", chart, class_="plot"))
+
+
+def _spread(attempts: list[Attempt]) -> list[Attempt]:
+    """An even sample by duration, with both extremes."""
+    if len(attempts) <= _MOST_LINES:
+        return attempts
+    ranked = sorted(attempts, key=lambda attempt: attempt.seconds)
+    return [ranked[step * (len(ranked) - 1) // (_MOST_LINES - 1)] for step in range(_MOST_LINES)]
+
+
+def _curve(attempt: Attempt) -> list[tuple[float, float]]:
+    points = [(0.0, 0.0), *((max(time - attempt.started, 0), done) for time, done in attempt.trace)]
+    return [*points, (attempt.seconds, attempt.size if attempt.outcome == "committed" else points[-1][1])]
+
+
+def _labels(attempts: list[Attempt], longest: float, most: float) -> Iterator[Html]:
+    """Name the longest of the attempts at the ends of their lines, where there is room."""
+    taken: list[tuple[float, float]] = []
+    for attempt in sorted(attempts, key=lambda attempt: attempt.seconds, reverse=True)[:_MOST_LABELS]:
+        x, y = attempt.seconds / longest, min(_curve(attempt)[-1][1] / most, 1)
+        if all(abs(x - other_x) > 0.3 or abs(y - other_y) > 0.1 for other_x, other_y in taken):
+            taken.append((x, y))
+            place = {"x": percent(x, 1), "y": percent(1 - y, 1), "text_anchor": "end" if x > 0.7 else "start"}
+            yield tag("text", label_of(attempt), dy=-5, class_="named", **place)
+
+
+def _axes(longest: float, most: float) -> Iterator[Html]:
+    for tick in ticks(most, 4):
+        y = percent(most - tick, most)
+        yield tag("line", x1=0, x2="100%", y1=y, y2=y, class_="grid")
+        yield tag("text", compact(tick), x=-6, y=y, dy=4, text_anchor="end")
+    for tick in ticks(longest, 5):
+        yield tag("text", duration(tick), x=percent(tick, longest), y="100%", dy=16, text_anchor="middle")
+
+
+def events(history: History) -> Html | None:
+    backups = [attempt for attempt in history.attempts if attempt.origin == "backup"]
+    timed = [(each.started, each, "backup", each.reason) for each in backups]
+    others = [(each.started, each, "split", each.reason) for each in history.attempts if each.origin == "split"]
+    others += [
+        (each.started + each.seconds, each, each.outcome, each.error)
+        for each in history.attempts
+        if each.outcome in ("failed", "lost")
+    ]
+    # The latest are kept, since it is they that end a job.
+    timed += sorted(others, key=lambda event: event[0])[-_MOST_OTHER_EVENTS:]
+    winners = {attempt.task: attempt for attempt in history.committed}
+    rows: list[list[Content]] = [
+        [duration(time), attempt.task, swatch(what, what), why, _sequel(attempt, what, winners.get(attempt.task))]
+        for time, attempt, what, why in sorted(timed, key=lambda event: event[0])
+    ]
+    left_out = len(others) - _MOST_OTHER_EVENTS
+    note = f"Every backup is listed; {left_out:,} earlier splits and failures are not." * (left_out > 0)
+    listing = long_table(("At", "Task", "Event", "Why", "Result"), rows, ("number", None, None, "wide"))
+    return panel("Backups, splits and failures", note, listing) if rows else None
+
+
+def _sequel(attempt: Attempt, what: str, winner: Attempt | None) -> str:
+    if attempt is winner:
+        return f"{'won' if what == 'backup' else 'done'} in {duration(attempt.seconds)}"
+    if winner:
+        return f"attempt {winner.number} {'won' if what == 'backup' else 'succeeded'}"
+    return "running" if attempt.outcome == "running" else "never finished"

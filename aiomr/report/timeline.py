@@ -1,0 +1,140 @@
+"""What each worker was doing, moment by moment."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from aiomr.history import Attempt, History
+from aiomr.report.figures import duration, label_of, panel, percent, plural, style_of, swatch, ticks
+from aiomr.report.lanes import Lane, lanes_of
+from aiomr.report.markup import Html, tag
+
+_LEGEND = {
+    "map": "map",
+    "merge": "merge",
+    "reduce": "reduce",
+    "backup": "backup",
+    "split": "split",
+    "failed": "failed",
+    "killed": "killed by speculation",
+    "lost": "lost",
+    "cancelled": "cancelled",
+}
+_ORDINARY = ("map", "merge", "reduce")
+_MOST_BARS = 3000  # beyond about this many, neighbours of one colour share a bar
+_ZOOMS = (1, 4, 16)
+_PIXELS = 900  # roughly, across the unzoomed chart
+_TALLEST_LANE, _TALLEST_CHART, _TEXT_HEIGHT, _AXIS_HEIGHT = 30, 560, 15, 22
+
+
+@dataclass
+class _Bar:
+    attempts: list[Attempt]
+    style: str
+    start: float
+    end: float
+
+
+def timeline(history: History) -> Html:
+    lanes, span = lanes_of(history), span_of(history)
+    pitch = min(_TALLEST_LANE, _TALLEST_CHART / len(lanes))
+    height = pitch * len(lanes)
+    is_crowded = len(history.attempts) > _MOST_BARS
+    least = span * len(lanes) / _MOST_BARS if is_crowded else 0
+    below: list[Html] = []
+    above: list[Html] = []  # what is unusual goes on top, where no crowd can hide it
+    for row, lane in enumerate(lanes):
+        for count, bar in enumerate(_bars(lane, span, least)):
+            drawn = _draw(bar, span, row * pitch, pitch, is_shaded=count % 2 == 1)
+            (below if bar.style in _ORDINARY else above).append(drawn)
+    size = height + _AXIS_HEIGHT
+    chart = tag("svg", _axes(span, height), below, above, height=size, role="img", aria_label="Timeline of attempts")
+    names = tag("div", _names(lanes, pitch), class_="lanes")
+    note = "A lane for each worker and its replacements. Point at a bar for its details."
+    note += " Neighbouring tasks share a bar." * is_crowded
+    return panel("Timeline", note, tag("form", _controls(history), names, tag("div", chart, class_="scroll")))
+
+
+def span_of(history: History) -> float:
+    """How long the job has run, which one that is still running does not yet say itself."""
+    return max([history.seconds, *(attempt.started + attempt.seconds for attempt in history.attempts)])
+
+
+def _bars(lane: Lane, span: float, least: float) -> list[_Bar]:
+    """A bar shorter than `least` seconds takes in the next attempt, unless a visible gap lies between."""
+    bars: list[_Bar] = []
+    for attempt in lane.attempts:
+        style, end = style_of(attempt), span if attempt.ended is None else attempt.ended
+        last = bars[-1] if bars else None
+        if last and last.style == style and last.end - last.start < least and _touch(last, attempt, span):
+            last.attempts.append(attempt)
+            last.end = end
+        else:
+            bars.append(_Bar([attempt], style, attempt.started, end))
+    return bars
+
+
+def _touch(bar: _Bar, attempt: Attempt, span: float) -> bool:
+    return attempt.started - bar.end < span / _PIXELS
+
+
+def _draw(bar: _Bar, span: float, top: float, pitch: float, *, is_shaded: bool) -> Html:
+    is_ordinary = bar.style in _ORDINARY
+    height = pitch * 0.84 if pitch >= 5 else pitch if is_ordinary else max(pitch, 2)
+    box = {"x": percent(bar.start, span), "y": top + (pitch - height) / 2, "height": height}
+    box["width"] = percent(bar.end - bar.start, span)
+    classes = bar.style + (" shaded" * is_shaded if is_ordinary else " unusual")
+    tip = tag("title", _describe(bar))
+    if pitch < _TEXT_HEIGHT or len(bar.attempts) > 1 or (bar.end - bar.start) * _PIXELS * _ZOOMS[1] <= 50 * span:
+        return tag("rect", tip, class_=classes, **box)
+    label = label_of(bar.attempts[0])
+    fits = (bar.end - bar.start) * _PIXELS > (6.2 * len(label) + 8) * span
+    text = tag("text", label, x=5, y="50%", class_="label" if fits else "label zoomed")
+    # An svg of its own clips the label to the bar.
+    inner = tag("svg", text, **box)
+    return tag("g", tip, tag("rect", class_=classes, **box), inner)
+
+
+def _describe(bar: _Bar) -> str:
+    first, last = bar.attempts[0], bar.attempts[-1]
+    when = f"from {duration(bar.start)}, for {duration(bar.end - bar.start)}"
+    if first is not last:
+        return f"{len(bar.attempts):,} attempts, {first.task} to {last.task}\n{when}"
+    lines = [f"{label_of(first)}: {first.outcome}", f"attempt {first.number} on worker {first.worker}, {when}"]
+    lines += [f"{name}: {text[:300]}" for name, text in (("began", first.reason), ("ended", first.error)) if text]
+    return "\n".join(lines)
+
+
+def _axes(span: float, height: float) -> Iterator[Html]:
+    for zoom in _ZOOMS:
+        marks = []
+        for tick in ticks(span, 8 * zoom):
+            x = percent(tick, span)
+            marks.append(tag("line", x1=x, x2=x, y1=0, y2=height + 4, class_="grid"))
+            if tick <= span * (1 - 0.03 / zoom):
+                marks.append(tag("text", f"{tick:,.6g} s", x=x, y=height + 16, text_anchor="middle" if tick else None))
+        yield tag("g", marks, class_=f"axis x{zoom}")
+
+
+def _names(lanes: list[Lane], pitch: float) -> Iterator[Html]:
+    has_nodes = len({lane.node for lane in lanes}) > 1
+    every = 1 if pitch >= _TEXT_HEIGHT else math.ceil(2 * _TEXT_HEIGHT / pitch)
+    for row in range(0, len(lanes), every):
+        lane = lanes[row]
+        ids = lane.workers if len(lane.workers) <= 3 else [lane.workers[0], "…", lane.workers[-1]]
+        name = f"{lane.node + ' ·' if has_nodes else 'worker'} {' → '.join(map(str, ids))}"
+        size = f"height:{pitch * min(every, len(lanes) - row):.2f}px;line-height:{max(pitch, _TEXT_HEIGHT):.2f}px"
+        yield tag("div", name, title=f"{name} ({plural(len(lane.attempts), 'attempt')})", style=size)
+
+
+def _controls(history: History) -> Html:
+    counts = Counter(map(style_of, history.attempts))
+    legend = (swatch(style, f"{name} {counts[style]:,}") for style, name in _LEGEND.items() if counts[style])
+    zooms = (
+        tag("label", tag("input", type="radio", name="zoom", value=zoom, checked="" if zoom == 1 else None), f"{zoom}×")
+        for zoom in _ZOOMS
+    )
+    return tag("div", legend, tag("span", zooms, class_="zoom"), class_="legend")
