@@ -6,28 +6,37 @@ import argparse
 import os
 import shutil
 import sys
-import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from aiomr.cli import flags
+import aiomr
+from aiomr.cli import flags, inputs
 from aiomr.cli.loading import load_job
 from aiomr.cli.summary import summarize
-from aiomr.errors import printable
+from aiomr.errors import Error, UsageError, printable
+from aiomr.formats.base import Format
 from aiomr.formats.text import text
+from aiomr.history import History
 from aiomr.pool import run_sync
+from aiomr.result import SyncResult
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="aiomr run", description="Run a job on files.")
     parser.add_argument("job", metavar="FILE.py:JOB", help="a Python file, and the name of an aiomr.Job in it")
-    parser.add_argument("inputs", metavar="INPUT", nargs="+", help="files, folders or globs")
-    parser.add_argument("-o", "--output", metavar="DIR", help="a new folder for the parts (default: standard output)")
-    parser.add_argument("--overwrite", action="store_true", help="replace an earlier job's output")
-    parser.add_argument("--encoding", default="utf-8", help="of the input (default: utf-8)")
-    parser.add_argument("--errors", default="strict", help="what to do with bytes that do not decode, such as replace")
-    parser.add_argument("-q", "--quiet", action="store_true", help="no progress bar and no summary")
+    inputs.add_input_flags(parser)
+    add = parser.add_argument_group("output").add_argument
+    add("-o", "--output", metavar="DIR", help="a new folder for the parts (default: standard output)")
+    add("--overwrite", action="store_true", help="replace an earlier job's output")
+    add("--output-format", choices=inputs.FORMATS, type=str.lower, default="text", help="default: text")
+    add("--output-columns", type=inputs.names, metavar="A,B", help="a name for each field (default: key,value)")
+    add("--output-delimiter", type=inputs.delimiter, metavar="DELIMITER", help="for CSV (default: a comma)")
+    add("--raw-output", action="store_true", default=None, help="for CSV: do not guard text that looks like a formula")
+    add("--codec", help="compress the output, as in gzip or zstd")
+    add("--report", metavar="FILE", help="save an HTML page about the run, even if it fails")
+    add("-q", "--quiet", action="store_true", help="no progress bar and no summary")
     flags.add_run_flags(parser)
     flags.add_pool_flags(parser)
     return parser
@@ -39,18 +48,55 @@ def main(argv: Sequence[str]) -> int:
     results = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     job = load_job(arguments.job)
-    source = text(arguments.inputs, encoding=arguments.encoding, errors=arguments.errors)
-    options = flags.options_from(arguments)
-    options["progress"] = sys.stderr.isatty() and not arguments.quiet
-    with results, tempfile.TemporaryDirectory(prefix="aiomr-stdout-", dir=arguments.scratch) as spare:
-        options.setdefault("output", os.path.join(spare, "parts"))
-        result = run_sync(job, source, **options)
-        if not arguments.output:
-            for part in sorted(Path(options["output"]).glob("part-*")):
-                _copy(part, results)
+    output = inputs.make_format(
+        arguments.output_format,
+        arguments.output or [],
+        columns=arguments.output_columns,
+        delimiter=arguments.output_delimiter,
+        raw=arguments.raw_output,
+        codec=arguments.codec,
+    )
+    if arguments.report and not Path(arguments.report).parent.is_dir():  # now, and not when the work is done
+        raise UsageError(f"the folder for the report {arguments.report} does not exist")
+    options = flags.options_from(arguments) | {"progress": sys.stderr.isatty() and not arguments.quiet}
+    with results, inputs.open_source(arguments) as source:
+        run = partial(_run, job, source, options, arguments.report)
+        if arguments.output:
+            history = run(output).history
+        else:
+            with inputs.spare_folder(arguments) as folder:
+                history = _run_to_stream(run, output, Path(folder, "output"), results)
     if not arguments.quiet:
-        print(summarize(result.history), file=sys.stderr)
+        print(summarize(history), file=sys.stderr)
     return 0
+
+
+def _run(job: Any, source: Format, options: dict[str, Any], report: str | None, output: Format | None) -> SyncResult:
+    history = None
+    try:
+        result = run_sync(job, source, **options | {"output": output})
+        history = result.history
+        return result
+    except Error as error:
+        history = error.history
+        raise
+    finally:
+        if report and history:
+            aiomr.Report(history).save(report)
+
+
+def _run_to_stream(run: Callable[[Format | None], SyncResult], output: Format, spare: Path, to: BinaryIO) -> History:
+    if isinstance(output, text) and not output.suffix:  # plain parts can be laid end to end, so the workers write them
+        output.paths = [str(spare)]
+        result = run(output)
+        files = sorted(spare.glob("part-*"))
+    else:
+        with run(None) as result:
+            output.write(str(spare), result.as_source().pairs())  # type: ignore[attr-defined]
+        files = [spare] if spare.exists() else []
+    for file in files:
+        _copy(file, to)
+    return result.history
 
 
 def _copy(part: Path, results: BinaryIO) -> None:

@@ -6,11 +6,15 @@ import copy
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NoReturn, Self, TypeAlias
+from functools import partial
+from itertools import chain
+from typing import Any, BinaryIO, Literal, NoReturn, Self, TypeAlias
 
 from aiomr.errors import InputError, UsageError, brief
 from aiomr.formats.listing import list_files
+from aiomr.shuffle import batches, columns
 from aiomr.shuffle.arrays import Column
+from aiomr.shuffle.collect import to_column
 
 # What a mapper takes: a list of objects; Arrow data; or, for a Program, bytes in which every line ends in LF.
 # A format that has no lines of its own gives records when asked for them.
@@ -19,6 +23,8 @@ Pairs: TypeAlias = Iterator[tuple[Column, Column]]  # keys and values, a block a
 PathArgument: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 LARGEST_SPLIT = 64 << 20
+_CHUNK_RECORDS = 4096
+_CHUNK_BYTES = 1 << 18
 
 
 class BadRecord(InputError):
@@ -50,6 +56,10 @@ class Span:
     form: Form = "records"
     reject: Callable[[BadRecord], None] = _raise  # returns if the record may be skipped
     detail: Any = None  # what the source put in the Segment
+
+    def convert(self, records: list[Any]) -> Any:
+        """Python objects in the form that is asked for."""
+        return batches.to_batch(to_column(records)) if self.form == "batch" else records
 
 
 @dataclass
@@ -118,7 +128,11 @@ class Source:
 
 
 class Format(Source):
-    """Files of one kind, as a source or as an output. A subclass gives `read`, `write` or both."""
+    """Files of one kind, as a source or as an output.
+
+    A subclass gives `read_records`, `write_pairs` or both, which deal in Python objects. To split a file between
+    tasks or to work on columns, it gives `read` or `write` in their place.
+    """
 
     def __init__(self, *paths: PathArgument) -> None:
         self.paths = [_path(path) for given in paths for path in (given if _is_collection(given) else [given])]  # type: ignore[union-attr]
@@ -132,11 +146,34 @@ class Format(Source):
         """Of the parts that it writes."""
         return ""
 
-    def write(self, path: str, pairs: Pairs) -> None:
+    def read_records(self, file: BinaryIO) -> Iterable[Any]:
+        """The records of a whole file. A BadRecord among them stands for one that could not be read."""
+        raise UsageError(f"{type(self).__name__} can be written, but not read")
+
+    def write_pairs(self, file: BinaryIO, pairs: Iterator[tuple[Any, Any]]) -> None:
         raise UsageError(f"{type(self).__name__} can be read, but not written")
 
     def read(self, span: Span) -> Iterator[Chunk]:
-        raise UsageError(f"{type(self).__name__} can be written, but not read")
+        def chunk(end: int) -> Chunk:
+            return Chunk(span.convert(records), end, partial(numbered, "record", number - len(records)))
+
+        records: list[Any] = []
+        number = given = 0
+        # The second handle tells the position even after the format has closed the first.
+        with open(span.path, "rb", buffering=0) as raw, open(raw.fileno(), "rb", closefd=False) as file:
+            for record in self.read_records(file):
+                is_bad, position = isinstance(record, BadRecord), raw.tell()
+                if records and (is_bad or len(records) >= _CHUNK_RECORDS or position - given > _CHUNK_BYTES):
+                    yield chunk(given := position)
+                    records = []
+                span.reject(record) if is_bad else records.append(record)
+                number += 1
+        if records:
+            yield chunk(span.end)
+
+    def write(self, path: str, pairs: Pairs) -> None:
+        with open(path, "wb") as file:
+            self.write_pairs(file, chain.from_iterable(zip(*map(columns.iterate, block)) for block in pairs))
 
     def files(self) -> list[Segment]:
         if not self.paths:
@@ -157,6 +194,11 @@ class Format(Source):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(map(brief, self.paths[:3]))}{', ...' * (len(self.paths) > 3)})"
+
+
+def numbered(noun: str, before: int, index: int) -> str:
+    """The place of a chunk's record, given how many come before the chunk."""
+    return f"{noun} {before + index + 1}"
 
 
 def pack(files: Iterable[Segment], size: int, *, separate: bool = False) -> list[list[Segment]]:

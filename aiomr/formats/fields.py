@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import enum
 import json
 from typing import Any
 
@@ -13,18 +12,15 @@ import pyarrow as pa
 from aiomr.errors import OutputError, brief
 from aiomr.shuffle import arrays, columns
 from aiomr.shuffle.arrays import BYTES, DATE, FLOAT, INT, PICKLED, TEXT, Column
+from aiomr.shuffle.schemas import stand_in
 
 
 def jsonable(value: Any) -> Any:
     """The `default` for `json.dumps`."""
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
-    if isinstance(value, enum.Enum):
-        return value.value
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, set | frozenset):
-        return sorted(value, key=repr)  # in an order that does not depend on the hash seed
+    if (plain := stand_in(value)) is not value:
+        return plain
+    if isinstance(value, bytes | bytearray):
+        raise TypeError("JSON has no bytes")
     return value.isoformat() if hasattr(value, "isoformat") else str(value)
 
 
@@ -71,7 +67,7 @@ def column_text(column: Column) -> Column:
 def tab_separated(keys: Column, values: Column) -> Any:
     """The bytes of a line for each pair. Refuses what could not be read back as the same fields."""
     fields = [*spread(keys), *spread(values)]
-    if not any(field.type == PICKLED or _may_hide_tuples(field) for field in fields):
+    if not any(map(may_hide_tuples, fields)):
         *leading, last = map(column_text, fields)
         data = arrays.spans(arrays.join(*(part for field in leading for part in (field, b"\t")), last, b"\n"))[1]
         if np.count_nonzero(data <= 13) == len(keys) * len(fields):  # no control character but our own
@@ -79,9 +75,9 @@ def tab_separated(keys: Column, values: Column) -> Any:
     return b"".join(map(_line, zip(columns.to_list(keys), columns.to_list(values))))
 
 
-def _may_hide_tuples(column: Column) -> bool:
+def may_hide_tuples(column: Column) -> bool:
     variants = columns.fields(column) if isinstance(column, pa.UnionArray) else []
-    return any(variant.type == PICKLED or isinstance(variant, pa.StructArray) for variant in variants)
+    return column.type == PICKLED or any(each.type == PICKLED or isinstance(each, pa.StructArray) for each in variants)
 
 
 def _line(pair: tuple[Any, Any]) -> bytes:

@@ -16,6 +16,7 @@ import pyarrow as pa
 from aiomr import shipping
 from aiomr.errors import Error, InputError, UsageError, brief
 from aiomr.formats.base import Planning, Segment, Source
+from aiomr.formats.frames import Frame, is_frame, is_series
 from aiomr.formats.stored import StoredPairs, store
 from aiomr.shuffle import batches, columns
 from aiomr.shuffle.arrays import Column
@@ -30,6 +31,9 @@ _MOST_SECONDS = 0.25  # that a slow producer keeps its items from the workers
 
 class items(Source):
     """Any iterable or async iterable of picklable records. It is drawn on only as the workers need more."""
+
+    def __new__(cls, records: Any) -> Any:
+        return Frame(records) if is_frame(records) or is_series(records) else super().__new__(cls)
 
     def __init__(self, records: Iterable[Any] | AsyncIterable[Any]) -> None:
         if isinstance(records, str | bytes) or not isinstance(records, Iterable | AsyncIterable):
@@ -107,5 +111,4 @@ class StoredItems(StoredPairs):
         return columns.to_list(values)
 
     def batch(self, keys: Column, values: Column) -> Any:
-        array = batches.to_arrow(values)
-        return pa.RecordBatch.from_struct_array(array) if isinstance(array, pa.StructArray) else array
+        return batches.to_batch(values)

@@ -7,12 +7,15 @@ from typing import Any
 
 from aiomr.errors import UsageError
 from aiomr.formats.base import Format, Source
+from aiomr.formats.frames import Frame, is_frame
 from aiomr.formats.text import text
 
 
 def as_source(given: Any) -> Source:
     if isinstance(given, Source):
         return given
+    if is_frame(given):
+        return Frame(given)
     if hasattr(given, "as_source"):  # a Result
         source: Source = given.as_source()
         return source

@@ -56,6 +56,12 @@ class StoredPairs(Source):
             size = int(planning.split_size * per_byte) + 1
         yield pack(segments, size)
 
+    def pairs(self) -> Pairs:
+        """All of them, read in this process."""
+        for file in self._files:
+            run = Run.open(file.path)
+            yield from (run.read(entry).pairs() for entry in run.entries)
+
     def reader(self) -> Source:
         return StoredPairs()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from aiomr.errors import UsageError, brief
-from aiomr.shuffle import arrays, columns
+from aiomr.shuffle import arrays, columns, schemas
 from aiomr.shuffle.arrays import BOOL, BYTES, DATE, DATETIME, FLOAT, INT, NONE, PICKLED, TEXT, Column
 from aiomr.shuffle.collect import to_column
 from aiomr.shuffle.keys import Use
@@ -116,23 +117,35 @@ def to_arrow(column: Column) -> pa.Array:
         return (
             pa.StructArray.from_arrays(columns.fields(contents), cls._fields) if hasattr(cls, "_fields") else contents
         )
-    if column.type == PICKLED or isinstance(column, pa.UnionArray):
+    if column.type == PICKLED or isinstance(column, pa.UnionArray) or (column.type == TEXT and not is_utf8(column)):
         items = columns.to_list(column)
-        kinds = set(map(type, items))
         try:
-            if {str, bytes} <= kinds or (
-                bool in kinds and kinds & {int, float}
-            ):  # Arrow would convert one to the other
-                raise TypeError(" and ".join(sorted(kind.__name__ for kind in kinds)) + " in one column")
-            return pa.array(items)
-        except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
+            return schemas.from_objects(items)
+        except schemas.Mismatch as error:
             raise UsageError(f"{brief(items)} cannot be one Arrow column ({error}). Give them one type") from None
     return column
+
+
+def is_utf8(text: Column) -> bool:
+    try:
+        text.validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
 
 
 def to_chunked(parts: list[Column]) -> pa.ChunkedArray:
     """`to_arrow` of the parts of one long column, with one type for all."""
     converted = [to_arrow(part) for part in parts]
-    if len({part.type for part in converted}) > 1:
-        converted = [to_arrow(columns.concat(parts))]
-    return pa.chunked_array(converted)
+    try:
+        kind = reduce(schemas.common_type, (part.type for part in converted))
+        return pa.chunked_array([schemas.conform(part, kind) for part in converted], kind)
+    except schemas.Mismatch:  # seen together they may yet make a map; if not, this gives the message
+        return pa.chunked_array([to_arrow(columns.concat(parts))])
+
+
+def to_batch(values: Column) -> pa.Array | pa.RecordBatch:
+    """Records as a batch mapper gets them: dicts and tuples as a table, and anything else as an array."""
+    array = to_arrow(values)
+    is_table = isinstance(array, pa.StructArray) and array.type.num_fields and not array.null_count
+    return pa.RecordBatch.from_struct_array(array) if is_table else array

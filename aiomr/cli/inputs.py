@@ -1,0 +1,90 @@
+"""The flags that name a job's input, and the source that they stand for."""
+
+from __future__ import annotations
+
+import argparse
+import inspect
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any
+
+import aiomr
+from aiomr.errors import UsageError
+from aiomr.formats.base import Format
+from aiomr.scratch import Scratch
+
+FORMATS = ("text", "csv", "jsonl", "parquet", "avro", "sequencefile")
+_TYPES = {kind.__name__.lower(): kind for kind in (str, int, float, bool, date, datetime, Decimal)}
+_OPTIONS = ("encoding", "errors", "delimiter", "header", "skip_lines", "columns", "types", "max_record_size")
+
+
+def add_input_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("inputs", metavar="INPUT", nargs="+", help="files, folders or globs, or - for standard input")
+    add = parser.add_argument_group("input").add_argument
+    add("-f", "--format", choices=FORMATS, type=str.lower, default="text", help="default: text")
+    add("--encoding", help="default: utf-8")
+    add("--errors", help="what to do with bytes that do not decode, such as replace")
+    add("--delimiter", type=delimiter, help="of a CSV file, such as ';' or tab (default: the one in its header)")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether a CSV file has one (default: yes)")
+    add("--skip-lines", type=int, metavar="N", help="above a CSV file's header (default: any title)")
+    add("--columns", type=names, metavar="A,B", help="the columns to read; with --no-header, the names of them all")
+    add("--types", type=_types, metavar="A=int,B=date", help=f"of some columns: {', '.join(_TYPES)}")
+    add("--max-record-size", metavar="SIZE", help="default: 64MB")
+
+
+@contextmanager
+def open_source(arguments: argparse.Namespace) -> Iterator[Format]:
+    """The source can be read any number of times, because standard input is saved to a file first."""
+    options = {name: getattr(arguments, name) for name in _OPTIONS}
+    source = make_format(arguments.format, arguments.inputs, **options)
+    if source.paths.count("-") > 1:
+        raise UsageError("standard input (-) can be read only once")
+    with ExitStack() as stack:
+        if "-" in source.paths:
+            saved = os.path.join(stack.enter_context(spare_folder(arguments)), "stdin")
+            with open(saved, "wb") as file:
+                shutil.copyfileobj(sys.stdin.buffer, file)
+            source.paths[source.paths.index("-")] = saved
+        yield source
+
+
+def make_format(name: str, paths: Any, **options: Any) -> Format:
+    """Options that are None were not given."""
+    cls: type[Format] = getattr(aiomr, name)
+    given = {option: value for option, value in options.items() if value is not None}
+    for option in given:
+        if option not in inspect.signature(cls).parameters:
+            raise UsageError(
+                f"the {name} format has no {option.replace('_', '-')} option. Is the format the right one?"
+            )
+    return cls(paths, **given)
+
+
+@contextmanager
+def spare_folder(arguments: argparse.Namespace) -> Iterator[str]:
+    """A temporary folder. Should this process be killed, the next job removes it."""
+    scratch = Scratch(getattr(arguments, "scratch", None))
+    try:
+        yield scratch.path
+    finally:
+        scratch.release()
+
+
+def names(given: str) -> list[str]:
+    return [name.strip() for name in given.split(",")]
+
+
+def delimiter(given: str) -> str:
+    return "\t" if given in ("tab", "\\t") else given
+
+
+def _types(given: str) -> dict[str, type]:
+    parts = [each.rpartition("=") for each in names(given)]
+    if not all(name and kind.lower() in _TYPES for name, _, kind in parts):
+        raise argparse.ArgumentTypeError(f"give NAME=TYPE,... where each type is one of {', '.join(_TYPES)}")
+    return {name: _TYPES[kind.lower()] for name, _, kind in parts}

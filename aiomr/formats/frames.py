@@ -1,0 +1,149 @@
+"""pandas and Polars frames and Arrow tables as sources. Slices go to scratch as Arrow files; positions count rows."""
+
+from __future__ import annotations
+
+import os
+import sys
+import uuid
+from collections.abc import AsyncIterator, Iterator
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from aiomr import shipping
+from aiomr.errors import InputError, UsageError, brief
+from aiomr.formats.base import LARGEST_SPLIT, Chunk, Planning, Segment, Source, Span
+from aiomr.formats.rows import first_duplicate, to_dicts, to_values
+from aiomr.shuffle import batches, columns
+from aiomr.shuffle.collect import to_column
+
+_CHUNK_BYTES = 1 << 20
+_CHUNK_ROWS = 16384
+_SAMPLE_ROWS = 1024
+_OBJECTS = {b"aiomr": b"objects"}  # marks a field that holds Python objects, in the shuffle's own form
+
+
+def _is_a(data: object, library: str, *names: str) -> bool:
+    """Without importing the library: if it is not loaded, `data` is none of its objects."""
+    return isinstance(data, tuple(getattr(sys.modules.get(library), name, ()) for name in names))
+
+
+def is_frame(data: object) -> bool:
+    if _is_a(data, "polars", "LazyFrame"):
+        raise UsageError("a LazyFrame has no rows yet; pass frame.collect()")
+    return (
+        isinstance(data, pa.Table | pa.RecordBatch)
+        or _is_a(data, "pandas", "DataFrame")
+        or _is_a(data, "polars", "DataFrame")
+    )
+
+
+def is_series(data: object) -> bool:
+    return (
+        isinstance(data, pa.Array | pa.ChunkedArray)
+        or _is_a(data, "pandas", "Series")
+        or _is_a(data, "polars", "Series")
+    )
+
+
+class Frame(Source):
+    """A table's records are dicts, and a single column's are its values."""
+
+    def __init__(self, data: Any) -> None:
+        self._data = data
+
+    def reader(self) -> Source:
+        return StoredFrame(is_series(self._data))
+
+    async def splits(self, files: list[Segment], planning: Planning) -> AsyncIterator[list[list[Segment]]]:
+        if not (rows := len(self._data)):
+            return
+        sample = await planning.in_thread(partial(self._slice, 0, _SAMPLE_ROWS))
+        size = planning.size_for(rows, _rows_in(LARGEST_SPLIT, sample))
+        for start in range(0, rows, size):
+            path = os.path.join(planning.folder, f"frame-{uuid.uuid4().hex}")
+            yield [[await planning.in_thread(partial(self._spool, path, start, size))]]
+
+    def _spool(self, path: str, start: int, size: int) -> Segment:
+        with shipping.recording() as classes:
+            table = self._slice(start, size)
+        with pa.OSFile(path, "wb") as file, pa.ipc.new_stream(file, table.schema) as writer:
+            writer.write_table(table, max_chunksize=min(_rows_in(_CHUNK_BYTES, table), _CHUNK_ROWS))
+        shipped = shipping.ship(list(classes)) if classes else None
+        return Segment(path, len(table), 0, len(table), classes=shipped, detail=start)
+
+    def _slice(self, start: int, size: int) -> pa.Table:
+        data = self._data
+        part = (
+            data.iloc[start : start + size] if _is_a(data, "pandas", "DataFrame", "Series") else data.slice(start, size)
+        )
+        named = [("value", part)] if is_series(part) else _named_columns(part)
+        if not named:
+            raise InputError("the frame has no columns")
+        if (name := first_duplicate(name for name, _ in named)) is not None:
+            raise InputError(f"the frame has two columns named {brief(name)}; rename one")
+        converted = [(name, *_to_arrow(column)) for name, column in named]
+        schema = pa.schema(pa.field(name, array.type, metadata=mark) for name, array, mark in converted)
+        return pa.Table.from_arrays([array for _, array, _ in converted], schema=schema)
+
+
+def _rows_in(size: int, table: pa.Table) -> int:
+    rows: int = size * len(table) // (table.nbytes + 1) + 1
+    return rows
+
+
+def _named_columns(frame: Any) -> list[tuple[str, Any]]:
+    if _is_a(frame, "polars", "DataFrame"):
+        return list(frame.to_dict().items())
+    if not _is_a(frame, "pandas", "DataFrame"):
+        return list(zip(frame.column_names, frame.columns))
+    # A named index holds data, as after set_index or groupby. One with no name only numbers the rows.
+    levels = [(level, name) for level, name in enumerate(frame.index.names) if name is not None]
+    index = [(name, frame.index.get_level_values(level).to_series()) for level, name in levels if name not in frame]
+    return [(str(name), column) for name, column in (*index, *frame.items())]
+
+
+def _to_arrow(column: Any) -> tuple[Any, dict[bytes, bytes] | None]:
+    if _is_a(column, "polars", "Series"):
+        return (to_column(column.to_list()), _OBJECTS) if column.dtype.is_object() else (column.to_arrow(), None)
+    if not _is_a(column, "pandas", "Series"):
+        return column, None
+    if column.dtype != object:
+        try:
+            return pa.array(column), None
+        except (pa.ArrowException, TypeError):  # such as complex numbers, or sparse data
+            column = column.astype(object)
+    # Arrow would refuse a mixture, and make lists of tuples.
+    values = column.to_numpy(object, copy=True)
+    values[column.isna().to_numpy()] = None
+    return to_column(values.tolist()), _OBJECTS
+
+
+class StoredFrame(Source):
+    def __init__(self, is_single: bool) -> None:
+        self._is_single = is_single
+
+    def read(self, span: Span) -> Iterator[Chunk]:
+        position = 0
+        with pa.OSFile(span.path) as file:
+            for batch in pa.ipc.open_stream(file):
+                if position >= span.end:
+                    return
+                rows = range(max(position, span.start), min(position + len(batch), span.end))
+                if rows:
+                    data = self._convert(batch.slice(rows.start - position, len(rows)), span)
+                    yield Chunk(data, rows.stop, partial(_place, span.detail + rows.start), partial(list, rows))
+                position += len(batch)
+
+    def _convert(self, batch: pa.RecordBatch, span: Span) -> Any:
+        fields = [(array, field.metadata == _OBJECTS) for array, field in zip(batch.columns, batch.schema)]
+        if span.form == "batch":
+            found = [batches.to_arrow(array) if are_objects else array for array, are_objects in fields]
+            return found[0] if self._is_single else pa.RecordBatch.from_arrays(found, batch.schema.names)
+        values = [columns.to_list(array) if are_objects else to_values(array) for array, are_objects in fields]
+        return values[0] if self._is_single else to_dicts(batch.schema.names, values)
+
+
+def _place(first: int, index: int) -> str:
+    return f"row {first + index}"  # from 0, as frames count

@@ -1,0 +1,86 @@
+"""What the sources of tables share: column names and types, and rows as dicts."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import date, datetime
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any
+
+import pyarrow as pa
+
+from aiomr.errors import InputError, UsageError, brief
+from aiomr.shuffle import columns
+from aiomr.shuffle.arrays import BOOL, BYTES, DATE, DATETIME, FLOAT, INT, TEXT
+
+_ARROW_TYPES = {
+    str: TEXT,
+    bytes: BYTES,
+    int: INT,
+    float: FLOAT,
+    bool: BOOL,
+    date: DATE,
+    datetime: DATETIME,
+    Decimal: pa.decimal128(38, 18),
+}
+
+
+def arrow_types(types: Mapping[str, Any] | pa.Schema | None) -> dict[str, pa.DataType]:
+    """A `types=` option, in which each type is Python's or Arrow's."""
+    if isinstance(types, pa.Schema):
+        return dict(zip(types.names, types.types))
+    if types is not None and not isinstance(types, Mapping):
+        raise UsageError(f'types= takes a dict, such as {{"price": float}}, not {brief(types)}')
+    for name, kind in (types or {}).items():
+        if not isinstance(kind, pa.DataType) and not (isinstance(kind, type) and kind in _ARROW_TYPES):
+            known = ", ".join(kind.__name__ for kind in _ARROW_TYPES)
+            raise UsageError(f"the type of {name!r} must be one of {known} or an Arrow type, not {brief(kind)}")
+    return {name: _ARROW_TYPES.get(kind, kind) for name, kind in (types or {}).items()}
+
+
+def column_names(given: Iterable[str | None] | None) -> list[Any] | None:
+    """A `columns=` option."""
+    if given is None:
+        return None
+    names = [] if isinstance(given, str) else list(given)
+    if not any(names) or not all(name is None or isinstance(name, str) for name in names):
+        raise UsageError(f'columns= takes a list of names, such as ["city", "count"], not {brief(given)}')
+    if (name := first_duplicate(name for name in names if name and name != "*")) is not None:
+        raise UsageError(f"columns= has {name!r} twice")
+    return names
+
+
+def first_duplicate(names: Iterable[str]) -> str | None:
+    return next((name for name, count in Counter(names).items() if count > 1), None)
+
+
+def require_columns(wanted: Iterable[str], present: Sequence[str]) -> None:
+    for name in wanted:
+        if name not in present:
+            raise InputError(f"there is no column {brief(name)}. The columns are {brief(list(present))}")
+
+
+def to_values(array: pa.Array) -> list[Any]:
+    """`array.to_pylist()`, by a quicker way where there is one."""
+    if array.type in (INT, FLOAT, BOOL) and not array.null_count:
+        return columns.to_list(array)
+    values: list[Any] = array.to_pylist()
+    return values
+
+
+def to_dicts(names: Sequence[str], values: Iterable[list[Any]]) -> list[dict[str, Any]]:
+    """Rows, from a list of values for each name."""
+    return _row_maker(tuple(names))(zip(*values))
+
+
+@lru_cache(maxsize=32)
+def _row_maker(names: tuple[str, ...]) -> Callable[[Iterable[Any]], list[dict[str, Any]]]:
+    """Written out, because a dict display is three times as fast as dict(zip(...)). No name enters the code."""
+    numbers = range(len(names))
+    entries, targets = ", ".join(f"k{n}: v{n}" for n in numbers), "".join(f"v{n}, " for n in numbers)
+    keys = {f"k{n}": name for n, name in enumerate(names)}
+    maker: Callable[[Iterable[Any]], list[dict[str, Any]]]
+    maker = eval(f"lambda rows: [{{{entries}}} for ({targets}) in rows]", keys)
+    return maker

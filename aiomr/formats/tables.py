@@ -1,0 +1,107 @@
+"""Pairs as the named columns of a table, for the formats that write one."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, BinaryIO, TypeAlias
+
+import pyarrow as pa
+
+from aiomr.errors import OutputError, brief
+from aiomr.formats.base import Pairs
+from aiomr.formats.fields import may_hide_tuples, spread, spread_value
+from aiomr.formats.rows import first_duplicate
+from aiomr.shuffle import batches, columns, schemas
+from aiomr.shuffle.arrays import Column
+from aiomr.shuffle.collect import to_column
+
+Names: TypeAlias = Sequence[str | None] | None  # a `columns=` option
+ENTRIES = "*"  # as a name: the field is a dict, and its entries are columns
+
+
+def named_fields(keys: Column, values: Column, names: Names) -> list[tuple[str, Column]]:
+    """`key` and `value`, or else the spread fields under `names`, leaving out those named None."""
+    if names is None:
+        return [("key", keys), ("value", values)]
+    fields = [*spread(keys), *spread(values)]
+    if len(fields) != len(names) or any(map(may_hide_tuples, fields)):
+        pairs = list(zip(columns.to_list(keys), columns.to_list(values)))
+        rows = list(map(spread_value, pairs))
+        for pair, row in zip(pairs, rows):
+            if len(row) != len(names):
+                raise OutputError(
+                    f"the pair {brief(pair)} has {len(row)} fields, but columns= names {len(names)}. "
+                    "Name every field of the key and the value, with None for one to leave out"
+                )
+        fields = [to_column(field) for field in zip(*rows)]
+    return [(name, field) for name, field in zip(names, fields) if name]
+
+
+def named_columns(keys: Column, values: Column, names: Names) -> dict[str, Column]:
+    """`named_fields`, with the entries of each dict that is named "*". An entry that a dict lacks is None."""
+    named = []
+    for name, field in named_fields(keys, values, names):
+        if name != ENTRIES:
+            named.append((name, field))
+        elif columns.class_of(field) is dict:
+            named += zip((each.name[1:] for each in field.type), columns.fields(field))
+        else:
+            rows = as_dicts(field)
+            found = dict.fromkeys(key for row in rows for key in row)
+            named += [(str(key), to_column([row.get(key) for row in rows])) for key in found]
+    if (twice := first_duplicate(name for name, _ in named)) is not None:
+        raise OutputError(f"the output would have two columns named {brief(twice)}; rename one")
+    if not named:
+        raise OutputError("the output would have no columns, because the dicts are empty")
+    return dict(named)
+
+
+def as_dicts(field: Column) -> list[dict[Any, Any]]:
+    rows = list(map(schemas.stand_in, columns.to_list(field)))
+    for row in rows:
+        if not isinstance(row, dict):
+            raise OutputError(f'the field named "*" in columns= must be a dict or a dataclass, not {brief(row)}')
+    return rows
+
+
+@contextmanager
+def typed_batches(
+    path: str, pairs: Pairs, names: Names, types: Mapping[str, pa.DataType]
+) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
+    """The pairs as batches of one schema, which has no fields if there are no pairs.
+
+    A file states its schema before its data, yet the last pair may be the first to show a column's type. So
+    the batches wait in a temporary file beside `path`.
+    """
+    fields: list[pa.Field] = []
+    try:
+        with tempfile.TemporaryFile(dir=os.path.dirname(path)) as spool:
+            for keys, values in pairs:
+                batch = _to_batch(named_columns(keys, values, names), types)
+                fields = schemas.common_fields(fields, batch.schema)
+                with pa.ipc.new_stream(spool, batch.schema) as writer:
+                    writer.write_batch(batch)
+            schema = pa.schema(fields)
+            if fields and (unknown := [name for name in types if name not in schema.names]):
+                raise OutputError(f"types= has {brief(unknown[0])}, but the columns are {brief(schema.names)}")
+            yield schema, _replay(spool, pa.struct(fields))
+    except schemas.Mismatch as error:
+        raise OutputError(f"the pairs do not fit one table: {error}. Give each column one type") from None
+
+
+def _to_batch(named: dict[str, Column], types: Mapping[str, pa.DataType]) -> pa.RecordBatch:
+    arrays = {name: batches.to_arrow(column) for name, column in named.items()}
+    for name in types.keys() & arrays.keys():
+        arrays[name] = schemas.conform(arrays[name], types[name])
+    return pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays))
+
+
+def _replay(spool: BinaryIO, kind: pa.DataType) -> Iterator[pa.RecordBatch]:
+    size = spool.tell()
+    spool.seek(0)
+    while spool.tell() < size:
+        for batch in pa.ipc.open_stream(spool):
+            yield pa.RecordBatch.from_struct_array(schemas.conform(batch.to_struct_array(), kind))
