@@ -27,6 +27,7 @@ class Broadcast(Generic[T]):
     def __init__(self, value: T, token: str | None = None) -> None:
         self.value = value
         self.token = token or uuid.uuid4().hex
+        self.classes: set[type] = set()  # in the value, known once it has been written
         _live[self.token] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -42,6 +43,7 @@ class Broadcast(Generic[T]):
             shipped = shipping.ship(self.value)
         except Exception as error:
             raise UsageError(f"the broadcast {type(self.value).__name__} cannot be pickled: {error}") from None
+        self.classes = shipping.classes_in(shipped)
         Path(folder).mkdir()
         (file := Path(folder, self.token)).write_bytes(shipped)
         return str(file)

@@ -59,6 +59,7 @@ class Execution:
         self._staging: Staging | None = None
         self._plan: str | Plan = ""
         self._classes: set[type] = set()
+        self._record_classes: list[bytes] = []
         self._broadcasts: dict[str, str] = {}
         self._splits: list[list[Segment]] = []
         self._cuts: list[bytes | None] = []
@@ -97,6 +98,7 @@ class Execution:
             *(self._job, readers, self._output, self._partitions, coordinator.settings.worker_memory),
             *(settings.shuffle_codec, settings.combine, settings.skip_bad_records, settings.concurrency),
         )
+        self._classes = plan.classes
         files, shipped, used = await to_the_end(coordinator.in_thread(partial(self._check_and_ship, plan)))
         paths = [file.path for listed in files for file in listed] + ([self._staging.path] if self._staging else [])
         surroundings = await coordinator.backend.admit(plan, paths, self._surroundings)
@@ -105,6 +107,7 @@ class Execution:
             self._plan = os.path.join(self._work.path, "plan")
             try:
                 self._broadcasts = {each.token: await coordinator.share(each) for each in used}
+                self._classes.update(shipping.classes_in(shipped), *(each.classes for each in used))
                 await to_the_end(self._write_plan(self._plan, pickle.dumps((surroundings, shipped))))
             except OSError as error:
                 raise _no_scratch(self._work.path, error) from None
@@ -119,7 +122,7 @@ class Execution:
         if self._output:
             self._staging = Staging(self._output.paths[0], overwrite=self._settings.overwrite)
             self._staging.check(file.path for listed in files for file in listed)
-        with shipping.recording() as self._classes, broadcasts.recording() as used:
+        with broadcasts.recording() as used:
             try:
                 shipped = None if self._coordinator.backend.in_process else shipping.ship(plan)
             except Exception as error:
@@ -196,6 +199,10 @@ class Execution:
             if at:
                 await asyncio.sleep(0)
             self._splits += (some := splits[at : at + _SPLITS_PER_STEP])
+            for shipped in {segment.classes for split in some for segment in split}:
+                if shipped and not (classes := shipping.classes_in(shipped)) <= self._classes:
+                    self._classes |= classes
+                    self._record_classes.append(shipped)
             sizes = [sum(segment.width for segment in split) for split in some]
             self._coordinator.feed(e.SplitsAdded(self._id, sizes, source, divisible))
         if splits and splits[-1][0].stamp is None:
@@ -211,6 +218,7 @@ class Execution:
             folder=os.path.join(self._work.path, str(attempt.id)),
             target=self._target(attempt.id) if is_last else None,
             affliction=self._injector.affliction(attempt.task, attempt.number, attempt.worker),
+            classes=self._record_classes,
         )
         if attempt.kind == "map":
             order.source, order.split, order.segments = attempt.source, launch.split, self._splits[launch.split]

@@ -54,6 +54,8 @@ class Plan:
     combine: bool
     most_skipped: int
     concurrency: int
+    # An inline job is never shipped, so its attempts list here the classes that its pairs name by token.
+    classes: set[type] = field(default_factory=set)
 
 
 @dataclass
@@ -78,6 +80,7 @@ class Order:
     folder: str  # for the worker to make and fill
     target: str | None  # the file for its final pairs, if it is of the last stage
     affliction: Affliction | None = None
+    classes: list[bytes] = field(default_factory=list)  # shipped: those that came with the records, not the plan
     # A map task reads `start <= position < end` of its split's segments, laid end to end.
     source: int = 0
     split: int = 0

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import inspect
 import io
+import marshal
 import os
 import pickle
 import sys
@@ -18,7 +19,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 import cloudpickle
@@ -29,6 +30,7 @@ _tokens: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
 _classes: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
 _recorded: ContextVar[set[type] | None] = ContextVar("recorded", default=None)
 
+_TOKEN_LENGTH = 16
 _ALWAYS_THERE = sys.stdlib_module_names | {"aiomr", "cloudpickle", "numpy", "pyarrow"}
 
 # Only the host hands out tokens: no other process would know one that a worker made up.
@@ -37,7 +39,7 @@ is_host = True
 
 def _token_of(cls: type) -> str | None:
     if is_host and cls not in _tokens:
-        _register({uuid.uuid4().hex[:16]: cls})
+        _register({uuid.uuid4().hex[:_TOKEN_LENGTH]: cls})
     if (recorded := _recorded.get()) is not None:
         recorded.add(cls)
     return _tokens.get(cls)
@@ -118,6 +120,8 @@ class _Shipper(cloudpickle.Pickler):  # type: ignore[misc]
         self._modules: set[str] = set()
 
     def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, CodeType):  # cloudpickle would drop the file name, which tracebacks need
+            return marshal.loads, (marshal.dumps(obj),)
         if (
             isinstance(obj, type | FunctionType)
             and isinstance(obj.__module__, str)
@@ -137,7 +141,15 @@ def ship(code: object) -> bytes:
     shipper = _Shipper(file)
     shipper.dump(code)
     shipper.dump(dict(shipper.table))
+    file.write("".join(shipper.table).encode() + len(shipper.table).to_bytes(4))
     return file.getvalue()
+
+
+def classes_in(shipped: bytes) -> set[type]:
+    """In the host: the classes that `ship` gave tokens to. Loading them there would spoil the originals."""
+    tokens = shipped[-4 - _TOKEN_LENGTH * int.from_bytes(shipped[-4:]) : -4].decode()
+    found = (_classes.get(tokens[at : at + _TOKEN_LENGTH]) for at in range(0, len(tokens), _TOKEN_LENGTH))
+    return {cls for cls in found if cls is not None}
 
 
 def unship(data: bytes) -> Any:

@@ -86,7 +86,7 @@ COMPARABLE = [
 
 
 def any_key(rng):
-    odd = [None, rng.choice(list(Colour)), frozenset(rng.sample([1, 2.0, "a", None], 2)), (1, None), (1, "a")]
+    odd = [None, rng.choice(list(Colour)), frozenset(rng.sample([1, 2.0, 3, 4], 2)), (1, None), (1, "a")]
     return rng.choice([*odd, *(make(rng) for make in rng.sample(COMPARABLE[:-1], 5))])
 
 

@@ -39,6 +39,7 @@ class Attempt:
         self.context = Context(order.task, order.number, folder=order.folder, keep_alive=self._tick)
         self.skipped: list[Skipped] = []
         self.size = order.end - order.start
+        self.classes: list[object] = []  # kept alive for as long as data may name them
         self.proposal: int | None = None
         self._walk = Walk([], 0, 0)
         self._abandoned = threading.Event()

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import closing
 from itertools import accumulate
 
-from aiomr import shipping
 from aiomr.errors import InputError
 from aiomr.formats.base import BadRecord, Chunk, Form, Segment, Span
 from aiomr.history import Skipped
@@ -50,7 +49,6 @@ class Feed:
 
     def _read(self, segment: Segment) -> Iterator[Chunk]:
         attempt = self._attempt
-        self._classes = segment.classes and shipping.unship(segment.classes)  # kept alive while they are needed
         _check_unchanged(segment)
         chunks = attempt.plan.readers[attempt.order.source].read(self._span)
         with closing(attempt.timed("read", chunks)) as timed:  # type: ignore[type-var]

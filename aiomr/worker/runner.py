@@ -56,7 +56,9 @@ class Runner:
                 task_context.process_wide = attempt.context
             outcome: Succeeded | Failed
             try:
-                outcome = self._run(attempt)
+                with shipping.recording() as classes:
+                    outcome = self._run(attempt)
+                attempt.plan.classes.update(classes)
             except BaseException as error:  # even SystemExit is only the attempt's failure
                 outcome = describe(error, attempt.order, attempt.cpu_seconds)
             if self._follower:
@@ -71,6 +73,8 @@ class Runner:
     def _run(self, attempt: Attempt) -> Succeeded:
         order, digest, key_types = attempt.order, 0, set[str]()
         attempt.plan = _fresh_copy(order.plan) if isinstance(order.plan, Plan) else self._load(order.plan, order)
+        if self._follower:
+            attempt.classes = [shipping.unship(shipped) for shipped in order.classes]
         attempt.context.partitions = attempt.plan.partitions
         os.mkdir(order.folder)
         if order.kind == "map":
