@@ -42,8 +42,12 @@ class Fault:
             raise UsageError(f"{name}: tasks are named like 'map-0' and 'reduce-1', not {self.task!r}")
         for share in ("probability", "at", "speed"):
             value = getattr(self, share, None)
-            if value is not None and not (0 <= value <= 1 and (value or share != "speed")):
+            if value is not None and not (isinstance(value, int | float) and 0 <= value <= 1):
                 raise UsageError(f"{name}: {share} must lie between 0 and 1, not {value!r}")
+        for amount in ("speed", "seconds"):
+            value = getattr(self, amount, None)
+            if value is not None and not (isinstance(value, int | float) and value > 0):
+                raise UsageError(f"{name}: {amount} must be above 0, not {value!r}")
 
     def hits(self, task: str, number: int) -> bool:
         if self.probability is None:

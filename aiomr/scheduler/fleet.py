@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -40,16 +40,46 @@ class Fleet:
         self.nodes: dict[str, Node] = {}
         self.open: dict[str, Node] = {}  # the nodes that have a vacancy
         self.homes: dict[int, Node] = {}  # of each live worker
+        self.slots = 0
         self.startup = 0.3  # seconds that the latest worker took to start
+        self.start_failure = ""  # what became of the last worker that never got ready
         self.complaint: str | None = None  # why there are no workers
         self._order = order
         self._ids = count()
 
-    @property
-    def slots(self) -> int:
-        return sum(node.slots for node in self.nodes.values())
+    def add(self, name: str, slots: int, has_reserve: bool, now: float) -> None:
+        self.nodes[name] = Node(name, slots, has_reserve)
+        self.slots += slots
+        self._replenish(self.nodes[name], now)
 
-    def replenish(self, node: Node, now: float, *, reserve: bool = False) -> None:
+    def remove(self, name: str) -> list[int]:
+        """Take a node out of use. Gives its workers, which the caller has to `forget`."""
+        node = self.nodes.pop(name)
+        self.slots -= node.slots
+        self._review(node)
+        return [worker for worker, home in self.homes.items() if home is node]
+
+    def try_again(self, now: float) -> None:
+        """Whatever stopped workers from starting may have been mended."""
+        for node in self.nodes.values():
+            if node.is_broken:
+                node.failed_starts = 0
+                self._replenish(node, now)
+
+    def with_spare_reserve(self) -> Iterator[Node]:
+        """The nodes whose slots are all busy, and whose reserve is not."""
+        return (
+            node
+            for node in self.nodes.values()
+            if node.has_reserve and node.busy == node.slots and not node.reserve_busy and not node.is_broken
+        )
+
+    def call_reserve(self, node: Node, now: float) -> bool:
+        """Whether the node's reserve worker can take an attempt now. If it is not there yet, this starts it."""
+        self._replenish(node, now, reserve=True)
+        return bool(node.idle)
+
+    def _replenish(self, node: Node, now: float, *, reserve: bool = False) -> None:
         """Start workers until there is one for each slot and, if asked or in use, the reserve."""
         while node.workers < node.slots + (reserve or node.reserve_busy) and not node.is_broken:
             worker = next(self._ids)
@@ -87,16 +117,16 @@ class Fleet:
         self._order(KillWorker(worker))
         self.forget(worker, now)
 
-    def forget(self, worker: int, now: float) -> None:
+    def forget(self, worker: int, now: float, reason: str = "") -> None:
         """Replace a worker that is not running an attempt."""
         node = self.homes.pop(worker)
         if node.starting.pop(worker, None) is None:
             node.idle.remove(worker)
         else:
-            node.failed_starts += 1
+            node.failed_starts, self.start_failure = node.failed_starts + 1, reason
         self._review(node)
         if node.name in self.nodes:
-            self.replenish(node, now)
+            self._replenish(node, now)
 
     def _review(self, node: Node) -> None:
         if node.vacancies > 0 and self.nodes.get(node.name) is node:

@@ -7,10 +7,22 @@ from collections import deque
 _LEAST_WATCH = 0.25  # seconds before a rate means anything
 _LEAST_WINDOW = 1.0
 _TRACE_POINTS = 64
+_WAITING_CPU = 0.1  # share of a core
 
 
 class Pace:
-    __slots__ = ("_recent", "active", "cpu", "done", "longest_silence", "started", "ticks", "trace")
+    __slots__ = (
+        "_active_cpu",
+        "_heard",
+        "_recent",
+        "active",
+        "cpu",
+        "done",
+        "longest_silence",
+        "started",
+        "ticks",
+        "trace",
+    )
 
     def __init__(self, now: float) -> None:
         self.started = now
@@ -20,14 +32,17 @@ class Pace:
         self.active = now  # when it last showed any sign of work
         self.longest_silence = 0.0  # among those that ended
         self.trace = [(now, 0.0)]
-        self._recent = deque([(now, 0.0, 0.0)])  # (time, done, cpu) over the window
+        self._heard = now
+        self._active_cpu = 0.0
+        # (time, done, cpu) over the window. It opens at the first progress, so that imports and `setup` do not count.
+        self._recent: deque[tuple[float, float, float]] = deque()
 
     def observe(self, now: float, done: float, ticks: int, cpu: float) -> None:
-        self.cpu = cpu
+        self.cpu, self._heard = cpu, now
         if done <= self.done and ticks == self.ticks:
             return
         self.longest_silence = max(self.longest_silence, now - self.active)
-        self.active, self.ticks = now, ticks
+        self.active, self.ticks, self._active_cpu = now, ticks, cpu
         if done <= self.done:
             return
         self.done = done
@@ -44,8 +59,20 @@ class Pace:
 
     def measured_rate(self) -> float | None:
         """Input per second, over the window that ends at its latest progress."""
+        if not self._recent:
+            return None
         (start, before, _), (end, after, _) = self._recent[0], self._recent[-1]
-        return (after - before) / (end - start) if end > start and end - self.started >= _LEAST_WATCH else None
+        return (after - before) / (end - start) if end - start >= _LEAST_WATCH else None
+
+    @property
+    def advanced(self) -> float:
+        """When it last consumed input."""
+        return self.trace[-1][0]
+
+    def is_waiting(self) -> bool:
+        """Whether its reports show it both silent and off the CPU. A sort is silent too, but busy."""
+        silence = self._heard - self.active
+        return silence >= _LEAST_WATCH and self.cpu - self._active_cpu < _WAITING_CPU * silence
 
     def rate(self, now: float, usual_silence: float, patience: float) -> float | None:
         """The measured rate, decayed by any silence beyond the usual, and 0 after `patience` seconds of it."""
@@ -59,5 +86,6 @@ class Pace:
         return rate * window / (window + max(silence - 2 * max(usual_silence, self.longest_silence), 0))
 
     def cpu_share(self, now: float) -> float:
-        start, _, cpu = self._recent[-1] if now - self.active > _LEAST_WATCH else self._recent[0]
+        is_silent = now - self.active > _LEAST_WATCH or not self._recent
+        start, cpu = (self.active, self._active_cpu) if is_silent else self._recent[0][::2]
         return (self.cpu - cpu) / (now - start) if now > start else 1.0

@@ -45,7 +45,7 @@ class Default:
                 yield Backup(task.name, reason, reserve=attempt.cpu_share < self.idle_cpu)
             elif task.can_split and attempt.remaining > 2 * self.least_gain:
                 left = "no end in sight" if not attempt.rate else f"{attempt.remaining:.1f} s of input left"
-                yield Split(task.name, f"{task.name} had {left} while a worker was idle")
+                yield Split(task.name, f"{task.name} had {left} while a worker was idle", _fair_share(task))
 
     def _reason_for_backup(self, task: TaskView, stage: Stage) -> str | None:
         attempt = task.attempt
@@ -65,6 +65,14 @@ class Default:
             f"it ran at {attempt.rate / task.median_rate:.0%} of the median rate, with {attempt.remaining:.1f} s "
             f"to go; a backup should take {fresh:.1f} s"
         )
+
+
+def _fair_share(task: TaskView) -> float:
+    """The share of its unread input that a typical worker would finish just as the task finishes the rest."""
+    rate, median = task.attempt.rate, task.median_rate
+    if not rate or not median or rate >= median or task.costly_since is not None:
+        return 0.5
+    return min(median / (median + rate), 0.75)  # no more, because the input may be what is slow
 
 
 def _no_better(backup: AttemptView, original: AttemptView) -> bool:
@@ -101,7 +109,7 @@ class Late:
     """Longest Approximate Time to End: of the slowest tasks, back up the one with most time left."""
 
     slow_share: float = 0.25
-    cap: float = 0.1  # share of the running tasks
+    cap: float = 0.1  # share of the workers
     least_seconds: float = 0.5
 
     def __call__(self, stage: Stage) -> Iterator[Action]:
@@ -112,7 +120,7 @@ class Late:
         threshold = speeds[max(int(self.slow_share * len(speeds)), 1)]
         slow = [task for task in settled if _speed(task.attempt) < threshold]
         slow.sort(key=lambda task: _seconds_left(task.attempt), reverse=True)
-        room = max(1, int(self.cap * len(stage.running))) - (len(stage.running) - len(_unbacked(stage)))
+        room = max(1, int(self.cap * stage.workers)) - (len(stage.running) - len(_unbacked(stage)))
         for task in slow[: max(room, 0)]:
             yield Backup(task.name, f"it was among the slowest {self.slow_share:.0%}, with most time left")
 

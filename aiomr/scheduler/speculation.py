@@ -19,6 +19,7 @@ class AttemptView:
     elapsed: float
     rate: float | None  # input consumed per second, recently; 0 once it has stalled; None if too early to say
     cpu_share: float  # of one core, recently
+    finishing: float = 0.0  # how long ago it consumed the last of its input
 
     @property
     def progress(self) -> float:
@@ -26,10 +27,13 @@ class AttemptView:
 
     @property
     def remaining(self) -> float:
-        """Seconds until it ends at its recent rate; 0 if that is not known."""
+        """Seconds until it ends at its recent rate; 0 if that is not known.
+
+        Past the end of its input there is no rate to go by, so it is taken to be halfway through what is left.
+        """
         if self.rate is None:
             return 0.0
-        return (self.size - self.done) / self.rate if self.rate else math.inf
+        return (self.size - self.done) / self.rate + self.finishing if self.rate else math.inf
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +57,7 @@ class Stage:
     finished: int
     queued: int
     total: int
+    workers: int  # of the whole pool
     startup: float  # seconds until a backup could begin
     slow_fraction: float
 
@@ -73,6 +78,10 @@ class Split:
     task: str
     reason: str
     share: float = 0.5
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.share <= 1:
+            raise UsageError(f"a Split's share must lie between 0 and 1, not {self.share!r}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,6 +113,9 @@ class Speculation:
     policy: Policy | None = None  # None: `aiomr.policies.Default()`
 
     def __post_init__(self) -> None:
+        for name in ("maps", "reduces", "split"):
+            if not isinstance(getattr(self, name), bool):
+                raise UsageError(f"Speculation({name}={getattr(self, name)!r}): give True or False")
         limits = {"cap_running": 1, "cap_total": 1, "slow_fraction": 1}
         for name in (*limits, "min_backups", "wait_after_backup", "wait_after_none"):
             value, most = getattr(self, name), limits.get(name, math.inf)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import statistics
 from collections import Counter, deque
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from aiomr.history import Attempt, Kind, Origin, Progress
-from aiomr.scheduler.events import Committed, JobSubmitted
+from aiomr.scheduler.events import Committed, JobSubmitted, SplitsAdded
 from aiomr.scheduler.pace import Pace
 
 RECENT = 128  # finished tasks that a stage remembers, so that the cost of a decision does not grow with the job
+SLOW_NODE = 0.5  # share of the median rate
 
 
 @dataclass(eq=False, slots=True)
@@ -25,8 +28,16 @@ class Stage:
     durations: deque[float] = field(default_factory=lambda: deque(maxlen=RECENT))
     rates: deque[float] = field(default_factory=lambda: deque(maxlen=RECENT))
     silences: deque[float] = field(default_factory=lambda: deque(maxlen=RECENT))
-    node_rates: dict[str, float] = field(default_factory=dict)  # of the attempt that last ended on each node
     next_round: float = 0.0
+
+    def remember(self, run: Run) -> None:
+        """Add an attempt that has committed to the peers."""
+        attempt = run.attempt
+        self.durations.append(attempt.seconds)
+        self.silences.append(run.pace.longest_silence)
+        # The rest of a split task is the least typical input, and can come in many pieces.
+        if attempt.size and attempt.seconds > 0 and run.task.costly_since is None:
+            self.rates.append(attempt.size / attempt.seconds)
 
 
 @dataclass(eq=False, slots=True)
@@ -38,7 +49,8 @@ class Task:
     end: int = 0
     divisible: bool = False
     members: tuple[Task, ...] = ()  # of a merge task: the map tasks whose output it stands for
-    node: str | None = None  # of a merge task: where that output lies
+    node: str = ""  # of a merge task: where that output lies
+    is_merged: bool = False  # its output is among the members of its node's merge
     origin: Origin = "first"  # of its next attempt
     reason: str = ""
     launched: int = 0
@@ -71,12 +83,14 @@ class Job:
     began: float
     stages: dict[tuple[Kind, int], Stage] = field(default_factory=dict)
     maps: list[Task] = field(default_factory=list)
-    merges: list[Task] = field(default_factory=list)
+    merges: dict[str, Task] = field(default_factory=dict)  # by node
     reduces: list[Task] = field(default_factory=list)
     queues: dict[Kind, deque[Task]] = field(default_factory=lambda: {k: deque() for k in ("map", "merge", "reduce")})
     unfinished: Counter[Kind] = field(default_factory=Counter)
     runs: dict[int, Run] = field(default_factory=dict)
     winners: dict[int, Task] = field(default_factory=dict)  # by attempt id
+    held_by: dict[str, dict[Task, None]] = field(default_factory=dict)  # the map output that each node would take along
+    slow_nodes: set[str] = field(default_factory=set)  # judged by the attempt that last ended on each
     splits: int = 0
     input_closed: bool = False
     shuffling: bool = False  # the map phase has been complete at least once
@@ -88,11 +102,21 @@ class Job:
     idle_since: float = 0.0  # when it last had an attempt running
     _reduce_inputs: list[Committed] | None = None
 
-    def add_task(self, kind: Kind, source: int = 0, *, first: bool = False) -> Task:
-        stage = self.stages.setdefault((kind, source), Stage(kind, source))
-        tasks = {"map": self.maps, "merge": self.merges, "reduce": self.reduces}[kind]
-        task = Task(f"{kind}-{len(tasks)}", stage)
-        tasks.append(task)
+    def add_splits(self, event: SplitsAdded) -> None:
+        for size in event.sizes:
+            self.add_map(event.source, self.splits, 0, size, divisible=event.divisible)
+            self.splits += 1
+            self.input_size += size
+
+    def add_map(self, source: int, split: int, start: int, end: int, *, divisible: bool, first: bool = False) -> Task:
+        task = self.add_task("map", len(self.maps), source, first=first)
+        task.split, task.start, task.end, task.divisible = split, start, end, divisible
+        self.maps.append(task)
+        return task
+
+    def add_task(self, kind: Kind, number: int, source: int = 0, *, first: bool = False) -> Task:
+        stage = self.stages.get((kind, source)) or self.stages.setdefault((kind, source), Stage(kind, source))
+        task = Task(f"{kind}-{number}", stage, split=number)
         stage.total += 1
         self.unfinished[kind] += 1
         self.enqueue(task, first=first)
@@ -107,25 +131,44 @@ class Job:
         self.queues[task.stage.kind].remove(task)
         task.stage.queued -= 1
 
-    def next_task(self, node: str) -> Task | None:
-        """The queued task that should run next on `node`, if any can."""
+    def next_task(self, nodes: Collection[str]) -> tuple[Task, str] | None:
+        """The queued task that should run next, and on which of the `nodes`, if any can."""
         if self.queues["map"]:
-            return self.queues["map"][0]
-        if self.unfinished["map"] or not self.input_closed:
+            queue = self.queues["map"]
+        elif self.unfinished["map"]:
             return None
-        if self.unfinished["merge"]:
-            return next((task for task in self.queues["merge"] if task.node == node), None)
-        return self.queues["reduce"][0] if self.queues["reduce"] else None
+        elif self.unfinished["merge"]:
+            return next(((task, task.node) for task in self.queues["merge"] if task.node in nodes), None)
+        else:
+            queue = self.queues["reduce"]
+        if not queue or not nodes:
+            return None
+        return queue[0], next((node for node in nodes if node not in self.slow_nodes), next(iter(nodes)))
+
+    def judge_node(self, run: Run) -> None:
+        rate, rates = run.pace.measured_rate(), run.task.stage.rates
+        if rate is None or not rates or run.task.costly_since is not None:
+            return
+        if rate < SLOW_NODE * statistics.median(rates):
+            self.slow_nodes.add(run.attempt.node)
+        else:
+            self.slow_nodes.discard(run.attempt.node)
 
     def set_output(self, task: Task, output: Committed | None) -> None:
         """Commit a task's output, or with None take it back."""
-        step = -1 if output is None else 1
+        kind, step = task.stage.kind, -1 if output is None else 1
+        # The output of a map-only job, like a reduce task's, leaves its node before it is committed.
+        if kind == "map" and self.spec.partitions:
+            if output:
+                self.held_by.setdefault(output.node, {})[task] = None
+            elif task.output:
+                del self.held_by[task.output.node][task]
         task.output = output
         task.stage.finished += step
-        self.unfinished[task.stage.kind] -= step
-        if task.stage.kind == "map":
+        self.unfinished[kind] -= step
+        if kind == "map":
             self.input_done += step * (task.end - task.start)
-        if task.stage.kind != "reduce":
+        if kind != "reduce":
             self._reduce_inputs = None
 
     def maps_in_order(self) -> list[Task]:
@@ -134,7 +177,7 @@ class Job:
     def reduce_inputs(self) -> list[Committed]:
         """The map outputs in input order, with a node's merged output in place of those that it stands for."""
         if self._reduce_inputs is None:
-            merged = {member: task for task in self.merges if task.output for member in task.members}
+            merged = {member: task for task in self.merges.values() if task.output for member in task.members}
             tasks = dict.fromkeys(merged.get(task, task) for task in self.maps_in_order())
             self._reduce_inputs = [task.output for task in tasks if task.output]
         return self._reduce_inputs
@@ -147,7 +190,7 @@ class Job:
         under_way = {kind: sum(d for task, d in leading.items() if task.stage.kind == kind) for kind in self.queues}
         mapped = (self.input_done + under_way["map"]) / self.input_size if self.input_size else float(self.input_closed)
         reduced = (len(self.reduces) - self.unfinished["reduce"] + under_way["reduce"]) / max(len(self.reduces), 1)
-        total = len(self.maps) + len(self.merges) + self.spec.partitions
+        total = sum(stage.total for stage in self.stages.values()) + self.spec.partitions - len(self.reduces)
         return Progress(
             phase="reduce" if self.shuffling and not self.unfinished["map"] else "map",
             map=mapped,

@@ -2,56 +2,54 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import math
 
 from aiomr.scheduler import speculation
 from aiomr.scheduler.events import ProposeSplit
 from aiomr.scheduler.fleet import Node
+from aiomr.scheduler.ledger import Ledger
 from aiomr.scheduler.policies import Default
-from aiomr.scheduler.speculation import Backup, DropBackup, Split
-from aiomr.scheduler.state import Job, Stage, Task
-from aiomr.scheduler.views import slow_nodes, view_stage
-
-if TYPE_CHECKING:
-    from aiomr.scheduler.core import Scheduler
+from aiomr.scheduler.recovery import Recovery
+from aiomr.scheduler.speculation import Action, Backup, DropBackup, Split
+from aiomr.scheduler.state import Job, Run, Stage, Task
+from aiomr.scheduler.views import doubtful_nodes, view_stage
 
 _ANSWER_SECONDS = 0.5  # how long an idle worker is kept for the rest of a task that has been asked to split
+_DEFAULT = Default()
 
 
 class Stragglers:
-    def __init__(self, scheduler: Scheduler) -> None:
-        self._scheduler = scheduler
-        self._fleet = scheduler.fleet
+    def __init__(self, ledger: Ledger, recovery: Recovery) -> None:
+        self._ledger = ledger
+        self._recovery = recovery
+        self._fleet = ledger.fleet
 
     def review(self, job: Job) -> None:
-        controls, now = job.spec.speculation, self._scheduler.now
-        for stage in list(job.stages.values()):
-            allowed = {"map": controls.maps or controls.split, "merge": False, "reduce": controls.reduces}[stage.kind]
-            if not allowed or not stage.running or now < stage.next_round:
+        controls, now = job.spec.speculation, self._ledger.now
+        allowed = {"map": controls.maps or controls.split, "merge": controls.maps, "reduce": controls.reduces}
+        for stage in job.stages.values():
+            if not allowed[stage.kind] or not stage.running or now < stage.next_round:
                 continue
-            view = view_stage(job, stage, now, 0.0 if self._fleet.open else self._fleet.startup)
+            view = view_stage(job, stage, now, self._fleet)
             try:
-                actions = list((controls.policy or Default())(view))
-                if not all(isinstance(action, Backup | Split | DropBackup) for action in actions):
+                actions = list((controls.policy or _DEFAULT)(view))
+                if not all(isinstance(action, Action) for action in actions):
                     raise TypeError(f"a policy yields Backup, Split and DropBackup, not {actions!r}")
             except Exception as error:
-                self._scheduler.fail(job, f"the speculation policy raised {error!r}", detail=error)
+                self._ledger.fail(job, f"the speculation policy raised {error!r}", detail=error)
                 return
             launched = self._carry_out(job, stage, view, actions) if actions else False
             stage.next_round = now + (controls.wait_after_backup if launched else controls.wait_after_none)
 
-    def _carry_out(self, job: Job, stage: Stage, view: speculation.Stage, actions: list[speculation.Action]) -> bool:
-        controls, now = job.spec.speculation, self._scheduler.now
+    def _carry_out(self, job: Job, stage: Stage, view: speculation.Stage, actions: list[Action]) -> bool:
+        controls, now = job.spec.speculation, self._ledger.now
         views = {task.name: task for task in view.running}
-        backups = sum(task.backup is not None for task in view.running)
-        cap = controls.cap(len(view.running), stage.total)
+        room = controls.cap(len(view.running), stage.total) - sum(task.backup is not None for task in view.running)
         # A reduce task's backup needs every map output, and one may be being redone.
-        can_back_up = (
-            controls.maps if stage.kind == "map" else not job.unfinished["map"] and not job.unfinished["merge"]
-        )
+        can_back_up = controls.maps if stage.kind == "map" else not job.unfinished["map"]
         promised = sum(run.proposed is not None and now - run.proposed < _ANSWER_SECONDS for run in job.runs.values())
         idle = sum(node.vacancies for node in self._fleet.open.values()) - promised
-        slow = slow_nodes(stage, view) if len(self._fleet.nodes) > 1 else set()
+        slow, silent = doubtful_nodes(job, stage, view) if len(self._fleet.nodes) > 1 else (set(), set())
         launched = False
         for action in actions:
             if (seen := views.pop(action.task, None)) is None:
@@ -60,32 +58,49 @@ class Stragglers:
             if isinstance(action, DropBackup):
                 if seen.backup:
                     task.costly_since = seen.attempt.elapsed
-                    self._scheduler.kill(task.runs[1], "killed by speculation", action.reason)
+                    self._ledger.kill(task.runs[1], "killed by speculation", action.reason)
+            elif isinstance(action, Backup) and stage.kind == "merge":  # it can run nowhere else, but is optional
+                self._recovery.drop_merge(job, task, "killed by speculation", action.reason)
             elif isinstance(action, Backup) and can_back_up:
-                if not seen.backup and backups < cap and self._back_up(job, task, action, slow):
-                    backups, idle, launched = backups + 1, idle - 1, True
+                is_eligible = room >= 1 and not seen.backup and task.failures < job.spec.max_attempts
+                if is_eligible and self._back_up(job, task, action, slow, silent):
+                    room, idle, launched = room - 1, idle - (not task.runs[1].on_reserve), True
             elif seen.can_split and idle > 0:  # where backups are off, a split is the next best thing
                 self._propose_split(task, action.reason, action.share if isinstance(action, Split) else 0.5)
                 idle -= 1
         return launched
 
-    def _back_up(self, job: Job, task: Task, action: Backup, slow: set[str]) -> bool:
-        def suits(node: Node) -> bool:
-            return len(self._fleet.nodes) == 1 or (node.name != task.runs[0].attempt.node and node.name not in slow)
+    def _back_up(self, job: Job, task: Task, action: Backup, slow: set[str], silent: set[str]) -> bool:
+        home = task.runs[0].attempt.node if len(self._fleet.nodes) > 1 else None
 
-        node = next(filter(suits, self._fleet.open.values()), None)
+        def suits(node: Node) -> bool:
+            return node.name != home and node.name not in slow
+
+        vacant = list(filter(suits, self._fleet.open.values()))
+        node = next((each for each in vacant if each.name not in silent), next(iter(vacant), None))
         if on_reserve := node is None and action.reserve:
-            spare = (each for each in self._fleet.nodes.values() if each.has_reserve and not each.reserve_busy)
-            node = next(filter(suits, spare), None)
-            if node and not (node.busy == node.slots and self._scheduler.reserve_is_ready(node)):
+            node = next(filter(suits, self._fleet.with_spare_reserve()), None)
+            if node and not self._fleet.call_reserve(node, self._ledger.now):
                 return False
         if node:
-            self._scheduler.launch(job, task, node, "backup", action.reason, reserve=on_reserve)
+            self._ledger.launch(job, task, node, "backup", action.reason, reserve=on_reserve)
         return node is not None
 
     def _propose_split(self, task: Task, reason: str, share: float) -> None:
         run = task.runs[0]
-        end = task.end - int((run.attempt.size - run.pace.done) * min(max(share, 0), 1))
+        end = task.end - math.floor((run.attempt.size - run.pace.done) * share)
         if task.start < end < task.end:
-            run.proposed, run.split_reason = self._scheduler.now, reason
-            self._scheduler.order(ProposeSplit(run.attempt.worker, run.attempt.id, end))
+            run.proposed, run.split_reason = self._ledger.now, reason
+            self._ledger.order(ProposeSplit(run.attempt.worker, run.attempt.id, end))
+
+    def split_answered(self, run: Run, end: int | None) -> None:
+        job, task, now = run.job, run.task, self._ledger.now
+        run.proposed = None
+        if end is None:
+            run.next_proposal = now + max(0.25, (now - run.pace.started) / 4)
+            return
+        rest = job.add_map(task.stage.source, task.split, end, task.end, divisible=True, first=True)
+        rest.origin, rest.reason, rest.costly_since = "split", run.split_reason, task.costly_since
+        task.end, run.attempt.size = end, end - task.start
+        for rival in [other for other in task.runs if other is not run]:  # launched while the answer was on its way
+            self._ledger.kill(rival, "killed by speculation", "its task was split")

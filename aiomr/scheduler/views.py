@@ -7,11 +7,13 @@ import statistics
 from bisect import bisect_left
 
 from aiomr.scheduler import speculation
+from aiomr.scheduler.fleet import Fleet
 from aiomr.scheduler.speculation import AttemptView, TaskView
-from aiomr.scheduler.state import Job, Run, Stage
+from aiomr.scheduler.state import SLOW_NODE, Job, Run, Stage
 
-_LEAST_PATIENCE = 0.5  # seconds of silence that never count as a stall
-_SLOW_NODE = 0.5  # share of the median rate
+# Seconds of silence that never count as a stall.
+_PATIENCE_WAITING = 0.5
+_PATIENCE_BUSY = 1.5
 
 
 def _median_without(ordered: list[float], own: float | None) -> float | None:
@@ -24,7 +26,7 @@ def _median_without(ordered: list[float], own: float | None) -> float | None:
     return (ordered[low] + ordered[high]) / 2
 
 
-def view_stage(job: Job, stage: Stage, now: float, startup: float) -> speculation.Stage:
+def view_stage(job: Job, stage: Stage, now: float, fleet: Fleet) -> speculation.Stage:
     originals = [task.runs[0] for task in stage.running.values()]
     own_rates = [run.pace.measured_rate() for run in originals]
     own_silences = [None if rate is None else run.pace.longest_silence for run, rate in zip(originals, own_rates)]
@@ -32,26 +34,18 @@ def view_stage(job: Job, stage: Stage, now: float, startup: float) -> speculatio
     silences = sorted([*stage.silences, *(silence for silence in own_silences if silence is not None)])
     usual_duration = statistics.median(stage.durations) if stage.durations else None
 
-    tasks = []
+    tasks, may_split = [], job.spec.speculation.split
     for run, own_rate, own_silence in zip(originals, own_rates, own_silences):
         median, silence = _median_without(rates, own_rate), _median_without(silences, own_silence)
         fresh = run.attempt.size / median if median and run.attempt.size else usual_duration
         # Silence is a stall only when it is far longer than the peers' own, and a fair part of a whole task.
-        patience = math.inf
-        if fresh is not None and silence is not None:
-            patience = max(_LEAST_PATIENCE, 3 * silence, 2 * run.pace.longest_silence, min(fresh / 4, 60))
-        attempt, *backup = (_view(each, now, silence or 0.0, patience) for each in run.task.runs)
-        can_split = (
-            run.task.divisible
-            and job.spec.speculation.split
-            and not backup
-            and run.proposed is None
-            and now >= run.next_proposal
-        )
+        patience = math.inf if fresh is None or silence is None else max(3 * silence, min(fresh / 4, 60))
         task = run.task
-        tasks.append(
-            TaskView(task.name, attempt, next(iter(backup), None), median, fresh, can_split, task.costly_since)
-        )
+        attempt = _view(run, now, silence or 0.0, patience)
+        backup = _view(task.runs[1], now, silence or 0.0, patience) if len(task.runs) > 1 else None
+        has_rest = may_split and task.divisible and attempt.size - attempt.done >= 2
+        can_split = has_rest and not backup and run.proposed is None and now >= run.next_proposal
+        tasks.append(TaskView(task.name, attempt, backup, median, fresh, can_split, task.costly_since))
     return speculation.Stage(
         running=tasks,
         durations=tuple(stage.durations),
@@ -59,24 +53,28 @@ def view_stage(job: Job, stage: Stage, now: float, startup: float) -> speculatio
         finished=stage.finished,
         queued=stage.queued,
         total=stage.total,
-        startup=startup,
+        workers=fleet.slots,
+        startup=0.0 if fleet.open else fleet.startup,
         slow_fraction=job.spec.speculation.slow_fraction,
     )
 
 
 def _view(run: Run, now: float, usual_silence: float, patience: float) -> AttemptView:
     pace = run.pace
-    rate = pace.rate(now, usual_silence, patience)
-    return AttemptView(
-        run.attempt.size, min(pace.done, run.attempt.size), now - pace.started, rate, pace.cpu_share(now)
-    )
+    least = _PATIENCE_WAITING if pace.is_waiting() else _PATIENCE_BUSY
+    rate = pace.rate(now, usual_silence, max(patience, least, 2 * pace.longest_silence))
+    size = run.attempt.size
+    finishing = now - pace.advanced if 0 < size <= pace.done else 0.0
+    return AttemptView(size, min(pace.done, size), now - pace.started, rate, pace.cpu_share(now), finishing)
 
 
-def slow_nodes(stage: Stage, view: speculation.Stage) -> set[str]:
-    """The nodes whose latest attempt, or any running one, is far below the median."""
-    median = max((task.median_rate or 0 for task in view.running), default=0)
-    rates = [
-        *stage.node_rates.items(),
-        *((stage.running[task.name].runs[0].attempt.node, task.attempt.rate) for task in view.running),
-    ]
-    return {node for node, rate in rates if rate is not None and rate < _SLOW_NODE * median}
+def doubtful_nodes(job: Job, stage: Stage, view: speculation.Stage) -> tuple[set[str], set[str]]:
+    """The nodes that are slow; and those whose attempts have all stalled, which may or may not be the node's fault."""
+    best: dict[str, float] = {}  # share of the median rate
+    for task in view.running:
+        if task.attempt.rate is not None and task.median_rate and task.costly_since is None:
+            node = stage.running[task.name].runs[0].attempt.node
+            best[node] = max(best.get(node, 0), task.attempt.rate / task.median_rate)
+    slow = {node for node in job.slow_nodes if not best.get(node)}
+    slow |= {node for node, share in best.items() if 0 < share < SLOW_NODE}
+    return slow, {node for node, share in best.items() if not share}

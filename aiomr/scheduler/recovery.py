@@ -1,0 +1,141 @@
+"""What is redone when an attempt fails, or a worker, a node or some output is lost; and when to give up."""
+
+from __future__ import annotations
+
+from aiomr.history import Outcome
+from aiomr.scheduler import events as e
+from aiomr.scheduler.ledger import Ledger
+from aiomr.scheduler.state import Job, Run, Task
+
+
+class Recovery:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._fleet = ledger.fleet
+        self._staffed = 0.0  # when there was last a worker
+
+    def attempt_failed(self, run: Run, event: e.Failed) -> None:
+        job, task = run.job, run.task
+        run.pace.cpu = max(run.pace.cpu, event.cpu_seconds)
+        if event.lost_input is None:
+            self._ledger.end(run, "failed", event.error)
+            self._count_failure(job, task, event)
+            return
+        self._ledger.end(run, "lost", event.error)
+        source = job.winners.get(event.lost_input)
+        self._retry(job, task, "an input of its last attempt was lost")
+        if source and source.output and source.output.attempt == event.lost_input:
+            self._lose_output(job, source, event.error)
+        if task.stage.kind == "reduce" and job.spec.max_attempts == 1 and not task.runs:
+            self._ledger.fail(job, f"{task.name} cannot be redone with max_attempts=1: {event.error}", task)
+
+    def worker_lost(self, worker: int, reason: str) -> None:
+        node, run = self._fleet.homes[worker], self._ledger.run_on.get(worker)
+        error = f"its worker {reason}"
+        if run:
+            self._ledger.end(run, "failed", error)
+        self._fleet.forget(worker, self._ledger.now, reason)
+        if run:
+            self._count_failure(run.job, run.task, e.Failed(run.attempt.id, error))
+        if node.is_broken:
+            self._check_staffing()
+
+    def node_lost(self, node: str, reason: str) -> None:
+        for worker in self._fleet.remove(node):
+            if worker in self._fleet.homes:  # else it was killed along with a job that has just failed
+                self.worker_lost(worker, f"was on the node {node}, which {reason}")
+        why = f"its output was on the node {node}, which {reason}"
+        for job in list(self._ledger.jobs.values()):
+            if merge := job.merges.get(node):
+                self.drop_merge(job, merge, "lost", why)
+            for task in list(job.held_by.get(node, ())):
+                self._lose_output(job, task, why)
+
+    def tick(self) -> None:
+        ledger = self._ledger
+        for run in list(ledger.runs.values()):
+            timeout = run.job.spec.task_timeout
+            if ledger.now - run.pace.active > timeout and run.attempt.id in ledger.runs:
+                error = f"it made no progress for {timeout:g} s. If that is expected, raise task_timeout"
+                ledger.kill(run, "failed", error)
+                self._count_failure(run.job, run.task, e.Failed(run.attempt.id, error))
+        self._check_staffing()
+
+    def _check_staffing(self) -> None:
+        """No job may wait for ever for a worker that will not come."""
+        ledger, nodes = self._ledger, self._fleet.nodes
+        if self._fleet.homes:
+            self._staffed = ledger.now
+        elif nodes:
+            self._fleet.complaint = f"no worker could be started: the last one {self._fleet.start_failure}"
+        for job in list(ledger.jobs.values()):
+            timeout = job.spec.task_timeout
+            if self._fleet.homes:
+                for merge in [task for task in job.queues["merge"] if not nodes[task.node].workers]:
+                    self.drop_merge(job, merge, "lost", "its node has no workers")
+            elif nodes and self._fleet.complaint:
+                ledger.fail(job, self._fleet.complaint)
+            elif ledger.now - max(self._staffed, job.began) > timeout:
+                ledger.fail(job, f"the cluster has had no nodes for {timeout:g} s (task_timeout)")
+
+    def replace_winner(self, job: Job, task: Task, *, differs: bool) -> None:
+        """A task has been redone. Until now its first result stood, as finished reduce tasks were built on it."""
+        assert task.winner
+        task.winner.outcome, task.winner.error = "lost", task.reason
+        job.skipped -= len(task.winner.skipped)
+        self._ledger.order(e.Discard(job.spec.job, task.winner))
+        if not differs or task.stage.kind != "map":
+            return
+        # The mapper is not deterministic, so a pair may have moved between partitions, to be counted twice or never.
+        why = f"{task.name} gave other output when it was redone"
+        for reduce in job.reduces:
+            if reduce.output or reduce.runs:
+                for run in list(reduce.runs):
+                    self._ledger.kill(run, "lost", why)
+                if reduce.output:
+                    job.set_output(reduce, None)
+                self._retry(job, reduce, why)
+
+    def drop_merge(self, job: Job, merge: Task, outcome: Outcome, why: str) -> None:
+        """Reducers read the members' own output instead."""
+        if not merge.members or not self._ledger.is_live(job):
+            return
+        if merge.output and merge.winner:
+            job.set_output(merge, None)
+            merge.winner.outcome, merge.winner.error = "lost", why
+        elif merge.runs:
+            self._ledger.kill(merge.runs[0], outcome, why)
+        else:
+            job.dequeue(merge)
+        job.unfinished["merge"] -= 1
+        merge.stage.total -= 1
+        merge.members = ()
+
+    def _lose_output(self, job: Job, task: Task, why: str) -> None:
+        if not self._ledger.is_live(job):
+            return
+        assert task.output
+        if (merge := job.merges.get(task.output.node)) and (task is merge or task.is_merged):
+            self.drop_merge(job, merge, "lost", why)
+        if task.stage.kind == "map":
+            task.is_merged = False
+            job.set_output(task, None)
+            self._count_failure(job, task, e.Failed(-1, why))
+
+    def _count_failure(self, job: Job, task: Task, event: e.Failed) -> None:
+        task.failures += 1
+        if event.fatal:
+            self._ledger.fail(job, f"{task.name} failed: {event.error}", task, event.detail)
+        elif event.signature in task.signatures:
+            self._ledger.fail(job, f"{task.name} failed twice in the same place: {event.error}", task, event.detail)
+        elif task.failures >= job.spec.max_attempts and not task.runs:
+            times = "" if task.failures == 1 else f" {task.failures} times"
+            self._ledger.fail(job, f"{task.name} failed{times}: {event.error}", task, event.detail)
+        else:
+            task.signatures += (event.signature,) if event.signature else ()
+            self._retry(job, task, event.error)
+
+    def _retry(self, job: Job, task: Task, reason: str) -> None:
+        if not task.runs:
+            task.origin, task.reason = "retry", reason
+            job.enqueue(task, first=True)
