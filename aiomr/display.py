@@ -38,19 +38,30 @@ class TerminalBar:
 
 
 class NotebookBar:
+    """One output that is rewritten in place. It needs no widgets, so it works in every front end."""
+
     def __init__(self, name: str) -> None:
-        self._name = html.escape(name)
+        self._name = printable(name)
         self._handle = sys.modules["IPython.display"].DisplayHandle()
         self._show = self._handle.display
+        self._latest: Progress | None = None
 
     def __call__(self, progress: Progress) -> None:
-        caption = _caption(progress)
-        bar = f'{self._name} <progress value="{progress.fraction:.3f}"></progress> <code>{caption}</code>'
-        self._show({"text/html": bar, "text/plain": caption}, raw=True)
-        self._show = self._handle.update
+        self._latest = progress
+        self._draw(progress.fraction, _caption(progress))
 
     def close(self) -> None:
-        pass
+        if self._latest and self._latest.phase != "done":  # or it would seem to be running for ever
+            self._draw(self._latest.fraction, f"{_caption(self._latest)}  stopped")
+
+    def _draw(self, fraction: float, caption: str) -> None:
+        bar = (
+            f'<div class="tex2jax_ignore mathjax_ignore">{html.escape(self._name)} '
+            f'<progress value="{fraction:.3f}" style="width:16em;margin:0 .5em;vertical-align:middle"></progress> '
+            f'<span style="font-family:monospace;white-space:pre">{caption}</span></div>'
+        )
+        self._show({"text/html": bar, "text/plain": f"{self._name} {caption}"}, raw=True)
+        self._show = self._handle.update
 
 
 def progress_bar(name: str) -> TerminalBar | NotebookBar:

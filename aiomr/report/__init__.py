@@ -83,6 +83,6 @@ def _job(history: History, counters: Html | None = None) -> Html:
     summary = tiles(figures | {"CPU time": duration(stats.cpu_seconds), "wasted": duration(stats.wasted_seconds)})
     if not history.attempts:
         return escape([summary, tag("p", "No task was started.", class_="note")])
-    small = (data.stages(stats), counters, data.partitions(history), data.hot_keys(history), data.phases(stats))
+    small = (data.partitions(history), data.hot_keys(history), data.stages(stats), data.phases(stats), counters)
     wide = (timeline(history), stragglers.events(history), stragglers.progress(history))
     return escape([summary, wide, tag("div", small, class_="columns")])

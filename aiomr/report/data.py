@@ -7,7 +7,7 @@ import statistics
 from collections import Counter
 
 from aiomr.history import History, Stats
-from aiomr.report.figures import compact, duration, long_table, meter, panel, percent
+from aiomr.report.figures import chart, compact, duration, long_table, meter, panel, percent
 from aiomr.report.markup import Content, Html, table, tag
 from aiomr.sizes import format_size
 
@@ -30,7 +30,8 @@ def stages(stats: Stats) -> Html | None:
     ]
     headings = ("Stage", "Records in", "Bytes in", "Records out", "Bytes out", "")
     listing = table(headings, rows, (None, *["number"] * 4, "wide"))
-    return panel("Records and bytes", "", listing) if rows else None
+    note = "Combine covers every round, before and after the shuffle." * bool(stats.combine.records_in)
+    return panel("Records and bytes", note, listing) if rows else None
 
 
 def phases(stats: Stats) -> Html | None:
@@ -67,8 +68,7 @@ def partitions(history: History) -> Html | None:
     marks += [tag("text", compact(at), x=-6, y=y, dy=4, text_anchor="end") for at, y in ((largest, 0), (0, "100%"))]
     note = f"The largest, number {sizes.index(largest)}, has {largest:,.0f} {unit}: {largest / mean:.2f}× the mean."
     note += f" Each column is the largest of {share}." * (share > 1)
-    chart = tag("svg", marks, height=150, role="img", aria_label="Partition sizes")
-    return panel("Partitions", note, tag("div", chart, class_="plot"))
+    return panel("Partitions", note, tag("div", chart("Partition sizes", 150, marks), class_="plot"))
 
 
 def hottest_keys(history: History) -> Counter[str]:

@@ -52,6 +52,11 @@ def label_of(attempt: Attempt) -> str:
     return attempt.task + (f" {attempt.origin}" if attempt.origin != "first" else "")
 
 
+def chart(description: str, height: float, *marks: Content) -> Html:
+    # The height is a style, since notebooks have a rule of their own that would override an attribute.
+    return tag("svg", marks, style=f"height:{height:.0f}px", role="img", aria_label=description)
+
+
 def swatch(style: str, text: str) -> Html:
     return tag("span", tag("i", class_=style), text, class_="swatch")
 

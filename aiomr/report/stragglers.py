@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from aiomr.history import Attempt, History
-from aiomr.report.figures import compact, duration, label_of, long_table, panel, percent, style_of, swatch, ticks
+from aiomr.report.figures import chart, compact, duration, label_of, long_table, panel, percent, style_of, swatch, ticks
 from aiomr.report.markup import Content, Html, tag
 
 _MOST_LINES = 150  # of ordinary attempts, and again of unusual ones
@@ -56,8 +56,8 @@ def _chart(title: str, attempts: list[Attempt]) -> Html:
         caption = f"median {compact(median)}/s" + f" · {caption}" * bool(caption)
     plot = tag("svg", lines, viewBox=f"0 0 {_GRID} {_GRID}", preserveAspectRatio="none")
     labels = _labels(unusual, longest, most)
-    chart = tag("svg", _axes(longest, most), plot, labels, height=_HEIGHT, role="img", aria_label=f"{title} progress")
-    return tag("figure", tag("figcaption", tag("b", title), " ", caption), tag("div", chart, class_="plot"))
+    drawing = chart(f"Progress of {title} tasks", _HEIGHT, _axes(longest, most), plot, labels)
+    return tag("figure", tag("figcaption", tag("b", title), " ", caption), tag("div", drawing, class_="plot"))
 
 
 def _spread(attempts: list[Attempt]) -> list[Attempt]:

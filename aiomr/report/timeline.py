@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from aiomr.history import Attempt, History
-from aiomr.report.figures import duration, label_of, panel, percent, plural, style_of, swatch, ticks
+from aiomr.report.figures import chart, duration, label_of, panel, percent, plural, style_of, swatch, ticks
 from aiomr.report.lanes import Lane, lanes_of
 from aiomr.report.markup import Html, tag
 
@@ -50,12 +50,11 @@ def timeline(history: History) -> Html:
         for count, bar in enumerate(_bars(lane, span, least)):
             drawn = _draw(bar, span, row * pitch, pitch, is_shaded=count % 2 == 1)
             (below if bar.style in _ORDINARY else above).append(drawn)
-    size = height + _AXIS_HEIGHT
-    chart = tag("svg", _axes(span, height), below, above, height=size, role="img", aria_label="Timeline of attempts")
+    drawing = chart("Timeline of attempts", height + _AXIS_HEIGHT, _axes(span, height), below, above)
     names = tag("div", _names(lanes, pitch), class_="lanes")
     note = "A lane for each worker and its replacements. Point at a bar for its details."
     note += " Neighbouring tasks share a bar." * is_crowded
-    return panel("Timeline", note, tag("form", _controls(history), names, tag("div", chart, class_="scroll")))
+    return panel("Timeline", note, tag("form", _controls(history), names, tag("div", drawing, class_="scroll")))
 
 
 def span_of(history: History) -> float:
@@ -84,8 +83,8 @@ def _touch(bar: _Bar, attempt: Attempt, span: float) -> bool:
 def _draw(bar: _Bar, span: float, top: float, pitch: float, *, is_shaded: bool) -> Html:
     is_ordinary = bar.style in _ORDINARY
     height = pitch * 0.84 if pitch >= 5 else pitch if is_ordinary else max(pitch, 2)
-    box = {"x": percent(bar.start, span), "y": top + (pitch - height) / 2, "height": height}
-    box["width"] = percent(bar.end - bar.start, span)
+    box: dict[str, str | float] = {"x": percent(bar.start, span), "width": percent(bar.end - bar.start, span)}
+    box |= {"y": top + (pitch - height) / 2, "height": height}
     classes = bar.style + (" shaded" * is_shaded if is_ordinary else " unusual")
     tip = tag("title", _describe(bar))
     if pitch < _TEXT_HEIGHT or len(bar.attempts) > 1 or (bar.end - bar.start) * _PIXELS * _ZOOMS[1] <= 50 * span:
@@ -94,8 +93,7 @@ def _draw(bar: _Bar, span: float, top: float, pitch: float, *, is_shaded: bool) 
     fits = (bar.end - bar.start) * _PIXELS > (6.2 * len(label) + 8) * span
     text = tag("text", label, x=5, y="50%", class_="label" if fits else "label zoomed")
     # An svg of its own clips the label to the bar.
-    inner = tag("svg", text, **box)
-    return tag("g", tip, tag("rect", class_=classes, **box), inner)
+    return tag("g", tip, tag("rect", class_=classes, **box), tag("svg", text, **box))
 
 
 def _describe(bar: _Bar) -> str:

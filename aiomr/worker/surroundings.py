@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import importlib
+import importlib.util
 import linecache
 import logging
 import os
 import sys
 import sysconfig
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from importlib import machinery
+from typing import Any
 
 from aiomr import broadcasts
 from aiomr.protocol import Log, Reply, Surroundings
@@ -18,7 +21,7 @@ from aiomr.protocol import Log, Reply, Surroundings
 THREAD_LIMITS = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS", "ARROW_IO_THREADS"), "1"
 )
-_INSTALLED = (sysconfig.get_path("stdlib"), os.path.dirname(os.path.dirname(__file__)))
+_INSTALLED = (sysconfig.get_path("stdlib") + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
 
 
 class Follower:
@@ -29,6 +32,7 @@ class Follower:
         self._seen = set(sys.modules)
         self._stamps: dict[str, tuple[str, tuple[int, int] | None]] = {}  # of the user's own modules
         logging.root.addHandler(_Forwarder(send))
+        _WaryLoader.install()
 
     def follow(self, wanted: Surroundings) -> None:
         last, self._last = self._last or wanted, wanted
@@ -57,15 +61,38 @@ class Follower:
         if len(sys.modules) == len(self._seen):
             return
         for name in sys.modules.keys() - self._seen:
-            file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
-            if (
-                isinstance(file, str)
-                and file.endswith(".py")
-                and "-packages" not in file
-                and not file.startswith(_INSTALLED)
-            ):
-                self._stamps[name] = file, _stamp(file)
+            names = getattr(sys.modules[name], "__dict__", {})
+            if isinstance(file := names.get("__file__"), str) and _is_users_own(file):
+                loader = names.get("__loader__")
+                self._stamps[name] = file, loader.stamp if isinstance(loader, _WaryLoader) else _stamp(file)
         self._seen = set(sys.modules)
+
+
+class _WaryLoader(machinery.SourceFileLoader):
+    """Python trusts a .pyc if its source has the same size and the same whole second, and so misses a quick edit."""
+
+    stamp: tuple[int, int] | None = None  # of the source as it was imported, whatever has happened to it since
+
+    @classmethod
+    def install(cls) -> None:
+        hook = machinery.FileFinder.path_hook(
+            (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
+            (cls, machinery.SOURCE_SUFFIXES),
+            (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
+        )
+        sys.path_hooks.insert(0, hook)
+        sys.path_importer_cache.clear()
+
+    def path_stats(self, path: str) -> Mapping[str, Any]:
+        if _is_users_own(path):
+            self.stamp, compiled = _stamp(path), _stamp(importlib.util.cache_from_source(path))
+            if self.stamp and compiled and self.stamp[0] >= compiled[0]:
+                raise OSError("the source is newer than its bytecode")  # which has it compiled afresh
+        return super().path_stats(path)
+
+
+def _is_users_own(file: str) -> bool:
+    return file.endswith(".py") and "-packages" not in file and not file.startswith(_INSTALLED)
 
 
 def _stamp(file: str) -> tuple[int, int] | None:
