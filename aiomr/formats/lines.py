@@ -1,144 +1,182 @@
 """Read a span of a file as blocks of whole lines. LF, CRLF and a lone CR each end a line.
 
-A line's position is that of the last byte of the line ending before it, or 0 for the first line. So a span skips
-up to its first line ending and reads on past its end to the next one, and spans that tile a file give every line once.
+A line's position is that of the last byte of the line ending before it, or 0 for the first line. In a compressed
+file, a byte's position is that of its block. So a span skips up to its first line ending and reads on past its end
+to the next one, and spans that tile a file give every line once.
 """
 
 from __future__ import annotations
 
-import codecs
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from aiomr import codecs
 from aiomr.errors import InputError
 from aiomr.formats.base import BadRecord, Chunk, Span
+from aiomr.formats.pieces import Piece, read_pieces
 from aiomr.sizes import format_size
 
 _ENDING = re.compile(rb"\r\n?|\n")
-_READ_BYTES = {"records": 1 << 18, "batch": 1 << 20, "lines": 1 << 20}
-_TAIL_BYTES = 1 << 12
+
+
+@dataclass
+class LineChunk(Chunk):
+    offsets: Callable[[], list[int]] = field(kw_only=True)  # at which its lines start, in the file once unpacked
+
+
+class LineReader:
+    """The lines of one span. `pieces` reads a span's bytes; `is_plain` says that they are the file's own."""
+
+    def __init__(self, span: Span, longest: int, pieces: Callable[[Span], Iterator[Piece]], is_plain: bool) -> None:
+        self.span, self.is_plain = span, is_plain
+        self._longest, self._pieces = longest, pieces
+
+    @cached_property
+    def before(self) -> tuple[int, int]:
+        """The number of lines, and of bytes, in earlier spans. It takes reading them, so errors alone should ask."""
+        lines = size = 0
+        if self.span.start:
+            earlier = replace(self.span, start=0, end=self.span.start)
+            for block in LineReader(earlier, self._longest, self._pieces, self.is_plain).blocks():
+                lines, size = lines + block.count, block.offset + len(block.raw)
+        return lines, size
+
+    def chunks(self, parse: Callable[[bytes], Any]) -> Iterator[LineChunk]:
+        """Chunks made by `parse`, which takes LF-ended lines, gives one record for each, and raises ValueError."""
+        for block in self.blocks():
+            yield from self._parsed(block, parse, block.positions if self.is_plain else None)
+
+    def _parsed(
+        self, block: LineBlock, parse: Callable[[bytes], Any], positions: Callable[[], list[int]] | None
+    ) -> Iterator[LineChunk]:
+        try:
+            data = parse(block.data)
+        except ValueError as error:
+            if block.count == 1:
+                self.span.reject(BadRecord(block.place(0), block.data[:-1], str(error)))
+                return
+        else:
+            yield LineChunk(data, block.end, block.place, positions, offsets=block.offsets)
+            return
+        for half in block.halves():
+            yield from self._parsed(half, parse, None)
+
+    def blocks(self) -> Iterator[LineBlock]:
+        span, longest = self.span, self._longest
+        held: list[bytes] = []  # the start of a line
+        held_size = lines = 0
+        is_skipping, offset = span.start > 0, span.start if self.is_plain else 0
+
+        def block_of(raw: bytes, end: int) -> LineBlock:
+            block = LineBlock(raw, offset, min(end, span.end), lines, self)
+            if len(raw) > longest and (too_long := np.flatnonzero(block.lengths() > longest)).size:
+                raise self._too_long(lines + int(too_long[0]))
+            return block
+
+        for data, position, end in self._pieces(span):
+            is_past = position >= span.end
+            if is_skipping:
+                if is_past:
+                    return
+                skipped = _after_first_ending(data) or len(data)
+                is_skipping = not data.endswith((b"\n", b"\r"), 0, skipped)
+                offset += skipped if self.is_plain else 0
+                data = data[skipped:]
+            if cut := _after_first_ending(data) if is_past else _after_last_ending(data):
+                raw = b"".join([*held, memoryview(data)[:cut]])
+                held, held_size = [], 0
+                yield (block := block_of(raw, end))
+                if is_past:
+                    return
+                lines, offset = lines + block.count, offset + len(raw)
+            held.append(data[cut:])
+            if (held_size := held_size + len(data) - cut) > longest + len(BOM_UTF8):
+                raise self._too_long(lines)
+        raw, held = b"".join(held), []
+        if raw and (raw != BOM_UTF8 or offset or span.start):
+            yield block_of(raw, span.end)
+
+    def _too_long(self, index: int) -> InputError:
+        return InputError(
+            f"line {self.before[0] + index + 1} is longer than {format_size(self._longest)}. "
+            "If the file really has such lines, raise max_record_size="
+        )
 
 
 @dataclass
 class LineBlock:
     raw: bytes  # whole lines, as they stand in the file
-    offset: int | None  # of `raw` in the file, if known
+    offset: int  # of `raw` in a plain file; in any other, from the span's first line
     end: int
-    lines_before: Callable[[], int]  # in the file
+    index: int  # of its first line among the span's
+    reader: LineReader
 
     @cached_property
     def data(self) -> bytes:
         """The lines, each ending in LF."""
-        data = self.raw.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in self.raw else self.raw
+        data = with_lf(self.raw)
         data = data if data.endswith(b"\n") else data + b"\n"
-        return data.removeprefix(codecs.BOM_UTF8) if self.offset == 0 else data
+        return data if self.offset or self.reader.span.start else data.removeprefix(BOM_UTF8)
 
     @cached_property
     def count(self) -> int:
         return int(np.count_nonzero(np.frombuffer(self.data, np.uint8) == 10))
 
+    def lengths(self) -> Any:
+        return np.diff(np.flatnonzero(np.frombuffer(self.data, np.uint8) == 10), prepend=-1) - 1
+
     def place(self, index: int) -> str:
-        return f"line {self.lines_before() + index + 1}"
+        return f"line {self.reader.before[0] + self.index + index + 1}"
+
+    def offsets(self) -> list[int]:
+        """Where each line starts, in the file once it is unpacked."""
+        base = self.offset if self.reader.is_plain else self.offset + self.reader.before[1]
+        return [base, *(base + ending.end() for ending in _ENDING.finditer(self.raw))][: self.count]
 
     def positions(self) -> list[int]:
-        assert self.offset is not None
-        endings = [self.offset + ending.end() - 1 for ending in _ENDING.finditer(self.raw)]
-        return [max(self.offset - 1, 0), *endings][: self.count]
+        """Of the lines of a plain file."""
+        return [max(offset - 1, 0) for offset in self.offsets()]
 
     def halves(self) -> tuple[LineBlock, LineBlock]:
-        data = self.data
-        cut = data.rfind(b"\n", 0, len(data) // 2) + 1 or data.index(b"\n") + 1
-        first = LineBlock(data[:cut], None, self.end, self.lines_before)
-        count, before = first.count, self.lines_before
-        return first, LineBlock(data[cut:], None, self.end, lambda: before() + count)
+        raw, middle = self.raw, len(self.raw) // 2
+        cut = _after_last_ending(raw[: middle + raw.startswith(b"\r\n", middle - 1)])
+        if not 0 < cut < len(raw):
+            cut = _after_first_ending(raw)
+        first = replace(self, raw=raw[:cut])
+        return first, replace(self, raw=raw[cut:], offset=self.offset + cut, index=self.index + first.count)
 
 
-def parse_lines(span: Span, longest: int, parse: Callable[[bytes], Any]) -> Iterator[Chunk]:
-    """Chunks made by `parse`, which takes LF-ended lines, gives one record for each, and raises ValueError."""
+def with_lf(data: bytes) -> bytes:
+    """With every line ending made an LF."""
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
 
-    def chunks(block: LineBlock) -> Iterator[Chunk]:
-        try:
-            data = parse(block.data)
-        except ValueError as error:
-            if block.count == 1:
-                span.reject(BadRecord(block.place(0), block.data[:-1], str(error)))
-                return
-        else:
-            yield Chunk(data, block.end, block.place, None if block.offset is None else block.positions)
-            return
-        for half in block.halves():
-            yield from chunks(half)
 
-    for block in line_blocks(span, longest):
-        yield from chunks(block)
+def _after_first_ending(data: bytes) -> int:
+    """0 if there is none. A regular expression would take twenty times as long over a huge line."""
+    lf = data.find(b"\n")
+    cr = data.find(b"\r", 0, len(data) if lf < 0 else lf)
+    return (lf if cr < 0 or cr + 1 == lf else cr) + 1
+
+
+def _after_last_ending(data: bytes) -> int:
+    lf = data.rfind(b"\n")
+    return max(lf, data.rfind(b"\r", lf + 1)) + 1
 
 
 def line_blocks(span: Span, longest: int) -> Iterator[LineBlock]:
-    @cache
-    def before_span() -> int:
-        return sum(block.count for block in line_blocks(replace(span, start=0, end=span.start), longest))
-
-    def lines_before(within_span: int) -> int:
-        return before_span() + within_span
-
-    def next_line() -> int:
-        return lines_before(given) + 1
-
-    given = 0
-    for raw, offset, end in _whole_lines(span, longest, next_line):
-        if offset == 0 and raw == codecs.BOM_UTF8:
-            continue
-        block = LineBlock(raw, offset, end, partial(lines_before, given))
-        yield block
-        given += block.count
+    return _by_extension(span, longest).blocks()
 
 
-def _whole_lines(span: Span, longest: int, line_number: Callable[[], int]) -> Iterator[tuple[bytes, int, int]]:
-    if span.start >= span.end:
-        return
-    held: list[bytes] = []  # the start of a line
-    held_size, skipping, offset = 0, span.start > 0, span.start
-    with open(span.path, "rb") as file:
-        file.seek(position := span.start)
-        while True:
-            is_past = position >= span.end
-            data = file.read(_TAIL_BYTES if is_past else min(_READ_BYTES[span.form], span.end - position))
-            if not data:
-                break
-            position += len(data)
-            if skipping and is_past:
-                return
-            if data.endswith(b"\r") and file.peek(1)[:1] == b"\n":
-                # Held back, so that CRLF is one ending, whose position is that of the LF.
-                head, tail = data[:-1], b"\r"
-            else:
-                head, tail = data, b""
-            if skipping or is_past:
-                ending = _ENDING.search(head)
-                cut = ending.end() if ending else 0
-            if skipping:
-                if not cut:
-                    continue
-                skipping, offset, head = False, position - len(data) + cut, head[cut:]
-            if not is_past:
-                cut = max(head.rfind(b"\n"), head.rfind(b"\r")) + 1
-            if cut:
-                raw = b"".join([*held, memoryview(head)[:cut]])
-                yield raw, offset, min(position, span.end)
-                if is_past:
-                    return
-                held, held_size, offset = [], 0, offset + len(raw)
-            held += [head[cut:], tail]
-            held_size += len(head) - cut
-            if held_size > longest:
-                raise InputError(
-                    f"line {line_number()} is longer than {format_size(longest)}. If the file really has such "
-                    "lines, raise max_record_size="
-                )
-    if raw := b"".join(held):
-        yield raw, offset, span.end
+def parse_lines(span: Span, longest: int, parse: Callable[[bytes], Any]) -> Iterator[LineChunk]:
+    return _by_extension(span, longest).chunks(parse)
+
+
+def _by_extension(span: Span, longest: int) -> LineReader:
+    codec = codecs.for_path(span.path)
+    return LineReader(span, longest, lambda part: read_pieces(part, codec), codec is None)

@@ -1,51 +1,71 @@
-"""Text files: a record is a line, and a pair is written as fields between tabs."""
+"""Text files: a record is a line, or a whole file, and a pair is written as fields between tabs."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from codecs import BOM_UTF8
+from collections.abc import Callable, Iterator
+from itertools import starmap
 from typing import Any
 
-from aiomr.formats.base import Chunk, Format, Pairs, PathArgument, Span
+from aiomr.errors import InputError
+from aiomr.formats.base import BadRecord, Chunk, Pairs, PathArgument, Span
 from aiomr.formats.fields import tab_separated
-from aiomr.formats.lines import parse_lines
+from aiomr.formats.lines import with_lf
+from aiomr.formats.stream import StreamFormat
 from aiomr.shuffle import arrays
-from aiomr.sizes import parse_size
+from aiomr.sizes import format_size
 
 
-class text(Format):
-    """Lines, without their endings."""
+class text(StreamFormat):
+    """Lines, without their endings. With `whole_files=True`, each file is one record.
 
-    def __init__(
-        self, *paths: PathArgument, encoding: str = "utf-8", errors: str = "strict", max_record_size: int | str = "64MB"
-    ) -> None:
-        super().__init__(*paths)
-        self.encoding, self.errors, self.max_record_size = encoding, errors, parse_size(max_record_size)
+    The other options are `encoding`, `errors`, `codec`, `level` and `max_record_size`.
+    """
+
+    def __init__(self, *paths: PathArgument, whole_files: bool = False, **options: Any) -> None:
+        super().__init__(*paths, **options)
+        self.whole_files = whole_files
 
     def splittable(self, path: str) -> bool:
-        return True
+        return super().splittable(path) and not self.whole_files
 
     def read(self, span: Span) -> Iterator[Chunk]:
-        parsers: dict[str, Any] = {"records": self._records, "batch": self._batch, "lines": bytes}
-        return parse_lines(span, self.max_record_size, parsers[span.form])
-
-    def _decode(self, data: bytes) -> str:
-        try:
-            return data.decode(self.encoding, self.errors)
-        except UnicodeDecodeError as error:
-            raise ValueError(
-                f"the line is not valid {self.encoding} ({error.reason}). Name the file's encoding, as in "
-                "aiomr.text(path, encoding='cp1252'), or pass errors='replace'"
-            ) from None
+        if self.whole_files:
+            return self._whole_file(span)
+        parsers: dict[str, Callable[[bytes], Any]] = {"records": self._records, "batch": self._batch, "lines": bytes}
+        return self.lines(span).chunks(parsers[span.form])
 
     def _records(self, data: bytes) -> list[str]:
-        lines = self._decode(data).split("\n")
+        lines = self.decode(data).split("\n")
         lines.pop()
         return lines
 
     def _batch(self, data: bytes) -> arrays.Column:
-        return arrays.from_terminated(arrays.TEXT, data if data.isascii() else self._decode(data).encode(), b"\n")
+        return arrays.from_terminated(arrays.TEXT, self.to_utf8(data), b"\n")
+
+    def _whole_file(self, span: Span) -> Iterator[Chunk]:
+        place, data = "the whole file", self._contents(span)
+        try:
+            records = (
+                arrays.from_bytes([self.to_utf8(data)]).view(arrays.TEXT)
+                if span.form == "batch"
+                else [self.decode(data)]
+            )
+        except ValueError as error:
+            span.reject(BadRecord(place, data[:200], str(error)))
+        else:
+            yield Chunk(records, span.end, lambda _: place)
+
+    def _contents(self, span: Span) -> bytes:
+        parts, size = [], 0
+        for piece in self.pieces(span):
+            if (size := size + len(piece.data)) > self.max_record_size:
+                raise InputError(
+                    f"the file is larger than {format_size(self.max_record_size)}. "
+                    "To read it as one record all the same, raise max_record_size="
+                )
+            parts.append(with_lf(piece.data))
+        return b"".join(parts).removeprefix(BOM_UTF8)
 
     def write(self, path: str, pairs: Pairs) -> None:
-        with open(path, "wb") as file:
-            for keys, values in pairs:
-                file.write(tab_separated(keys, values))
+        self.write_part(path, starmap(tab_separated, pairs))

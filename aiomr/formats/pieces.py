@@ -1,0 +1,116 @@
+"""Read a file, compressed or not, as pieces of bytes from the start of a span onwards.
+
+Pieces go on to the end of the file, because a span's last record may lie beyond it; the caller stops when it has
+that record. A piece belongs to the span if `piece.position < span.end`, and then the whole of it does. No piece
+ends between the CR and the LF of a CRLF.
+"""
+
+from __future__ import annotations
+
+import codecs as encodings
+from collections.abc import Iterable, Iterator
+
+from aiomr.codecs.base import Block, Codec, Damaged, checked, gathered
+from aiomr.errors import InputError
+from aiomr.formats.base import Span
+
+Piece = Block  # in a file that cannot be split, every position is 0, and `end` only shows progress
+
+_READ_BYTES = {"records": 1 << 18, "batch": 1 << 20, "lines": 1 << 20}
+_TAIL_BYTES = 1 << 12
+
+
+def read_pieces(span: Span, codec: Codec | None) -> Iterator[Piece]:
+    if span.start >= span.end and span.size:
+        return iter(())
+    return _plain(span) if codec is None else _keeping_crlf(_unpacked(span, codec))
+
+
+def _plain(span: Span) -> Iterator[Piece]:
+    with open(span.path, "rb") as file:
+        file.seek(position := span.start)
+        carried, most = b"", _READ_BYTES[span.form]
+        while True:
+            left = span.end - position
+            # Beyond the span, one record is wanted: read little, and more each time that was not enough.
+            if not (data := file.read(min(most, left if left > 0 else _TAIL_BYTES - left))):
+                return
+            end = position + len(data)
+            if data.endswith(b"\r") and file.peek(1).startswith(b"\n"):
+                data, carried = carried + data[:-1], b"\r"
+            else:
+                data, carried = carried + data, b""
+            yield Piece(data, position, end)
+            position = end
+
+
+def _unpacked(span: Span, codec: Codec) -> Iterator[Piece]:
+    size = _READ_BYTES[span.form]
+    try:
+        if not span.size:
+            raise Damaged("it has no bytes at all, not even a header")
+        for data, position, end in checked(_blocks(span, codec, size)):
+            if len(data) < 2 * size:
+                yield Piece(data, position, end)
+            else:
+                yield from (Piece(data[start : start + size], position, end) for start in range(0, len(data), size))
+    except Damaged as error:
+        raise InputError(f"{span.path} cannot be read as {codec.name}: {error}") from error.__cause__
+
+
+def _blocks(span: Span, codec: Codec, size: int) -> Iterator[Block]:
+    if span.start > 0 or span.end < span.size or codec.splittable(span.path):
+        yield from codec.blocks(span.path, span.start)
+        return
+    with open(span.path, "rb") as file:
+        for data in gathered(codec.read(file), size):
+            yield Block(data, 0, file.tell())
+
+
+def _keeping_crlf(pieces: Iterable[Piece]) -> Iterator[Piece]:
+    waiting = None  # a piece that ends in CR
+    for piece in pieces:
+        if not piece.data:
+            continue
+        if waiting:
+            if piece.data.startswith(b"\n"):
+                waiting, piece = waiting._replace(data=waiting.data[:-1]), piece._replace(data=b"\r" + piece.data)
+            yield waiting
+        if not (waiting := piece if piece.data.endswith(b"\r") else None):
+            yield piece
+    if waiting:
+        yield waiting
+
+
+def transcoded(pieces: Iterable[Piece], encoding: str, errors: str) -> Iterator[Piece]:
+    """The pieces of a whole file, as UTF-8. Surrogates, which only `errors` can let in, pass as three bytes each."""
+    decoder, offset = encodings.getincrementaldecoder(encoding)(errors), 0
+
+    def converted() -> Iterator[Piece]:
+        end = 0
+        for piece in pieces:
+            yield Piece(convert(piece.data, is_last=False), 0, end := piece.end)
+        yield Piece(convert(b"", is_last=True), 0, end)
+
+    def convert(data: bytes, *, is_last: bool) -> bytes:
+        nonlocal offset
+        offset += len(data)
+        try:
+            return decoder.decode(data, is_last).encode(errors="surrogatepass")
+        except UnicodeDecodeError as error:
+            problem = f"{error.reason}, at byte {offset - len(error.object) + error.start}"
+        except UnicodeError as error:
+            problem = str(error)
+        raise InputError(f"the file is not valid {encoding} ({problem}). {decoding_advice(b'')}")
+
+    return _keeping_crlf(converted())
+
+
+def decoding_advice(data: bytes) -> str:
+    """What to do about bytes that did not decode."""
+    if data.startswith((encodings.BOM_UTF16_LE, encodings.BOM_UTF16_BE)):
+        return "It starts with the byte-order mark of UTF-16, so pass encoding='utf-16'"
+    return (
+        "Name the file's encoding, such as encoding='cp1252' or 'utf-16-le', or pass errors='replace'. "
+        "If it is compressed, give it the usual extension"
+    )

@@ -1,0 +1,125 @@
+"""The base of the formats whose file is a stream of text, compressed or not."""
+
+from __future__ import annotations
+
+import codecs as encodings
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from aiomr import codecs
+from aiomr.codecs.lzop import INDEX_SUFFIX
+from aiomr.errors import OutputError, UsageError, brief
+from aiomr.formats.base import Format, PathArgument, Segment, Span
+from aiomr.formats.lines import LineReader
+from aiomr.formats.pieces import Piece, decoding_advice, read_pieces, transcoded
+from aiomr.sizes import parse_size
+
+_STATEFUL = ("iso2022", "hz", "utf-7")  # what a line means depends on the lines before it
+
+
+class StreamFormat(Format):
+    """A subclass reads with `lines` and `decode`, or with `utf8_pieces`, and writes with `write_part`.
+
+    An input's codec comes from its extension, unless `codec` is given. "none" reads any file as it is.
+    """
+
+    extension = ""  # of the parts that it writes, before the codec's
+
+    def __init__(
+        self,
+        *paths: PathArgument,
+        encoding: str = "utf-8",
+        errors: str = "strict",
+        codec: str | codecs.Codec | None = None,
+        level: int | None = None,
+        max_record_size: int | str = "64MB",
+    ) -> None:
+        super().__init__(*paths)
+        try:
+            self.encoding, self.errors = encodings.lookup(encoding).name, errors
+            encodings.lookup_error(errors)
+            is_like_ascii = b"\r\n".decode(encoding, "replace") == "\r\n"
+        except (LookupError, TypeError, UnicodeError) as error:
+            raise UsageError(
+                f"encoding={brief(encoding)} with errors={brief(errors)} cannot be used: {error}"
+            ) from None
+        self.is_utf8 = self.encoding in ("utf-8", "utf-8-sig")
+        # In UTF-16 and the like, lines cannot be found among the bytes, so a file is converted from its start.
+        self.is_transcoded = not is_like_ascii or self.encoding.startswith(_STATEFUL)
+        self.codec = None if codec is None or codec == "none" else codecs.get(codec, level)
+        self._goes_by_extension = codec is None
+        if level is not None and self.codec is None:
+            raise UsageError("level= is a codec's level, so it needs codec= too")
+        self.max_record_size = parse_size(max_record_size)
+
+    # Reading
+
+    def files(self) -> list[Segment]:
+        return [file for file in super().files() if not file.path.lower().endswith(".lzo" + INDEX_SUFFIX)]
+
+    def codec_for(self, path: str) -> codecs.Codec | None:
+        return codecs.for_path(path) if self._goes_by_extension else self.codec
+
+    def splittable(self, path: str) -> bool:
+        codec = self.codec_for(path)
+        return not self.is_transcoded and (codec is None or codec.splittable(path))
+
+    def is_plain(self, path: str) -> bool:
+        """Whether `pieces` gives the file's own bytes, so that an offset among them is a position."""
+        return not self.is_transcoded and self.codec_for(path) is None
+
+    def pieces(self, span: Span) -> Iterator[Piece]:
+        """The unpacked bytes from the span's start to the file's end, for `decode` or `to_utf8` once cut at lines."""
+        pieces = read_pieces(span, self.codec_for(span.path))
+        return transcoded(pieces, self.encoding, self.errors) if self.is_transcoded else pieces
+
+    def utf8_pieces(self, span: Span) -> Iterator[Piece]:
+        """A whole file as UTF-8. One that should be UTF-8 already is not checked, and a byte-order mark is kept."""
+        pieces = read_pieces(span, self.codec_for(span.path))
+        return pieces if self.is_utf8 and self.errors == "strict" else transcoded(pieces, self.encoding, self.errors)
+
+    def lines(self, span: Span) -> LineReader:
+        return LineReader(span, self.max_record_size, self.pieces, self.is_plain(span.path))
+
+    def decode(self, data: bytes) -> str:
+        """Whole lines from `pieces` or `lines`, as text. Raises a ValueError that says what to do."""
+        if self.is_transcoded:
+            return data.decode(errors="surrogatepass")
+        try:
+            return data.decode("utf-8" if self.is_utf8 else self.encoding, self.errors)
+        except UnicodeDecodeError as error:
+            raise ValueError(
+                f"the text is not valid {self.encoding} ({error.reason}). {decoding_advice(data)}"
+            ) from None
+
+    def to_utf8(self, data: bytes) -> bytes:
+        """Like `decode`, but gives valid UTF-8."""
+        return data if self.is_utf8 and data.isascii() else self.decode(data).encode()
+
+    # Writing
+
+    @property
+    def suffix(self) -> str:
+        return self.extension + (self.codec.suffix if self.codec else "")
+
+    def write_part(self, path: str, pieces: Iterable[Any]) -> None:
+        """Encode, compress and write buffers of UTF-8, each of which ends with a whole character."""
+        if self.encoding != "utf-8":
+            pieces = self._encoded(pieces)
+        with open(path, "wb") as file:
+            if self.codec:
+                self.codec.write(file, map(bytes, pieces))
+            else:
+                file.writelines(pieces)
+
+    def _encoded(self, pieces: Iterable[Any]) -> Iterator[bytes]:
+        encoder = encodings.getincrementalencoder(self.encoding)(self.errors)
+        for piece in pieces:
+            try:
+                yield encoder.encode(str(piece, "utf-8", "surrogateescape"))
+            except UnicodeEncodeError as error:
+                raise OutputError(
+                    f"{brief(error.object[error.start : error.end])} cannot be written in {self.encoding}. "
+                    "Choose another encoding=, or pass errors='replace'"
+                ) from None
+        yield encoder.encode("", final=True)
