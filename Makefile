@@ -9,7 +9,7 @@ demo: $(VENV)/.has-core
 	@$(BIN)/python examples/top_words.py $(INPUT)
 
 test: lint
-	$(BIN)/pytest -q -n 3
+	$(BIN)/pytest -q -n 3 --dist loadgroup
 
 lint: $(VENV)/.has-test
 	$(BIN)/ruff check .

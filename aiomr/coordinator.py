@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 
 from aiomr.backends import backend_for
 from aiomr.broadcasts import Broadcast
+from aiomr.errors import WorkerError
 from aiomr.protocol import Log, Order
 from aiomr.scheduler import events as e
 from aiomr.scheduler.core import Scheduler
@@ -131,7 +132,11 @@ class Coordinator:
 
     def _tick(self) -> None:
         self._timer = None
-        self.backend.poll()
+        try:
+            self.backend.poll()
+        except WorkerError as error:
+            for job in list(self.jobs.values()):
+                job.conclude(error)
         self.feed(e.Tick())
 
 

@@ -100,8 +100,8 @@ class Execution:
         )
         self._classes = plan.classes
         files, shipped, used = await to_the_end(coordinator.in_thread(partial(self._check_and_ship, plan)))
-        paths = [file.path for listed in files for file in listed] + ([self._staging.path] if self._staging else [])
-        surroundings = await coordinator.backend.admit(plan, paths, self._surroundings)
+        inputs, staging = [file.path for listed in files for file in listed], self._staging and self._staging.path
+        surroundings = await coordinator.backend.admit(self._work.path, inputs, staging, self._surroundings)
         if shipped:
             self._used = used  # their files last as long as they do
             self._plan = os.path.join(self._work.path, "plan")
@@ -217,6 +217,7 @@ class Execution:
             *(attempt.id, attempt.task, attempt.kind, attempt.number, self._plan, self._broadcasts),
             folder=os.path.join(self._work.path, str(attempt.id)),
             target=self._target(attempt.id) if is_last else None,
+            target_is_shared=is_last and self._staging is not None,
             affliction=self._injector.affliction(attempt.task, attempt.number, attempt.worker),
             classes=self._record_classes,
         )
@@ -232,7 +233,7 @@ class Execution:
             order.partition = launch.split
             if self._job.by_range:
                 self._cuts = self._cuts or self._choose_cuts()  # once, even if a map task is redone
-                order.low, order.high = self._cuts[launch.split : launch.split + 2]
+                order.key_range = self._cuts[launch.split : launch.split + 2]
         return order
 
     def _choose_cuts(self) -> list[bytes | None]:

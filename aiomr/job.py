@@ -28,7 +28,7 @@ class Program:
     def map(self, chunks: Iterator[Chunk]) -> Pairs:
         raise NotImplementedError
 
-    def combine(self, blocks: Iterator[Block]) -> Iterator[Block]:
+    def combine(self, blocks: Iterator[Block]) -> Pairs:
         """Called with the sorted blocks of one partition of one spill."""
         raise NotImplementedError
 

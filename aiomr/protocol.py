@@ -21,7 +21,8 @@ from aiomr.faults import Affliction
 from aiomr.formats.base import Format, Segment, Source
 from aiomr.history import Kind, Skipped
 from aiomr.job import Job
-from aiomr.scheduler.events import Failed, Progressed, ProposeSplit, SplitAnswered, Succeeded, WorkerReady
+from aiomr.scheduler.events import Failed, Progressed, ProposeSplit, SplitAnswered, Succeeded, WorkerLost, WorkerReady
+from aiomr.shuffle.runs import Run
 
 
 @dataclass
@@ -79,6 +80,8 @@ class Order:
     broadcasts: dict[str, str]  # token -> file
     folder: str  # for the worker to make and fill
     target: str | None  # the file for its final pairs, if it is of the last stage
+    target_is_shared: bool = False  # it is a part of the output, at a path that every node sees
+    modules: str | None = None  # a zip file of the user's own modules, for a worker on another host
     affliction: Affliction | None = None
     classes: list[bytes] = field(default_factory=list)  # shipped: those that came with the records, not the plan
     # A map task reads `start <= position < end` of its split's segments, laid end to end.
@@ -87,11 +90,13 @@ class Order:
     segments: list[Segment] = field(default_factory=list)
     start: int = 0
     end: int = 0
-    # A reduce task reads one partition of its inputs or, with ranges, `low <= sort bytes < high`.
+    # A reduce task reads one partition of its inputs or, with ranges, the sort bytes between two cuts.
     inputs: list[Input] = field(default_factory=list)
     partition: int = 0
-    low: bytes | None = None
-    high: bytes | None = None
+    key_range: list[bytes | None] | None = None
+
+    def share_of(self, run: Run) -> Run:
+        return run.between(*self.key_range) if self.key_range else run.partition(self.partition)
 
 
 @dataclass
@@ -127,7 +132,7 @@ Reply: TypeAlias = WorkerReady | Progressed | SplitAnswered | Succeeded | Failed
 _LENGTH = struct.Struct("<Q")
 _CLASSES: list[Any] = [
     *(Order, ProposeSplit, WorkerReady, Progressed, SplitAnswered, Succeeded, Failed, Log),
-    *(Input, Output, Failure, Segment, Affliction, Skipped),
+    *(Input, Output, Failure, Segment, Affliction, Skipped, WorkerLost),
 ]
 _FIELDS = {cls: (code, [each.name for each in fields(cls)]) for code, cls in enumerate(_CLASSES)}
 _PICKLE = 127

@@ -13,6 +13,7 @@ import marshal
 import os
 import pickle
 import sys
+import sysconfig
 import uuid
 import weakref
 from collections.abc import Iterable, Iterator
@@ -31,6 +32,7 @@ _classes: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
 _recorded: ContextVar[set[type] | None] = ContextVar("recorded", default=None)
 
 _TOKEN_LENGTH = 16
+_INSTALLED = (sysconfig.get_path("stdlib"), os.path.dirname(__file__) + os.sep)
 _ALWAYS_THERE = sys.stdlib_module_names | {"aiomr", "cloudpickle", "numpy", "pyarrow"}
 
 # Only the host hands out tokens: no other process would know one that a worker made up.
@@ -89,6 +91,11 @@ class Freezer(cloudpickle.Pickler):  # type: ignore[misc]
 
 def _needs_token(obj: object) -> bool:
     return isinstance(obj, type) and obj.__module__ != "builtins"
+
+
+def is_local(path: str) -> bool:
+    """Whether a module's file, or an entry of `sys.path`, is the user's own and not an installed library's."""
+    return "-packages" not in path and not path.startswith(_INSTALLED)
 
 
 def _prefer_by_value(name: str) -> None:

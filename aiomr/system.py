@@ -46,6 +46,13 @@ def die_with(lifeline: int) -> None:
         subprocess.Popen(["/bin/sh", "-c", "read line; kill -9 0"], stdin=lifeline)
 
 
+def enlarge_pipe(descriptor: int, size: int) -> None:
+    """Let a pipe hold `size` bytes, where the system allows it."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, size)
+
+
 async def until_exit(process: subprocess.Popen[bytes]) -> None:
     """Wait for a child to end, with no signal handler, child watcher or thread."""
     try:

@@ -24,6 +24,8 @@ class Context:
     counters: dict[str, float] = field(default_factory=dict, repr=False)
     # Tells the coordinator that the task is alive, for code that works long without reading or yielding.
     keep_alive: Callable[[], None] = field(default=lambda: None, repr=False)
+    # Raises if the attempt has been given up. Only an inline one, which cannot be killed, needs to ask.
+    checkpoint: Callable[[], None] = field(default=lambda: None, repr=False)
 
 
 # Inline pools run several attempts in one process, so each thread has its own.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from aiomr.protocol import Log, Plan, Request, Surroundings
+from aiomr.protocol import Log, Request, Surroundings
 from aiomr.scheduler.events import Event
 from aiomr.settings import PoolSettings
 
@@ -43,10 +43,12 @@ class Backend:
         raise NotImplementedError
 
     def poll(self) -> None:
-        """Called often while jobs run."""
+        """Called often while jobs run. Raises WorkerError if they can no longer end."""
 
-    async def admit(self, plan: Plan, paths: Sequence[str], surroundings: Surroundings) -> Surroundings:
-        """Check that every node can run a job that uses the user's `paths`, and give the surroundings to run it in."""
+    async def admit(
+        self, folder: str, inputs: Sequence[str], staging: str | None, surroundings: Surroundings
+    ) -> Surroundings:
+        """Check that every node sees the paths of the job in `folder`, and give the surroundings to run it in."""
         return surroundings
 
     async def remove(self, folder: str, node: str | None = None) -> None:

@@ -24,6 +24,9 @@ class LocalBackend(Backend):
         process = self._processes[worker] = WorkerProcess(worker, self.listener, self._hash_seed)
         process.ended.add_done_callback(lambda _: self._processes.pop(worker))
 
+    def has(self, worker: int) -> bool:
+        return worker in self._processes
+
     def send(self, worker: int, request: Request) -> None:
         if process := self._processes.get(worker):
             process.send(request)

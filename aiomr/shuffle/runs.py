@@ -132,6 +132,7 @@ class Run:
     low: bytes | None = None
     high: bytes | None = None
     is_temporary: bool = False  # made by the merge that reads it
+    index_offset: int = 0
 
     @classmethod
     def open(cls, path: str) -> Run:
@@ -144,7 +145,7 @@ class Run:
         if magic != _MAGIC or index_offset + _CRC.size + _HEAD.size > size - _FOOTER.size:
             raise CorruptRun(path, "is cut short")
         codec, entries = _read_frame(path, index_offset, size - _FOOTER.size - index_offset, "none")
-        return cls(path, codec, list(map(Entry._make, entries)))
+        return cls(path, codec, list(map(Entry._make, entries)), index_offset=index_offset)
 
     @property
     def size(self) -> int:

@@ -36,7 +36,7 @@ class Shuffle:
     ranker: Callable[[Column], Column] | None = None  # keys -> what to order them by
     combiner: Combiner | None = None
     # A combiner that needs a whole sorted partition at once, such as an external program.
-    stream_combiner: Callable[[Iterator[Block]], Iterator[Block]] | None = None
+    stream_combiner: Callable[[Iterator[Block]], Iterator[tuple[Column, Column]]] | None = None
     tally: Tally = field(default_factory=Tally)
     _names: Iterator[int] = field(default_factory=count)
 
@@ -95,13 +95,22 @@ class Sorter:
                     if self._held_bytes < shuffle.buffer_bytes // 2:
                         return
                     self._held, self._held_bytes = [], 0
-            if shuffle.ranker:
-                ranks = keys.as_fields(shuffle.ranker(block.keys))
-                block = replace(block, sort_bytes=arrays.join(ranks, block.order))
-            block, groups = self._grouper.by_sort(block)
+            block, groups = self._sort(block)
             partitions = self._partition(block, np.arange(len(block)) if groups is None else groups)
         with self._tally.phase("spill"):
             self._write(block, partitions)
+
+    def _sort(self, block: Block) -> tuple[Block, Vector | None]:
+        if ranker := self._shuffle.ranker:
+            block = replace(block, sort_bytes=arrays.join(keys.as_fields(ranker(block.keys)), block.order))
+        return self._grouper.by_sort(block)
+
+    def _through_program(self, pieces: Iterator[Block]) -> Iterator[Block]:
+        """A program may print its keys in any order, so what it prints is sorted again."""
+        assert self._shuffle.stream_combiner
+        if printed := [Block.of_pairs(*pair) for pair in self._shuffle.stream_combiner(pieces) if len(pair[0])]:
+            block, groups = self._sort(Block.concat(printed))
+            yield from block.pieces(self._shuffle.block_bytes, groups)
 
     def _partition(self, block: Block, groups: Vector) -> list[Vector]:
         """The groups of each partition, in order."""
@@ -125,7 +134,7 @@ class Sorter:
                 if not len(groups):
                     continue
                 pieces = block.pieces(shuffle.block_bytes, groups, sizes)
-                for piece in shuffle.stream_combiner(pieces) if shuffle.stream_combiner else pieces:
+                for piece in self._through_program(pieces) if shuffle.stream_combiner else pieces:
                     run.write(piece, number)
                     self._tally.count("spill", len(piece.values), piece.nbytes)
         self._tally.count("shuffle.in", sum(entry.records for entry in run.entries), run.size)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import resource
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -23,6 +24,12 @@ from aiomr.worker.walk import Walk
 T = TypeVar("T")
 
 
+def _cpu_seconds() -> float:
+    """Of this process, and of the children that it has waited for."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
 class Abandoned(BaseException):
     """Unwinds an inline attempt, which has no process to kill."""
 
@@ -36,7 +43,9 @@ class Attempt:
         self.order = order
         self.send = send
         self.tally = Tally()
-        self.context = Context(order.task, order.number, folder=order.folder, keep_alive=self._tick)
+        self.context = Context(
+            order.task, order.number, folder=order.folder, keep_alive=self._tick, checkpoint=self.checkpoint
+        )
         self.skipped: list[Skipped] = []
         self.size = order.end - order.start
         self.classes: list[object] = []  # kept alive for as long as data may name them
@@ -44,11 +53,11 @@ class Attempt:
         self._walk = Walk([], 0, 0)
         self._abandoned = threading.Event()
         self._saboteur = order.affliction and Saboteur(order.affliction, self._abandoned, own_process=own_process)
-        self._cpu_before = time.process_time()
+        self._cpu_before = _cpu_seconds()
 
     @property
     def cpu_seconds(self) -> float:
-        return time.process_time() - self._cpu_before
+        return _cpu_seconds() - self._cpu_before
 
     def progress(self) -> Progressed:
         return Progressed(self.order.attempt, self._walk.done, self.size, self.tally.ticks, self.cpu_seconds)

@@ -1,9 +1,12 @@
-"""A merge attempt: combine the runs of all the map tasks on one node into one run, before any is fetched."""
+"""A merge attempt: combine the runs of all the map tasks on one node, before any of them is fetched."""
 
 from __future__ import annotations
 
 from aiomr.protocol import Output
+from aiomr.shuffle.block import Block
 from aiomr.shuffle.merge import Merger
+from aiomr.shuffle.runs import Run, RunWriter
+from aiomr.shuffle.sorter import Shuffle, Sorter
 from aiomr.worker.attempt import Attempt
 from aiomr.worker.reduce_task import open_inputs
 from aiomr.worker.shuffling import shuffle_for
@@ -11,18 +14,36 @@ from aiomr.worker.shuffling import shuffle_for
 
 def run_merge(attempt: Attempt) -> Output:
     shuffle, runs = shuffle_for(attempt), list(open_inputs(attempt))
-    attempt.size, done = sum(run.size for run in runs), 0
+    attempt.size = sum(run.size for run in runs)
+    merged = (_sort_again if shuffle.stream_combiner else _merge)(attempt, runs, shuffle)
+    figures = attempt.tally.figures
+    for name in [name for name in figures if not name.startswith("seconds.")]:
+        del figures[name]  # these pairs were counted when they were mapped
+    for name, entries in (("node.in", runs), ("node.out", merged)):
+        blocks = [entry for run in entries for entry in run.entries]
+        attempt.tally.count(name, sum(block.records for block in blocks), sum(block.length for block in blocks))
+    return Output([run.path for run in merged])
+
+
+def _merge(attempt: Attempt, runs: list[Run], shuffle: Shuffle) -> list[RunWriter]:
+    done = 0
     with shuffle.new_run() as merged:
         for partition in sorted({entry.partition for run in runs for entry in run.entries}):
             parts = [run.partition(partition) for run in runs]
             merger, size = Merger(parts, shuffle), sum(part.size for part in parts)
-            blocks = merger.blocks()
-            for block in shuffle.stream_combiner(blocks) if shuffle.stream_combiner else blocks:
+            for block in merger.blocks():
                 merged.write(block, partition)
                 attempt.reach(done + merger.share_done * size)
             done += size
-    attempt.tally.count("node.in", int(attempt.tally.figures.pop("shuffle.out.records", 0)), attempt.size)
-    attempt.tally.count(
-        "node.out", sum(entry.records for entry in merged.entries), sum(e.length for e in merged.entries)
-    )
-    return Output([merged.path])
+    return [merged]
+
+
+def _sort_again(attempt: Attempt, runs: list[Run], shuffle: Shuffle) -> list[RunWriter]:
+    """A program combines only at spills, where what it prints can be put in order."""
+    sorter, done = Sorter(shuffle), 0
+    for run in runs:
+        for block in run.blocks():
+            sorter.add(Block.of_pairs(*block.pairs()))
+        attempt.reach(done := done + run.size)
+    sorter.finish()
+    return sorter.runs

@@ -50,10 +50,7 @@ class ReduceTask:
     def _blocks(self) -> Iterator[Block]:
         attempt, order = self._attempt, self._attempt.order
         with attempt.tally.phase("merge"):
-            runs = [
-                run.between(order.low, order.high) if self._job.by_range else run.partition(order.partition)
-                for run in open_inputs(attempt)
-            ]
+            runs = [order.share_of(run) for run in open_inputs(attempt)]
         attempt.size = sum(run.size for run in runs)
         attempt.tally.count("shuffle.out", 0, attempt.size)
         merger = Merger(runs, self._shuffle)

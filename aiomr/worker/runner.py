@@ -101,6 +101,7 @@ class Runner:
         """Afresh for each attempt, so that none sees what another left in a function's state."""
         assert self._follower
         surroundings, shipped = pickle.loads(Path(path).read_bytes())
+        surroundings.sys_path[:0] = filter(None, [order.modules])
         self._follower.follow(surroundings)
         broadcasts.offer(order.broadcasts)
         try:

@@ -1,0 +1,9 @@
+"""Workers on the nodes of a Dask cluster.
+
+Dask gives the nodes, their membership and the transport. Each Dask worker hosts a `Node`, which owns ordinary
+worker subprocesses and a scratch folder. The scheduler and the shuffle are the same as on one machine.
+"""
+
+from aiomr.backends.dask.cluster import DaskBackend
+
+__all__ = ["DaskBackend"]

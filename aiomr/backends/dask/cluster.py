@@ -1,0 +1,279 @@
+"""The back end: it follows the cluster's membership, and relays between the coordinator and each node."""
+
+from __future__ import annotations
+
+import asyncio
+import importlib
+import os
+import sys
+import time
+import uuid
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import aiomr
+from aiomr.backends.base import Backend, Listener
+from aiomr.backends.dask import node
+from aiomr.backends.dask.link import Link, LinkDown
+from aiomr.backends.dask.modules import zip_local_modules
+from aiomr.backends.process import HASH_SEED
+from aiomr.errors import InputNotFound, OutputError, UsageError, WorkerError
+from aiomr.protocol import Order, Request, Surroundings
+from aiomr.scheduler.events import Failed, NodeJoined, NodeLost, Succeeded, WorkerLost
+from aiomr.settings import PoolSettings
+from aiomr.shipping import is_local
+
+_SURVEY_SECONDS = 0.5
+_LEAST_SETUP_SECONDS = 30  # a node's first call imports aiomr
+
+
+class DaskBackend(Backend):
+    def __init__(self, settings: PoolSettings, listener: Listener) -> None:
+        super().__init__(settings, listener)
+        self._client: Any = None if isinstance(settings.backend, str) else settings.backend
+        self._handler = f"aiomr_{uuid.uuid4().hex}"
+        self._links: dict[str, Link] = {}
+        self._known: set[str] = set()  # addresses that are linked, being linked, or unfit
+        self._unfit: dict[str, str] = {}
+        self._homes: dict[int, Link] = {}  # of each worker
+        self._orders: dict[int, tuple[int, Order]] = {}  # by attempt, with its worker
+        self._errands: dict[int, asyncio.Task[None]] = {}  # the latest for each worker
+        self._tasks: dict[asyncio.Task[None], Link | None] = {}
+        self._modules: dict[str, str] = {}  # by job folder
+        self._had_nodes = time.monotonic()
+
+    # Membership
+
+    async def open(self) -> None:
+        if self._client is None:
+            try:
+                distributed = await asyncio.to_thread(importlib.import_module, "distributed")
+            except ImportError:
+                raise UsageError("the Dask back end needs an extra: pip install 'aiomr[dask]'") from None
+            address = self.settings.backend.removeprefix("dask://")
+            try:
+                self._client = await distributed.Client(address, asynchronous=True, set_as_default=False, timeout=10)
+            except (OSError, ValueError) as error:
+                raise WorkerError(f"cannot reach a Dask scheduler at {address}: {error}") from None
+        while not self._links:
+            await asyncio.gather(*await self._survey())
+            self._refuse_unfit()
+            if not self._links:
+                self.poll()
+                await asyncio.sleep(_SURVEY_SECONDS)
+        self._spawn(None, self._keep_surveying())
+
+    async def _keep_surveying(self) -> None:
+        while True:
+            await asyncio.sleep(_SURVEY_SECONDS)
+            await self._survey()
+
+    async def _survey(self) -> list[asyncio.Task[None]]:
+        try:
+            threads = await self._on_client(lambda: self._client.scheduler.ncores())
+        except LinkDown:
+            return []
+        for address in self._known - threads.keys():
+            self._unfit.pop(address, None)
+            if address in self._links:
+                self._lose(self._links[address], "left the cluster")
+        joined = sorted(threads.keys() - self._known)
+        self._known.update(joined)
+        return [self._spawn(None, self._attach(address, threads[address])) for address in joined]
+
+    async def _attach(self, address: str, threads: int) -> None:
+        timeout = self.settings.worker_timeout
+        try:
+            if mismatch := await self._mismatch(address):
+                self._unfit[address] = mismatch
+                return
+            root = await self._run_on(address, node.install, self._handler, self._client.id, timeout, HASH_SEED)
+        except LinkDown:
+            self._known.discard(address)
+            return
+        relay = lambda call: self._to_node(address, {"op": self._handler, "call": call})  # noqa: E731
+        link = self._links[address] = Link(address, root, relay)
+        self._spawn(link, self._listen(link))
+        self.listener(NodeJoined(address, self.settings.workers or threads))
+
+    async def _mismatch(self, address: str) -> str | None:
+        def installed() -> str:  # sent by value, so it runs only once the Pythons are known to match
+            import importlib.util
+
+            return f"aiomr {__import__('aiomr').__version__}" if importlib.util.find_spec("aiomr") else "no aiomr"
+
+        versions = await self._to_node(address, {"op": "versions"}, _LEAST_SETUP_SECONDS)
+        theirs, ours = ".".join(versions["host"]["python"].split(".")[:2]), "{}.{}".format(*sys.version_info)
+        if theirs != ours:
+            return f"runs Python {theirs}, but the client runs {ours}"
+        theirs, ours = await self._run_on(address, installed), f"aiomr {aiomr.__version__}"
+        return None if theirs == ours else f"has {theirs}, but the client has {ours}"
+
+    def _refuse_unfit(self) -> None:
+        for address, mismatch in self._unfit.items():
+            raise WorkerError(f"the node {address} {mismatch}. Install the same versions on the client and every node")
+
+    def _lose(self, link: Link, reason: str) -> None:
+        if self._links.get(link.address) is link:
+            del self._links[link.address]
+            self._known.discard(link.address)
+            for task in [task for task, owner in self._tasks.items() if owner is link]:
+                task.cancel()
+            for worker in [worker for worker, home in self._homes.items() if home is link]:
+                self._forget(worker)
+            self.listener(NodeLost(link.address, reason))
+
+    def poll(self) -> None:
+        if self._links:
+            self._had_nodes = time.monotonic()
+        elif self._client.status == "closed":
+            raise WorkerError("the Dask client has been closed")
+        elif time.monotonic() - self._had_nodes > self.settings.worker_timeout:
+            raise WorkerError(f"the Dask cluster has had no workers for {self.settings.worker_timeout:g} s")
+
+    async def close(self) -> None:
+        for task in (tasks := list(self._tasks)):
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        await asyncio.gather(*(link.call("close") for link in self._links.values()), return_exceptions=True)
+        if self._client is not None and self._client is not self.settings.backend:
+            await self._client.close()
+
+    # Jobs
+
+    async def admit(
+        self, folder: str, inputs: Sequence[str], staging: str | None, surroundings: Surroundings
+    ) -> Surroundings:
+        self._refuse_unfit()
+        paths = [os.path.join(surroundings.folder, path) for path in [*dict.fromkeys(inputs), *filter(None, [staging])]]
+        links = list(self._links.values())
+        for link, unseen in zip(links, await asyncio.gather(*(self._try(link, "unseen", paths) for link in links))):
+            advice = "Inputs and output must be at paths that every node sees, such as on a shared file system"
+            if unseen == [staging]:
+                raise OutputError(
+                    f"the node {link.address} cannot see the folder {os.path.dirname(unseen[0])}. {advice}"
+                )
+            if unseen:
+                raise InputNotFound(f"the node {link.address} cannot see {unseen[0]}. {advice}")
+        self._modules[folder] = await asyncio.to_thread(zip_local_modules, folder)
+        # Nodes keep their own libraries and their own environment.
+        return replace(surroundings, sys_path=[path for path in surroundings.sys_path if is_local(path)], environ=None)
+
+    async def remove(self, folder: str, node: str | None = None) -> None:
+        self._modules.pop(folder, None)
+        relative = os.path.join(*folder.split(os.sep)[-2 if node else -1 :])
+        links = [link for link in self._links.values() if node in (None, link.address)]
+        await asyncio.gather(*(self._wait(self._spawn(link, link.remove(relative))) for link in links))
+
+    # Workers
+
+    def start_worker(self, worker: int, node: str) -> None:
+        link = self._homes[worker] = self._links[node]
+        self._spawn(link, link.call("start", worker))
+
+    def send(self, worker: int, request: Request) -> None:
+        async def deliver(order: Order) -> None:
+            await link.call("send", worker, await link.localize(order))
+
+        if (link := self._homes.get(worker)) is None:
+            return
+        if isinstance(request, Order):
+            self._orders[request.attempt] = worker, request
+            order = replace(request, modules=self._modules[os.path.dirname(request.folder)])
+            self._errands[worker] = self._spawn(link, self._or_fail(order, deliver(order)))
+        else:
+            self._spawn(link, link.call("send", worker, request))
+
+    def kill(self, worker: int) -> None:
+        async def kill_after(errand: asyncio.Task[None] | None) -> None:
+            await link.call("kill", worker)
+            await self._wait(errand)
+
+        if (link := self._homes.get(worker)) is not None:
+            self._errands[worker] = killing = self._spawn(link, kill_after(self._forget(worker)))
+            killing.add_done_callback(lambda _: self._errands.pop(worker, None))
+
+    async def reaped(self, worker: int) -> None:
+        if worker not in self._homes:
+            await self._wait(self._errands.get(worker))
+
+    def _forget(self, worker: int) -> asyncio.Task[None] | None:
+        """Stop whatever is being done for a worker."""
+        del self._homes[worker]
+        self._orders = {attempt: held for attempt, held in self._orders.items() if held[0] != worker}
+        if errand := self._errands.pop(worker, None):
+            errand.cancel()
+        return errand
+
+    async def _listen(self, link: Link) -> None:
+        async def bring_home(order: Order, succeeded: Succeeded) -> None:
+            self.listener(replace(succeeded, output=await link.download(order, succeeded.output)))
+
+        while True:
+            for reply in await link.call("replies", min(1.0, self.settings.worker_timeout / 4)):
+                if isinstance(reply, WorkerLost) and reply.worker in self._homes:
+                    self._forget(reply.worker)
+                elif isinstance(reply, Succeeded | Failed) and reply.attempt in self._orders:
+                    worker, order = self._orders.pop(reply.attempt)
+                    if isinstance(reply, Succeeded) and order.target and not order.target_is_shared:
+                        self._errands[worker] = self._spawn(link, self._or_fail(order, bring_home(order, reply)))
+                        continue
+                self.listener(reply)
+
+    async def _or_fail(self, order: Order, errand: Coroutine[Any, Any, None]) -> None:
+        try:
+            await errand
+        except OSError as error:
+            self.listener(Failed(order.attempt, f"the client's scratch cannot be used ({error})", fatal=True))
+
+    # Calls
+
+    def _spawn(self, link: Link | None, work: Coroutine[Any, Any, Any]) -> asyncio.Task[None]:
+        """A task that ends with its link, and whose failure to reach the node ends the link."""
+
+        def settle(task: asyncio.Task[None]) -> None:
+            del self._tasks[task]
+            if not task.cancelled() and (error := task.exception()) and link:
+                self._lose(link, str(error) if isinstance(error, LinkDown) else f"failed with {error!r}")
+
+        task = asyncio.create_task(work)
+        self._tasks[task] = link
+        task.add_done_callback(settle)
+        return task
+
+    async def _wait(self, task: asyncio.Task[None] | None) -> None:
+        if task:
+            await asyncio.wait([task])
+
+    async def _try(self, link: Link, *call: object) -> Any:
+        await self._wait(task := self._spawn(link, link.call(*call)))
+        return None if task.cancelled() or task.exception() else task.result()
+
+    async def _run_on(self, address: str, function: Callable[..., Any], *arguments: object) -> Any:
+        run = partial(self._client.run, function, *arguments, workers=[address], asynchronous=True)
+        return (await self._on_client(run, _LEAST_SETUP_SECONDS))[address]
+
+    async def _to_node(self, address: str, message: dict[str, Any], least_seconds: float = 0) -> Any:
+        """By way of Dask's scheduler, since a client often has no route to the workers."""
+        answer = await self._on_client(lambda: self._client.scheduler.proxy(msg=message, worker=address), least_seconds)
+        if answer is None:
+            raise LinkDown("no longer serves this pool")
+        return answer
+
+    async def _on_client(self, call: Callable[[], Awaitable[Any]], least_seconds: float = 0) -> Any:
+        """A Client works only on its own loop, which for a blocking one is in another thread."""
+        timeout = max(self.settings.worker_timeout, least_seconds)
+
+        async def timed() -> Any:
+            return await asyncio.wait_for(call(), timeout)
+
+        try:
+            if self._client.status == "closed":
+                raise OSError("the client has been closed")
+            return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(timed(), self._client.loop.asyncio_loop))
+        except TimeoutError:
+            raise LinkDown(f"did not answer for {timeout:g} s (worker_timeout)") from None
+        except Exception as error:
+            raise LinkDown(f"could not be reached ({error!r})") from None

@@ -1,0 +1,226 @@
+"""What one pool keeps on one Dask worker: its worker processes, its scratch, and the runs that they have made.
+
+It is reached through a single handler, whose name only that pool and its other nodes know.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import shutil
+import time
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import aiofiles
+import cloudpickle
+
+from aiomr import protocol
+from aiomr.backends.local import LocalBackend
+from aiomr.errors import CorruptRun
+from aiomr.protocol import Input, Order, Request
+from aiomr.scheduler.events import Failed, Progressed, Succeeded, WorkerLost
+from aiomr.scratch import Scratch
+from aiomr.settings import PoolSettings
+from aiomr.shuffle.runs import Run
+
+PIECE_BYTES = 4 << 20  # of a file in one message
+_FETCHES_AT_ONCE = 4
+_POLL_SECONDS = 0.25
+
+
+async def install(handler: str, client: str, worker_timeout: float, hash_seed: str, dask_worker: Any) -> str:
+    """Set up a Node, and give the path of its scratch."""
+    if handler in dask_worker.handlers:  # the pool gave this node up while it was frozen
+        await dask_worker.handlers[handler].__self__.close()
+    scratch = await asyncio.to_thread(Scratch, dask_worker.local_directory)
+    dask_worker.handlers[handler] = Node(dask_worker, handler, client, scratch, worker_timeout, hash_seed).handle
+    return scratch.path
+
+
+def job_of(order: Order) -> str:
+    return os.path.basename(os.path.dirname(order.folder))
+
+
+class Node:
+    def __init__(self, host: Any, handler: str, client: str, scratch: Scratch, timeout: float, hash_seed: str) -> None:
+        self._host, self._handler, self._client, self._scratch, self._timeout = host, handler, client, scratch, timeout
+        self._workers = LocalBackend(PoolSettings(worker_timeout=timeout), self._on_reply, hash_seed)
+        self._killed_early: set[int] = set()
+        self._orders: dict[int, Order] = {}  # by worker
+        self._fetching: dict[int, asyncio.Task[None]] = {}  # by worker
+        self._outputs: defaultdict[str, set[str]] = defaultdict(set)  # by job: the only files that can be read
+        self._replies: list[object] = []
+        self._has_replies = asyncio.Event()
+        self._polled = time.monotonic()
+        self._watching = asyncio.create_task(self._watch())
+
+    async def handle(self, call: bytes) -> bytes:
+        name, *arguments = protocol.unpack(bytes(call))
+        calls = (self.start, self.send, self.kill, self.replies, self.unseen, self.put, self.locate, self.read)
+        method: Any = {each.__name__: each for each in (*calls, self.remove, self.close)}[name]
+        return protocol.pack(await method(*arguments))
+
+    # Workers
+
+    async def start(self, worker: int) -> None:
+        if worker not in self._killed_early:  # calls can overtake each other
+            self._workers.start_worker(worker, "")
+
+    async def send(self, worker: int, request: Request) -> None:
+        if not isinstance(request, Order):
+            self._workers.send(worker, request)
+        elif self._workers.has(worker):
+            self._orders[worker] = request
+            self._fetching[worker] = asyncio.create_task(self._fetch_and_send(worker, request))
+
+    async def kill(self, worker: int) -> None:
+        if not self._workers.has(worker):
+            self._killed_early.add(worker)
+        self._workers.kill(worker)
+        await self._workers.reaped(worker)
+
+    async def replies(self, patience: float) -> list[object]:
+        """What the workers have said. An answer within `patience`, even an empty one, shows that the node lives."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._has_replies.wait(), patience)
+        self._has_replies.clear()
+        replies, self._replies, self._polled = self._replies, [], time.monotonic()
+        return replies
+
+    def _on_reply(self, reply: Any) -> None:
+        if isinstance(reply, Succeeded | Failed | WorkerLost):
+            for worker, order in list(self._orders.items()):
+                if reply.worker == worker if isinstance(reply, WorkerLost) else reply.attempt == order.attempt:
+                    del self._orders[worker]
+                    self._fetching.pop(worker).cancel()
+                    asyncio.get_running_loop().run_in_executor(None, shutil.rmtree, f"{order.folder}-in", True)
+                    if isinstance(reply, Succeeded) and not order.target_is_shared:
+                        self._outputs[job_of(order)].update(reply.output.paths)
+        self._replies.append(reply)
+        self._has_replies.set()
+
+    # Files
+
+    async def unseen(self, paths: list[str]) -> list[str]:
+        return await asyncio.to_thread(lambda: [path for path in paths if not os.access(path, os.R_OK)])
+
+    async def put(self, path: str, offset: int, data: bytes) -> None:
+        """Write a piece of a file that the client is sending, such as a job's code."""
+        await asyncio.to_thread(os.makedirs, os.path.dirname(self._own(path)), exist_ok=True)
+        async with aiofiles.open(path, "ab" if offset else "wb") as file:
+            await file.write(data)
+
+    async def locate(self, path: str, order: Order) -> list[list[int]] | None:
+        """The byte ranges of a run that a reduce task needs: its blocks, and the index. None if the run is lost."""
+
+        def ranges() -> list[list[int]]:
+            run = Run.open(path)
+            entries, whole = order.share_of(run).entries, [[run.index_offset, os.path.getsize(path)]]
+            return [[entries[0].offset, entries[-1].offset + entries[-1].length], *whole] if entries else []
+
+        with suppress(CorruptRun):
+            return await asyncio.to_thread(ranges) if path in self._outputs.get(job_of(order), ()) else None
+        return None
+
+    async def read(self, job: str, path: str, offset: int, length: int) -> bytes:
+        if path not in self._outputs.get(job, ()):
+            raise PermissionError(f"{path} is not an output of this job")
+        async with aiofiles.open(path, "rb") as file:
+            await file.seek(offset)
+            return await file.read(min(length, PIECE_BYTES))
+
+    async def remove(self, paths: list[str]) -> None:
+        for path in paths:
+            self._outputs.pop(os.path.relpath(path, self._scratch.path), None)
+            await asyncio.to_thread(shutil.rmtree, self._own(path), ignore_errors=True)
+
+    def _own(self, path: str) -> str:
+        if not os.path.normpath(path).startswith(self._scratch.path + os.sep):
+            raise PermissionError(f"{path} is outside this pool's scratch")
+        return path
+
+    # Fetching other nodes' runs
+
+    async def _fetch_and_send(self, worker: int, order: Order) -> None:
+        turns, fetched = asyncio.Semaphore(_FETCHES_AT_ONCE), 0
+
+        async def fetch(source: Input) -> Input:
+            nonlocal fetched
+            if source.node == self._host.address:
+                return source
+            copies = []
+            async with turns:
+                for number, path in enumerate(source.paths):
+                    ranges = await self._ask(source, "locate", path, replace(order, inputs=[]))
+                    if ranges is None:
+                        raise _Unavailable(source, "is missing or damaged")
+                    if ranges:
+                        copies.append(os.path.join(f"{order.folder}-in", f"{source.attempt}-{number}"))
+                        # A sparse copy, with each range where it was, reads just as the whole run would.
+                        async with aiofiles.open(copies[-1], "wb") as file:
+                            for start, stop in ranges:
+                                await file.seek(start)
+                                for at in range(start, stop, PIECE_BYTES):
+                                    await file.write(
+                                        await self._ask(source, "read", job_of(order), path, at, stop - at)
+                                    )
+                                    self._on_reply(Progressed(order.attempt, 0, 0, ticks=(fetched := fetched - 1)))
+            return Input(source.attempt, source.node, copies)
+
+        try:
+            if any(source.node != self._host.address for source in order.inputs):
+                await asyncio.to_thread(os.mkdir, f"{order.folder}-in")
+            async with asyncio.TaskGroup() as group:
+                inputs = [group.create_task(fetch(source)) for source in order.inputs]
+        except* _Unavailable as errors:
+            source, problem = errors.exceptions[0].args
+            self._on_reply(
+                Failed(order.attempt, f"a run on the node {source.node} {problem}", lost_input=source.attempt)
+            )
+        except* OSError as errors:
+            problem = f"the node {self._host.address} cannot write to its scratch ({errors.exceptions[0]})"
+            self._on_reply(Failed(order.attempt, problem, fatal=True))
+        else:
+            self._workers.send(worker, replace(order, inputs=[task.result() for task in inputs]))
+
+    async def _ask(self, source: Input, *call: object) -> Any:
+        try:
+            pending = getattr(self._host.rpc(source.node), self._handler)(call=protocol.pack(list(call)))
+            return protocol.unpack(bytes(await asyncio.wait_for(pending, self._timeout)))
+        except Exception as error:
+            raise _Unavailable(source, f"could not be fetched ({error!r})") from None
+
+    # The end
+
+    async def _watch(self) -> None:
+        while not self._host.status.name.startswith("clos"):
+            await asyncio.sleep(_POLL_SECONDS)
+            self._workers.poll()
+            # Silence is not enough: the client's event loop may only be busy.
+            if time.monotonic() - self._polled > 2:
+                self._polled = time.monotonic()
+                if await self._client_has_gone():
+                    break
+        await self.close()
+
+    async def _client_has_gone(self) -> bool:
+        client = self._client
+        question = cloudpickle.dumps(lambda dask_scheduler: client not in dask_scheduler.clients)
+        with suppress(OSError, TimeoutError):
+            answer = await asyncio.wait_for(self._host.scheduler.run_function(function=question), self._timeout)
+            return answer.get("result") is True
+        return False
+
+    async def close(self) -> None:
+        self._host.handlers.pop(self._handler, None)
+        if self._watching is not asyncio.current_task():
+            self._watching.cancel()
+        await self._workers.close()
+        await asyncio.to_thread(self._scratch.release)
+
+
+class _Unavailable(Exception):
+    """Its arguments are the Input, and what is wrong with it."""

@@ -1,0 +1,240 @@
+"""One conformance suite for every back end, then what only a cluster can go through."""
+
+import asyncio
+import os
+import signal
+from collections import Counter
+from dataclasses import dataclass
+
+import distributed
+import pytest
+from dask_cluster import Cluster
+from helpers import WORDCOUNT, cli, eventually, listed, pairs, parts_of, run_script, script, words
+from test_failures import is_gone, noted_ids, stuck_in_c
+
+import aiomr
+from aiomr import Job, faults, items
+
+pytestmark = pytest.mark.xdist_group("dask")
+
+LINES = [f"w{n % 97} w{n * n % 31} common" for n in range(3000)]
+COUNTS = Counter(word for line in LINES for word in line.split())
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("cluster"), nodes=3) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def client(cluster):
+    with distributed.Client(cluster.address, set_as_default=False) as connected:
+        yield connected
+
+
+@pytest.fixture(scope="module", params=["inline", "local", "dask"])
+def any_pool(request):
+    options = (
+        {"backend": request.getfixturevalue("client")}
+        if request.param == "dask"
+        else {"backend": request.param, "workers": 2}
+    )
+    with aiomr.Pool(worker_memory="256KiB", **options) as pool:
+        yield pool
+
+
+@pytest.fixture
+def text(tmp_path):
+    (tmp_path / "in.txt").write_text("\n".join(LINES))
+    return tmp_path / "in.txt"
+
+
+def test_files_to_parts(any_pool, pool, text, tmp_path):
+    options = {"partitions": 4, "split_size": "5kB", "shuffle_codec": "zstd"}
+    any_pool.run_sync(WORDCOUNT, text, output=tmp_path / "there", **options)
+    pool.run_sync(WORDCOUNT, text, output=tmp_path / "here", partitions=4)
+    assert parts_of(tmp_path / "there") == parts_of(tmp_path / "here")
+    assert sum(part.count(b"\n") for part in parts_of(tmp_path / "there")) == len(COUNTS)
+
+
+def test_values_keep_their_order_and_ranges_their_sort(any_pool):
+    job = Job(lambda n: [(n % 50, n)], listed, sort_key=aiomr.desc)
+    result = any_pool.run_sync(job, items(range(20_000)), split_size=1500, partitions=5)
+    assert list(result) == [(key, list(range(key, 20_000, 50))) for key in reversed(range(50))]
+
+
+def test_the_first_of_equal_keys_is_kept_through_every_round_of_combining(any_pool):
+    data = [("other", 1), (1.0, 1), *[(1, 1)] * 20]
+    assert (
+        repr(list(any_pool.run_sync(Job(pairs, aiomr.Sum()), items(data), split_size=1, partitions=1)))
+        == "[('other', 1), (1.0, 21)]"
+    )
+
+
+def test_classes_broadcasts_counters_and_pipelines(any_pool):
+    @dataclass(frozen=True)
+    class Price:
+        cents: int
+
+    prices = aiomr.broadcast({name: Price(len(name)) for name in COUNTS})
+
+    def priced(pair):
+        aiomr.increment("words")
+        yield pair[0], (prices.value[pair[0]], pair[1])
+
+    result = any_pool.run_sync(WORDCOUNT | Job(priced), items(LINES))
+    assert result.to_dict() == {word: (Price(len(word)), count) for word, count in COUNTS.items()}
+    assert result.counters == {"words": len(COUNTS)}
+
+
+def test_programs(any_pool, text):
+    total = aiomr.Command("awk '{ n[$1] += $2 } END { for (word in n) print word \"\\t\" n[word] }'")
+    result = any_pool.run_sync(Job(words, total, combiner=total), text, split_size="10kB")
+    assert result.to_dict() == {word: str(count) for word, count in COUNTS.items()}
+
+
+@pytest.mark.parametrize(
+    "fault", [faults.Crash(task="reduce-1"), faults.DamagedRun(task="map-2"), faults.LostRun(task="map-0")]
+)
+def test_faults_change_no_answer(any_pool, text, fault):
+    result = any_pool.run_sync(WORDCOUNT, text, split_size="10kB", partitions=3, faults=fault)
+    assert result.to_dict() == COUNTS
+    assert result.stats.retries
+
+
+def test_errors_name_their_record(any_pool, text):
+    with pytest.raises(aiomr.TaskFailed, match=r"in\.txt, line 97") as caught:
+        any_pool.run_sync(Job(lambda line: [(1 / (line != LINES[96]), 1)]), text, split_size="1MB")
+    assert isinstance(caught.value.__cause__, ZeroDivisionError)
+
+
+async def test_each_node_combines_before_anything_crosses_the_network(client, cluster, text):
+    async with aiomr.Pool(backend=client) as pool:
+        result = await pool.run(WORDCOUNT, text, split_size="2kB")
+        stalled = await pool.run(WORDCOUNT, text, faults=faults.Stall(task="map-0"))
+    assert await result.to_dict() == await stalled.to_dict() == COUNTS
+    assert result.stats.bytes_saved_on_nodes > result.stats.shuffle.bytes_out > 0
+    original, backup = (attempt for attempt in stalled.history.attempts if attempt.task == "map-0")
+    assert (backup.origin, backup.node != original.node) == ("backup", True)
+
+
+async def test_cancelling_kills_the_work_and_a_fetch_reaches_only_the_jobs_runs(cluster, tmp_path):
+    before = cluster.scratch_files()
+    async with aiomr.Pool(backend=cluster.address.replace("tcp:", "dask:")) as pool:
+        running = pool.submit(stuck_in_c(tmp_path), items([1]))
+        ids = await asyncio.to_thread(eventually, lambda: noted_ids(tmp_path))
+        link = next(iter(pool._coordinator.backend._links.values()))
+        with pytest.raises(Exception, match="not an output of this job"):
+            await link.call("read", "1", __file__, 0, 100)
+        running.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await running
+        assert eventually(lambda: all(map(is_gone, ids)))
+    assert cluster.scratch_files() == before
+
+
+def test_the_nodes_clean_up_when_the_client_dies(cluster, tmp_path):
+    before = cluster.scratch_files()
+    program = f"""
+        import pathlib, sys
+        sys.path.insert(0, {os.path.dirname(__file__)!r})
+        import aiomr, dask_cluster, test_failures
+        dask_cluster.stay_on_loopback()
+        job = test_failures.stuck_in_c(pathlib.Path.cwd())
+        aiomr.run_sync(job, aiomr.items([1]), backend="dask://{cluster.address}", scratch="scratch")
+    """
+    with script(tmp_path, program) as host:
+        ids = eventually(lambda: noted_ids(tmp_path))
+        host.kill()
+    assert eventually(lambda: all(map(is_gone, ids)) and cluster.scratch_files() == before)
+
+
+def test_the_command_line_and_modules_that_only_the_client_has(cluster, text, tmp_path):
+    (tmp_path / "shop").mkdir()
+    (tmp_path / "shop" / "__init__.py").write_text(
+        "def mapper(line):\n    from shop.later import ONE\n    yield 'lines', ONE\n"
+    )
+    (tmp_path / "shop" / "later.py").write_text("ONE = 1\n")
+    (tmp_path / "job.py").write_text(
+        f"import sys, aiomr, shop\nsys.path.remove({str(tmp_path)!r})\njob = aiomr.Job(shop.mapper, aiomr.Sum())\n"
+    )
+    done = cli("run", tmp_path / "job.py", text, "--backend", f"dask://{cluster.address}")
+    assert done.stdout == "lines\t3000\n", done.stderr
+
+
+@pytest.mark.parametrize(
+    ("tweak", "error", "message"),
+    [
+        ("import aiomr; aiomr.__version__ = '0.0.1'", aiomr.WorkerError, "has aiomr 0.0.1, but the client"),
+        (
+            "import os; seen = os.access; os.access = lambda path, mode, seen=seen: 'in.txt' not in str(path) and seen(path, mode)",
+            aiomr.InputNotFound,
+            r"cannot see .*in\.txt",
+        ),
+    ],
+)
+def test_an_unfit_node_is_named_before_work_starts(cluster, client, text, tweak, error, message):
+    (address,) = cluster.add(1, tweak)
+    try:
+        with pytest.raises(error, match=f"{address} {message}"):
+            aiomr.run_sync(WORDCOUNT, text, backend=client)
+    finally:
+        cluster.processes[address].kill()
+        eventually(lambda: address not in client.nthreads())
+
+
+@pytest.mark.parametrize(
+    ("kind", "number"), [("map", signal.SIGKILL), ("reduce", signal.SIGKILL), ("map", signal.SIGSTOP)]
+)
+async def test_losing_a_node_changes_no_answer_and_a_new_one_gets_work(
+    cluster, client, pool, text, tmp_path, kind, number
+):
+    def pause(stage):
+        # The last tasks of the stage wait for the test, so the loss falls in the middle of it.
+        if stage == kind and int(aiomr.context().task.split("-")[1]) >= 6:
+            eventually((tmp_path / "go").exists, 90)
+
+    def mapper(line):
+        pause("map")
+        return words(line)
+
+    def reducer(word, counts):
+        pause("reduce")
+        yield word, sum(counts)
+
+    def committed():
+        return [attempt for attempt in running.history.committed if attempt.kind == kind]
+
+    options = {"split_size": "4kB", "partitions": 12, "speculation": False}
+    async with aiomr.Pool(backend=client, worker_timeout=3 if number == signal.SIGSTOP else 60) as on_cluster:
+        running = on_cluster.submit(
+            Job(mapper, reducer, combiner=aiomr.Sum()), text, output=tmp_path / "there", **options
+        )
+        await asyncio.to_thread(eventually, lambda: len(committed()) >= 6)
+        finished, victim = committed(), committed()[0].node
+        cluster.processes[victim].send_signal(number)
+        (joined,) = await asyncio.to_thread(cluster.add)
+        await asyncio.to_thread(eventually, lambda: any(attempt.node == joined for attempt in running.history.attempts))
+        await asyncio.to_thread(
+            eventually, lambda: any(victim in attempt.error for attempt in running.history.attempts)
+        )
+        (tmp_path / "go").touch()
+        await running
+    cluster.processes[victim].kill()
+
+    pool.run_sync(WORDCOUNT, text, output=tmp_path / "here", partitions=12)
+    assert parts_of(tmp_path / "there") == parts_of(tmp_path / "here")
+    # A finished map task's output went with its node. A finished reduce task's had left it.
+    assert {attempt.outcome for attempt in finished if attempt.node == victim} == {
+        "lost" if kind == "map" else "committed"
+    }
+
+
+def test_the_default_install_does_not_import_dask(tmp_path):
+    program = """
+        import sys, aiomr
+        aiomr.run_sync(aiomr.Job(lambda n: None), aiomr.items([1]), workers=1)
+        print({"dask", "distributed", "pandas"} & sys.modules.keys())
+    """
+    assert run_script(tmp_path, program)[0] == "set()\n"
