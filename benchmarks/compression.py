@@ -3,7 +3,6 @@
 Cases: codecs, jobs, readers, splitting, small-files. Run with `python -m benchmarks.compression [CASE...]`.
 """
 
-import bz2
 import io
 import lzma
 import struct
@@ -165,7 +164,7 @@ LIBRARIES = {
     "deflate": ("isal", streamed(lambda path: io.BytesIO(isal_zlib.decompress(Path(path).read_bytes())))),
     "bzip2": ("indexed_bzip2", streamed(partial(indexed_bzip2.open, parallelization=1))),
     "lzo": ("lzallright", lzop_alone),
-    "snappy": ("cramjam", streamed(lambda path: cramjam.snappy.decompress(Path(path).read_bytes()))),
+    "snappy": ("cramjam", streamed(lambda path: io.BytesIO(cramjam.snappy.decompress(Path(path).read_bytes())))),
     "lz4": ("lz4", streamed(lz4.frame.open)),
     "zstd": ("backports.zstd", streamed(zstd.open)),
     "xz": ("lzma", streamed(lzma.open)),
