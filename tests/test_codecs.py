@@ -279,6 +279,22 @@ def test_every_line_comes_once_wherever_blocks_and_splits_fall(tmp_path, monkeyp
         assert read(path, step) == b"".join(pieces).decode().splitlines()
 
 
+@pytest.mark.parametrize("name", ["bzip2", "lzo"])
+@pytest.mark.parametrize("seed", range(15))
+def test_a_span_may_give_up_its_end_after_any_chunk(tmp_path, monkeypatch, name, seed):
+    rng = random.Random(seed)
+    pieces = [bytes(rng.choices(b"ab\r\n", k=rng.randrange(1, 6))) for _ in range(12)]
+    path = in_small_blocks(tmp_path, name, pieces, monkeypatch)
+    size, start, lines = path.stat().st_size, 0, []
+    while start < size:
+        span = aiomr.Span(str(path), size, start, size)
+        for chunk in aiomr.text(path).read(span):
+            lines += chunk.data
+            span.end = min(span.end, chunk.end + rng.choice([0, 1, 30, size]))
+        start = span.end
+    assert lines == b"".join(pieces).decode().splitlines()
+
+
 def test_bzip2_blocks_are_found_at_any_bit_and_across_scan_windows(tmp_path, monkeypatch):
     data = prose(60_000)
     path = saved(tmp_path, "bzip2", bz2.compress(data, 1))
