@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 import os
 from collections import Counter
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-from aiomr.errors import InputError
+from aiomr.errors import InputError, InputNotFound, OutputError
 
 FORMAT_VERSION = 1
 
@@ -133,6 +133,11 @@ class History:
         return [attempt for attempt in self.attempts if attempt.outcome == "committed"]
 
     @property
+    def total_seconds(self) -> float:
+        """Of the whole pipeline."""
+        return sum(job.seconds for job in (*self.earlier, self))
+
+    @property
     def counters(self) -> dict[str, float]:
         """What tasks passed to `increment`, over the whole pipeline."""
         totals: Counter[str] = Counter()
@@ -182,8 +187,11 @@ class History:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the history as JSON, which `History.load` reads in this and every later version."""
-        document = {"format": "aiomr history", "version": FORMAT_VERSION, **asdict(self)}
-        Path(path).write_text(json.dumps(document), encoding="utf-8")
+        document = {"format": "aiomr history", "version": FORMAT_VERSION, **_fields_of(self)}
+        try:
+            Path(path).write_text(json.dumps(document, default=_fields_of), encoding="utf-8")
+        except OSError as error:
+            raise OutputError(f"cannot write the history to {path} ({error.strerror})") from error
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> History:
@@ -194,11 +202,17 @@ class History:
             if (version := document.pop("version")) > FORMAT_VERSION:
                 raise InputError(f"{path} is a history of version {version}, from a newer aiomr; upgrade to read it")
             return _history_from(document)
+        except OSError as error:
+            raise InputNotFound(f"cannot read the history {path} ({error.strerror})") from None
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise InputError(f"{path} is not a history saved by aiomr ({error!r})") from None
 
     def __repr__(self) -> str:
         return f"<History of {self.name!r}: {self.state}, {len(self.attempts)} attempts, {self.seconds:.2f} s>"
+
+
+def _fields_of(instance: Any) -> dict[str, Any]:
+    return {each.name: getattr(instance, each.name) for each in fields(instance)}  # `asdict` would copy every trace
 
 
 def _history_from(document: dict[str, Any]) -> History:

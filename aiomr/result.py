@@ -118,7 +118,7 @@ class BaseResult:
     def __repr__(self) -> str:
         head, pairs = self._head(5), self._count()
         preview = f": {brief(head)[1:-1]}{', ...' * (pairs > 5)}" if head else ""
-        facts = f"{pairs:,} pairs{self._whereabouts()}, {self.history.seconds:.2f} s"
+        facts = f"{pairs:,} pairs{self._whereabouts()}, {self.history.total_seconds:.2f} s"
         return f"<Result of {self.history.name!r}, {facts}{preview}>"
 
     def _repr_html_(self) -> str:

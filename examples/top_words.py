@@ -37,5 +37,5 @@ if __name__ == "__main__":
     counting = result.history.earlier[0].stats
     print(
         f"{counting.map.records_out:,} words, {counting.reduce.records_out:,} distinct, "
-        f"from {counting.map.records_in:,} lines in {counting.seconds + result.stats.seconds:.2f} s"
+        f"from {counting.map.records_in:,} lines in {result.history.total_seconds:.2f} s"
     )

@@ -72,7 +72,7 @@ def _pipeline(jobs: list[History]) -> Html:
         for number, job in enumerate(jobs, 1)
     ]
     listing = table(("Job", "Name", "State", "Time", ""), rows, ("number", "code", None, "number", "wide"))
-    return panel("Pipeline", f"{duration(sum(job.seconds for job in jobs))} in all.", listing)
+    return panel("Pipeline", f"{duration(jobs[-1].total_seconds)} in all.", listing)
 
 
 def _job(history: History, counters: Html | None = None) -> Html:
@@ -83,6 +83,6 @@ def _job(history: History, counters: Html | None = None) -> Html:
     summary = tiles(figures | {"CPU time": duration(stats.cpu_seconds), "wasted": duration(stats.wasted_seconds)})
     if not history.attempts:
         return escape([summary, tag("p", "No task was started.", class_="note")])
-    small = (data.partitions(history), data.hot_keys(history), data.stages(stats), data.phases(stats), counters)
+    small = (data.partitions(history), data.hot_keys(history), data.stages(stats), counters, data.phases(stats))
     wide = (timeline(history), stragglers.events(history), stragglers.progress(history))
     return escape([summary, wide, tag("div", small, class_="columns")])

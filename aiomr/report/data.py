@@ -26,7 +26,7 @@ def stages(stats: Stats) -> Html | None:
             meter(flow.records_out, most, "reduce" if name == "reduce" else "map"),
         ]
         for name, flow in flows.items()
-        if flow.records_in or flow.bytes_in
+        if flow.records_in  # which a simulation does not count
     ]
     headings = ("Stage", "Records in", "Bytes in", "Records out", "Bytes out", "")
     listing = table(headings, rows, (None, *["number"] * 4, "wide"))
@@ -68,7 +68,7 @@ def partitions(history: History) -> Html | None:
     marks += [tag("text", compact(at), x=-6, y=y, dy=4, text_anchor="end") for at, y in ((largest, 0), (0, "100%"))]
     note = f"The largest, number {sizes.index(largest)}, has {largest:,.0f} {unit}: {largest / mean:.2f}× the mean."
     note += f" Each column is the largest of {share}." * (share > 1)
-    return panel("Partitions", note, tag("div", chart("Partition sizes", 150, marks), class_="plot"))
+    return panel("Partitions", note, tag("div", chart("Partition sizes", 180, marks), class_="plot"))
 
 
 def hottest_keys(history: History) -> Counter[str]:

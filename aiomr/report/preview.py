@@ -15,7 +15,7 @@ from aiomr.report.markup import Html, fragment, table, tag
 def preview(history: History, head: Sequence[tuple[Any, Any]], total: int, whereabouts: str) -> Html:
     """`whereabouts` says why there are no pairs to show, if there are none."""
     stats = history.stats
-    facts = [plural(total, "pair") + whereabouts, duration(sum(job.seconds for job in (*history.earlier, history)))]
+    facts = [plural(total, "pair") + whereabouts, duration(history.total_seconds)]
     counts = {"map task": stats.map_tasks, "reduce task": stats.reduce_tasks, "backup": stats.backups}
     counts |= {"split": stats.splits, "retried attempt": stats.retries, "skipped record": len(history.skipped)}
     facts += [plural(count, noun) for noun, count in counts.items() if count]

@@ -10,7 +10,7 @@ from aiomr.history import Attempt, History
 from aiomr.report.figures import chart, compact, duration, label_of, long_table, panel, percent, style_of, swatch, ticks
 from aiomr.report.markup import Content, Html, tag
 
-_MOST_LINES = 150  # of ordinary attempts, and again of unusual ones
+_MOST_LINES = 100  # of ordinary attempts, and again of unusual ones
 _MOST_LABELS = 4
 _MOST_OTHER_EVENTS = 1000  # besides the backups, which are all listed
 _HEIGHT = 170
@@ -34,8 +34,8 @@ def progress(history: History) -> Html | None:
 def _chart(title: str, attempts: list[Attempt]) -> Html:
     rates = [each.size / each.seconds for each in attempts if each.outcome == "committed" and each.size]
     ordinary = [each for each in attempts if style_of(each) == each.kind]
-    unusual = [each for each in attempts if style_of(each) != each.kind]
-    shown = _spread(ordinary) + _spread(unusual)
+    unusual = _spread([each for each in attempts if style_of(each) != each.kind])
+    shown = _spread(ordinary) + unusual
     curves = [_curve(attempt) for attempt in shown]
     longest = max(attempt.seconds for attempt in shown) * 1.02
     most = max(done for curve in curves for _, done in curve) * 1.08 or 1

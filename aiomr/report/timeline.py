@@ -24,7 +24,8 @@ _LEGEND = {
     "cancelled": "cancelled",
 }
 _ORDINARY = ("map", "merge", "reduce")
-_MOST_BARS = 3000  # beyond about this many, neighbours of one colour share a bar
+_MOST_BARS = 12_000  # beyond this many attempts, neighbours of one colour share a bar
+_SHARED_BARS = 3000  # about how many bars there are then
 _ZOOMS = (1, 4, 16)
 _PIXELS = 900  # roughly, across the unzoomed chart
 _TALLEST_LANE, _TALLEST_CHART, _TEXT_HEIGHT, _AXIS_HEIGHT = 30, 560, 15, 22
@@ -43,12 +44,12 @@ def timeline(history: History) -> Html:
     pitch = min(_TALLEST_LANE, _TALLEST_CHART / len(lanes))
     height = pitch * len(lanes)
     is_crowded = len(history.attempts) > _MOST_BARS
-    least = span * len(lanes) / _MOST_BARS if is_crowded else 0
+    least = span * len(lanes) / _SHARED_BARS if is_crowded else 0
     below: list[Html] = []
     above: list[Html] = []  # what is unusual goes on top, where no crowd can hide it
     for row, lane in enumerate(lanes):
         for count, bar in enumerate(_bars(lane, span, least)):
-            drawn = _draw(bar, span, row * pitch, pitch, is_shaded=count % 2 == 1)
+            drawn = _draw(bar, span, row * pitch, pitch, is_shaded=count % 2 == 1 and not is_crowded)
             (below if bar.style in _ORDINARY else above).append(drawn)
     drawing = chart("Timeline of attempts", height + _AXIS_HEIGHT, _axes(span, height), below, above)
     names = tag("div", _names(lanes, pitch), class_="lanes")
