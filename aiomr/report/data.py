@@ -30,7 +30,7 @@ def stages(stats: Stats) -> Html | None:
     ]
     headings = ("Stage", "Records in", "Bytes in", "Records out", "Bytes out", "")
     listing = table(headings, rows, (None, *["number"] * 4, "wide"))
-    note = "Combine covers every round, before and after the shuffle." * bool(stats.combine.records_in)
+    note = "Combine spans both sides of the shuffle." * bool(stats.combine.records_in)
     return panel("Records and bytes", note, listing) if rows else None
 
 
@@ -72,12 +72,12 @@ def partitions(history: History) -> Html | None:
 
 
 def hottest_keys(history: History) -> Counter[str]:
-    """Lower bounds. Both sides of the shuffle count the same values, so the better count is taken, not the sum."""
-    sides = {"map": Counter[str](), "reduce": Counter[str]()}
+    """How many values the mappers gave each, before any combining. The counts are lower bounds."""
+    totals: Counter[str] = Counter()
     for attempt in history.committed:
-        if attempt.kind in sides:
-            sides[attempt.kind].update(attempt.hot_keys)
-    return sides["map"] | sides["reduce"]
+        if attempt.kind == "map":
+            totals.update(attempt.hot_keys)
+    return totals
 
 
 def hot_keys(history: History) -> Html | None:

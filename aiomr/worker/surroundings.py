@@ -8,7 +8,6 @@ import linecache
 import logging
 import os
 import sys
-import sysconfig
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib import machinery
@@ -16,12 +15,12 @@ from typing import Any
 
 from aiomr import broadcasts
 from aiomr.protocol import Log, Reply, Surroundings
+from aiomr.shipping import is_local
 
 # One thread each, since there is a worker for every core.
 THREAD_LIMITS = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS", "ARROW_IO_THREADS"), "1"
 )
-_INSTALLED = (sysconfig.get_path("stdlib") + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
 
 
 class Follower:
@@ -62,7 +61,7 @@ class Follower:
             return
         for name in sys.modules.keys() - self._seen:
             names = getattr(sys.modules[name], "__dict__", {})
-            if isinstance(file := names.get("__file__"), str) and _is_users_own(file):
+            if isinstance(file := names.get("__file__"), str) and file.endswith(".py") and is_local(file):
                 loader = names.get("__loader__")
                 self._stamps[name] = file, loader.stamp if isinstance(loader, _WaryLoader) else _stamp(file)
         self._seen = set(sys.modules)
@@ -84,15 +83,11 @@ class _WaryLoader(machinery.SourceFileLoader):
         sys.path_importer_cache.clear()
 
     def path_stats(self, path: str) -> Mapping[str, Any]:
-        if _is_users_own(path):
+        if is_local(path):
             self.stamp, compiled = _stamp(path), _stamp(importlib.util.cache_from_source(path))
             if self.stamp and compiled and self.stamp[0] >= compiled[0]:
                 raise OSError("the source is newer than its bytecode")  # which has it compiled afresh
         return super().path_stats(path)
-
-
-def _is_users_own(file: str) -> bool:
-    return file.endswith(".py") and "-packages" not in file and not file.startswith(_INSTALLED)
 
 
 def _stamp(file: str) -> tuple[int, int] | None:
