@@ -109,6 +109,11 @@ def test_the_hottest_keys_are_found_and_never_overstated(small_pool, reducer):
     assert [key for key, _ in found.most_common(3)] == ["0", "1", "2"]
 
 
+def test_values_that_are_combined_again_and_again_count_once(small_pool):
+    result = small_pool.run_sync(aiomr.Job(lambda n: [(n % 3, n)], aiomr.Top(20)), aiomr.items(range(30_000)))
+    assert hottest_keys(result.history) == {"0": 10_000, "1": 10_000, "2": 10_000}
+
+
 def test_a_failed_job_has_a_page(pool):
     with pytest.raises(aiomr.TaskFailed) as raised:
         pool.run_sync(WORDCOUNT | aiomr.Job(lambda pair: 1 / 0), aiomr.items(["a"]), partitions=1)
@@ -234,10 +239,11 @@ const shown = (report, query) => [...report.querySelectorAll(query)].map(box).fi
 const measure = report => ({
   chart: box(report.querySelector(".scroll > svg")), bars: shown(report, ".scroll rect"),
   ticks: shown(report, ".axis text"), names: shown(report, ".lanes div"),
-  colours: [...new Set([...report.querySelectorAll(".scroll rect")].map(bar => getComputedStyle(bar).fill))],
 });
 const [small, large] = document.querySelectorAll(".aiomr");
 const found = {small: measure(small), large: measure(large)};
+found.colours = Object.fromEntries(
+  [...small.querySelectorAll(".scroll rect")].map(bar => [bar.classList[0], getComputedStyle(bar).fill]));
 large.querySelector("[value='16']").click();
 found.zoomed = measure(large);
 found.bystander = measure(small);
@@ -256,7 +262,7 @@ def test_chromium_lays_out_reports_side_by_side_as_in_a_notebook(eventful, hosti
 
     assert not found["injected"]
     assert not found["overflows"]
-    assert len(found["small"]["colours"]) == 6
+    assert len(set(found["colours"].values())) == len(found["colours"]) == 6
     assert len(found["large"]["bars"]) == len(large.attempts)
     for view in (found["small"], found["large"], found["zoomed"]):
         chart = view["chart"]

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from aiomr.history import Attempt
 from aiomr.report.markup import Content, Html, escape, table, tag
+from aiomr.sizes import format_size
 
 
 def duration(seconds: float) -> str:
@@ -16,11 +17,8 @@ def duration(seconds: float) -> str:
 
 
 def compact(number: float) -> str:
-    for suffix in ("", "k", "M", "G"):
-        if number < 999.5:
-            return f"{number:.3g}{suffix}"
-        number /= 1000
-    return f"{number:.3g}T"
+    """Such as "1.5M", for a number whose unit is given elsewhere."""
+    return format_size(number).removesuffix("B").replace(" ", "")
 
 
 def plural(count: int, noun: str) -> str:
