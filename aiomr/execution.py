@@ -100,7 +100,10 @@ class Execution:
         )
         self._classes = plan.classes
         files, shipped, used = await to_the_end(coordinator.in_thread(partial(self._check_and_ship, plan)))
-        inputs, staging = [file.path for listed in files for file in listed], self._staging and self._staging.path
+        inputs, staging = (
+            [file.path for listed in files for file in listed],
+            self._staging.path if self._staging else None,
+        )
         surroundings = await coordinator.backend.admit(self._work.path, inputs, staging, self._surroundings)
         if shipped:
             self._used = used  # their files last as long as they do

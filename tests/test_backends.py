@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import textwrap
 from collections import Counter
 from dataclasses import dataclass
 
@@ -156,9 +157,15 @@ def test_the_command_line_and_modules_that_only_the_client_has(cluster, text, tm
         "def mapper(line):\n    from shop.later import ONE\n    yield 'lines', ONE\n"
     )
     (tmp_path / "shop" / "later.py").write_text("ONE = 1\n")
-    (tmp_path / "job.py").write_text(
-        f"import sys, aiomr, shop\nsys.path.remove({str(tmp_path)!r})\njob = aiomr.Job(shop.mapper, aiomr.Sum())\n"
-    )
+    program = f"""
+        import sys
+        sys.path.append({os.path.dirname(__file__)!r})
+        import aiomr, dask_cluster, shop
+        dask_cluster.stay_on_loopback()
+        sys.path.remove({str(tmp_path)!r})  # as if the nodes were other hosts
+        job = aiomr.Job(shop.mapper, aiomr.Sum())
+    """
+    (tmp_path / "job.py").write_text(textwrap.dedent(program))
     done = cli("run", tmp_path / "job.py", text, "--backend", f"dask://{cluster.address}")
     assert done.stdout == "lines\t3000\n", done.stderr
 
@@ -168,7 +175,7 @@ def test_the_command_line_and_modules_that_only_the_client_has(cluster, text, tm
     [
         ("import aiomr; aiomr.__version__ = '0.0.1'", aiomr.WorkerError, "has aiomr 0.0.1, but the client"),
         (
-            "import os; seen = os.access; os.access = lambda path, mode, seen=seen: 'in.txt' not in str(path) and seen(path, mode)",
+            "import os; os.access = lambda path, mode, real=os.access: 'in.txt' not in str(path) and real(path, mode)",
             aiomr.InputNotFound,
             r"cannot see .*in\.txt",
         ),

@@ -174,7 +174,7 @@ class DaskBackend(Backend):
         self._spawn(link, link.call("start", worker))
 
     def send(self, worker: int, request: Request) -> None:
-        async def deliver(order: Order) -> None:
+        async def deliver(link: Link, order: Order) -> None:
             await link.call("send", worker, await link.localize(order))
 
         if (link := self._homes.get(worker)) is None:
@@ -182,17 +182,17 @@ class DaskBackend(Backend):
         if isinstance(request, Order):
             self._orders[request.attempt] = worker, request
             order = replace(request, modules=self._modules[os.path.dirname(request.folder)])
-            self._errands[worker] = self._spawn(link, self._or_fail(order, deliver(order)))
+            self._errands[worker] = self._spawn(link, self._or_fail(order, deliver(link, order)))
         else:
             self._spawn(link, link.call("send", worker, request))
 
     def kill(self, worker: int) -> None:
-        async def kill_after(errand: asyncio.Task[None] | None) -> None:
+        async def kill_after(link: Link, errand: asyncio.Task[None] | None) -> None:
             await link.call("kill", worker)
             await self._wait(errand)
 
         if (link := self._homes.get(worker)) is not None:
-            self._errands[worker] = killing = self._spawn(link, kill_after(self._forget(worker)))
+            self._errands[worker] = killing = self._spawn(link, kill_after(link, self._forget(worker)))
             killing.add_done_callback(lambda _: self._errands.pop(worker, None))
 
     async def reaped(self, worker: int) -> None:

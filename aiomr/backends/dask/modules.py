@@ -11,7 +11,7 @@ from aiomr.shipping import is_local
 
 
 def _sources() -> dict[str, bytes]:
-    found = {}
+    found: dict[str, Path] = {}
     for name, module in list(sys.modules.items()):
         file = getattr(module, "__dict__", {}).get("__file__")
         if (
