@@ -29,8 +29,8 @@ __all__ = [
 class Default:
     """Back up a task that is slower than the median, when that would clearly finish first. Split the rest."""
 
-    margin: float = 1.5  # a backup must promise to be this many times quicker
-    least_gain: float = 0.15  # seconds
+    margin: float = 1.2  # a backup must promise to be this many times quicker
+    least_gain: float = 0.3  # seconds that are worth a backup or a split
     idle_cpu: float = 0.3  # a straggler using less of a core leaves room for the reserve worker
 
     def __call__(self, stage: Stage) -> Iterator[Action]:
@@ -43,7 +43,7 @@ class Default:
                     yield DropBackup(task.name, "it was as slow as the original, so the input itself is costly")
             elif reason := self._reason_for_backup(task, stage):
                 yield Backup(task.name, reason, reserve=attempt.cpu_share < self.idle_cpu)
-            elif task.can_split and attempt.remaining > 2 * self.least_gain:
+            elif task.can_split and attempt.remaining > self.least_gain:
                 left = "no end in sight" if not attempt.rate else f"{attempt.remaining:.1f} s of input left"
                 yield Split(task.name, f"{task.name} had {left} while a worker was idle", _fair_share(task))
 
