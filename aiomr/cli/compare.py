@@ -1,0 +1,92 @@
+"""`aiomr compare`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout, suppress
+from pathlib import Path
+from typing import Any
+
+from aiomr.blocking import LoopThread
+from aiomr.cli import flags, inputs
+from aiomr.cli.loading import load_job
+from aiomr.errors import UsageError
+from aiomr.lab.comparison import compare
+from aiomr.lab.findings import kind_of
+from aiomr.scheduler import policies
+from aiomr.scheduler.speculation import Speculation
+
+_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_POLICIES: dict[str, policies.Policy] = {
+    "default": policies.Default(),
+    "hadoop": policies.Hadoop(),
+    "late": policies.Late(),
+    "spark": policies.Spark(),
+}
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="aiomr compare", description="Time a job under several settings.")
+    parser.add_argument("job", metavar="FILE.py:JOB", help="a Python file, and the name of an aiomr.Job in it")
+    inputs.add_input_flags(parser)
+    add = parser.add_argument_group("comparison").add_argument
+    add(
+        "--vary",
+        type=_alternatives,
+        action="append",
+        default=[],
+        metavar="SETTING=A,B",
+        help=f"such as combine=yes,no or workers=1,2; may be repeated. speculation also takes {', '.join(_POLICIES)}",
+    )
+    add("--repeats", type=int, default=3, metavar="N", help="timed runs of each combination (default: 3)")
+    add("--no-check", action="store_true", help="do not insist that all runs give the same output")
+    add("--save", action="append", default=[], metavar="FILE", help="as .html, .svg or .csv; may be repeated")
+    flags.add_run_flags(parser)
+    flags.add_pool_flags(parser)
+    return parser
+
+
+def main(argv: Sequence[str]) -> int:
+    arguments = _parser().parse_intermixed_args(argv)
+    settings = flags.options_from(arguments)
+    for name, choices in arguments.vary:
+        if name in settings or name in ("job", "source", "repeats", "check", "pool"):
+            raise UsageError(f"{name} cannot be varied, as it is given elsewhere; list all its values in one --vary")
+        settings[name] = choices
+    for path in arguments.save:  # now, and not when the work is done
+        kind_of(path)
+        if not Path(path).parent.is_dir():
+            raise UsageError(f"the folder for {path} does not exist")
+    with redirect_stdout(sys.stderr), inputs.open_source(arguments) as source:
+        job, thread = load_job(arguments.job), LoopThread()
+        try:
+            found = thread.call(
+                compare(job, source, repeats=arguments.repeats, check=not arguments.no_check, **settings)
+            )
+        finally:
+            thread.stop()
+    print(found)
+    for path in arguments.save:
+        found.save(path)
+    return 0
+
+
+def _alternatives(given: str) -> tuple[str, dict[str, Any]]:
+    name, _, values = given.partition("=")
+    name, words = name.strip().replace("-", "_"), inputs.names(values)
+    if not name or not all(words):
+        raise argparse.ArgumentTypeError("give a setting and its values, such as combine=yes,no")
+    return name, {word: _value(name, word) for word in words}
+
+
+def _value(name: str, word: str) -> Any:
+    if name == "speculation" and word.lower() in _POLICIES:
+        return Speculation(policy=_POLICIES[word.lower()])
+    if name in ("scratch", "output"):
+        return word
+    for number in (int, float):
+        with suppress(ValueError):
+            return number(word)
+    return _FLAGS.get(word.lower(), word)

@@ -1,0 +1,181 @@
+"""What `compare` found, as a table, a chart, CSV and a DataFrame."""
+
+from __future__ import annotations
+
+import csv
+import io
+import os
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from aiomr.errors import OutputError, UsageError, printable
+from aiomr.history import History, Stats
+from aiomr.lab import chart
+from aiomr.report.figures import compact, duration, panel, plural
+from aiomr.report.markup import Content, fragment, page, table, tag
+from aiomr.sizes import format_size
+
+if TYPE_CHECKING:
+    import pandas
+
+_count = "{:,.0f}".format
+# The heading of each column, and how it is written for people.
+_COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "seconds": ("time", duration),
+    "min_seconds": ("fastest", duration),
+    "max_seconds": ("slowest", duration),
+    "shuffled_records": ("shuffled records", _count),
+    "shuffled_bytes": ("shuffled bytes", format_size),
+    "backups": ("backups", _count),
+    "splits": ("splits", _count),
+    "retries": ("retries", _count),
+    "wasted_seconds": ("wasted time", duration),
+    "wasted_cpu_seconds": ("wasted CPU", duration),
+}
+
+
+@dataclass(eq=False)
+class Variant:
+    """One combination of settings, and its timed runs."""
+
+    labels: dict[str, str]  # of the settings that vary
+    settings: dict[str, Any]
+    seconds: list[float] = field(default_factory=list)
+    histories: list[History] = field(default_factory=list)
+
+    @property
+    def figures(self) -> dict[str, float]:
+        """Medians over the runs. The jobs of a pipeline are added up."""
+        runs = [[job.stats for job in (*history.earlier, history)] for history in self.histories]
+
+        def median(figure: Callable[[Stats], float]) -> float:
+            return statistics.median_high(sum(map(figure, jobs)) for jobs in runs)
+
+        return {
+            "seconds": statistics.median(self.seconds),
+            "min_seconds": min(self.seconds),
+            "max_seconds": max(self.seconds),
+            "shuffled_records": round(median(lambda stats: stats.shuffle.records_in)),
+            "shuffled_bytes": round(median(lambda stats: stats.shuffle.bytes_in)),
+            "backups": median(lambda stats: stats.backups),
+            "splits": median(lambda stats: stats.splits),
+            "retries": median(lambda stats: stats.retries),
+            "wasted_seconds": median(lambda stats: stats.wasted_seconds),
+            "wasted_cpu_seconds": median(lambda stats: stats.wasted_cpu_seconds),
+        }
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name}={label}" for name, label in self.labels.items()) or "the settings given"
+
+
+class Comparison:
+    """Print it for a table. A notebook shows the chart too."""
+
+    def __init__(self, variants: list[Variant], *, checked: bool) -> None:
+        self.variants = variants
+        self.checked = checked
+
+    @property
+    def rows(self) -> list[dict[str, Any]]:
+        """For each variant, the settings that vary and then its figures."""
+        return [
+            {name: _cell(variant.settings[name], label) for name, label in variant.labels.items()} | variant.figures
+            for variant in self.variants
+        ]
+
+    @property
+    def chart(self) -> str:
+        """An SVG image. The whiskers run from the fastest run to the slowest."""
+        rows = self.rows
+
+        def column(name: str) -> list[float]:
+            return [row[name] for row in rows]
+
+        spreads = list(zip(column("min_seconds"), column("max_seconds")))
+        panels = [
+            chart.Panel("Time", column("seconds"), duration, "#7db4ee", 200, spreads),
+            chart.Panel("Shuffled records", column("shuffled_records"), compact, "#52c2ab"),
+            chart.Panel("Shuffled bytes", column("shuffled_bytes"), format_size, "#b0c77a"),
+            chart.Panel("Backups", column("backups"), _count, "#f7b93e", 30),
+            chart.Panel("Wasted time", column("wasted_seconds"), duration, "#f26d6d", 50),
+        ]
+        return chart.bars([str(variant) for variant in self.variants], panels)
+
+    def to_csv(self) -> str:
+        rows, text = self.rows, io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
+        writer.writerows([rows[0], *([_as_text(cell) for cell in row.values()] for row in rows)])
+        return text.getvalue()
+
+    def to_pandas(self) -> pandas.DataFrame:
+        try:
+            import pandas
+        except ImportError:
+            raise UsageError("to_pandas() needs pandas: pip install pandas") from None
+        return pandas.DataFrame(self.rows)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the page, the chart or the table, as the name ends in .html, .svg or .csv."""
+        kind = kind_of(path)
+        content = self.to_csv() if kind == ".csv" else self.chart if kind == ".svg" else page(self._title, self._body())
+        try:
+            Path(path).write_text(content, encoding="utf-8")
+        except OSError as error:
+            raise OutputError(f"cannot write the comparison to {path} ({error.strerror})") from error
+
+    def __repr__(self) -> str:
+        cells = [[printable(cell).replace("\n", " ") for cell in row] for row in self._cells()]
+        widths, named = [max(map(len, column)) for column in zip(*cells)], len(self.variants[0].labels)
+        aligns = [*"<" * named, *">" * len(_COLUMNS)]
+        lines = [
+            "  ".join(f"{cell:{align}{width}}" for cell, align, width in zip(row, aligns, widths)) for row in cells
+        ]
+        return "\n".join([*lines, self._note])
+
+    def _repr_html_(self) -> str:
+        return str(fragment(self._body()))
+
+    @property
+    def _title(self) -> str:
+        history = self.variants[0].histories[0]
+        return " | ".join(job.name for job in (*history.earlier, history))
+
+    @property
+    def _note(self) -> str:
+        outputs = "All gave the same output" if self.checked else "Their outputs were not compared"
+        return f"Medians of {plural(len(self.variants[0].seconds), 'run')} each. {outputs}."
+
+    def _cells(self) -> list[list[str]]:
+        rows = [
+            [*variant.labels.values(), *(_COLUMNS[name][1](figure) for name, figure in variant.figures.items())]
+            for variant in self.variants
+        ]
+        return [[*self.variants[0].labels, *(heading for heading, _ in _COLUMNS.values())], *rows]
+
+    def _body(self) -> Content:
+        headings, *rows = self._cells()
+        kinds = [*[None] * len(self.variants[0].labels), *["number"] * len(_COLUMNS)]
+        return [
+            tag("header", tag("h1", self._title)),
+            panel("Comparison", "Whiskers run from the fastest run to the slowest.", tag("div", self.chart)),
+            panel("Figures", self._note, table(headings, rows, kinds)),
+        ]
+
+
+def kind_of(path: str | os.PathLike[str]) -> str:
+    if (suffix := Path(path).suffix.lower()) not in (".html", ".htm", ".svg", ".csv"):
+        raise UsageError(f"a comparison is saved as .html, .svg or .csv, so {path} will not do")
+    return suffix
+
+
+def _as_text(cell: Any) -> Any:
+    """A spreadsheet would run a label that looks like a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
+
+
+def _cell(value: Any, label: str) -> Any:
+    """Numbers and flags stay as they are, so that a DataFrame can sort and filter by them."""
+    return value if isinstance(value, int | float) and label == str(value) else label
