@@ -20,7 +20,19 @@ from aiomr.scratch import Scratch
 
 FORMATS = ("text", "csv", "jsonl", "parquet", "avro", "sequencefile")
 _TYPES = {kind.__name__.lower(): kind for kind in (str, int, float, bool, date, datetime, Decimal)}
-_OPTIONS = ("encoding", "errors", "delimiter", "header", "skip_lines", "columns", "types", "max_record_size")
+_OPTIONS = (
+    "encoding",
+    "errors",
+    "whole_files",
+    "delimiter",
+    "quoting",
+    "decimal",
+    "header",
+    "skip_rows",
+    "columns",
+    "types",
+    "max_record_size",
+)
 
 
 def add_input_flags(parser: argparse.ArgumentParser) -> None:
@@ -29,9 +41,12 @@ def add_input_flags(parser: argparse.ArgumentParser) -> None:
     add("-f", "--format", choices=FORMATS, type=str.lower, default="text", help="default: text")
     add("--encoding", help="default: utf-8")
     add("--errors", help="what to do with bytes that do not decode, such as replace")
+    add("--whole-files", action="store_true", default=None, help="each text file is one record")
     add("--delimiter", type=delimiter, help="of a CSV file, such as ';' or tab (default: the one in its header)")
+    add("--quoting", action=argparse.BooleanOptionalAction, help='whether " encloses CSV fields (default: yes)')
+    add("--decimal", metavar="MARK", help="in a CSV file's numbers (default: a point)")
     add("--header", action=argparse.BooleanOptionalAction, help="whether a CSV file has one (default: yes)")
-    add("--skip-lines", type=int, metavar="N", help="above a CSV file's header (default: any title)")
+    add("--skip-rows", type=int, metavar="N", help="above a CSV file's header (default: any title)")
     add("--columns", type=names, metavar="A,B", help="the columns to read; with --no-header, the names of them all")
     add("--types", type=_types, metavar="A=int,B=date", help=f"of some columns: {', '.join(_TYPES)}")
     add("--max-record-size", metavar="SIZE", help="default: 64MB")
@@ -57,8 +72,9 @@ def make_format(name: str, paths: Any, **options: Any) -> Format:
     """Options that are None were not given."""
     cls: type[Format] = getattr(aiomr, name)
     given = {option: value for option, value in options.items() if value is not None}
+    known = {option for base in cls.__mro__[:-2] for option in inspect.signature(base).parameters}
     for option in given:
-        if option not in inspect.signature(cls).parameters:
+        if option not in known:
             raise UsageError(
                 f"the {name} format has no {option.replace('_', '-')} option. Is the format the right one?"
             )

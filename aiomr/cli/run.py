@@ -47,6 +47,7 @@ def main(argv: Sequence[str]) -> int:
     # Standard output is for results alone, so whatever the job's file prints joins standard error.
     results = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     job = load_job(arguments.job)
     output = inputs.make_format(
         arguments.output_format,

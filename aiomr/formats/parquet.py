@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import pyarrow as pa
@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 from aiomr.errors import InputError, OutputError, UsageError, brief
 from aiomr.formats import rows
 from aiomr.formats.base import BadRecord, Chunk, Format, Pairs, PathArgument, Planning, Segment, Span, numbered
+from aiomr.formats.containers import grouped
 from aiomr.formats.tables import typed_batches
 from aiomr.sizes import format_size, parse_size
 
@@ -65,7 +66,7 @@ class parquet(Format):
                 raise InputError(f"the file has two columns named {brief(twice)}; pick others with columns=")
             bounds = _row_bounds(file)
             ruler = _Ruler(bounds[-1], span.size)
-            for group, (row, stop) in enumerate(zip(bounds, bounds[1:])):
+            for group, (row, stop) in enumerate(pairwise(bounds)):
                 if max(row, ruler.row(span.start)) >= min(stop, ruler.row(span.end)):
                     continue
                 for batch in self._batches(file, group, span):
@@ -101,13 +102,7 @@ class parquet(Format):
             except pa.ArrowException as error:
                 raise OutputError(f"the pairs cannot be written as Parquet: {error}") from None
             with writer:
-                group, size = [], 0
-                for batch in batches:
-                    group.append(batch)
-                    if (size := size + batch.nbytes) >= self.row_group_size:
-                        writer.write_table(pa.Table.from_batches(group))
-                        group, size = [], 0
-                if group:
+                for group in grouped(batches, lambda batch: batch.nbytes, self.row_group_size):
                     writer.write_table(pa.Table.from_batches(group))
 
 

@@ -1,0 +1,101 @@
+"""Between Avro schemas and Arrow types."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from aiomr.errors import InputError, OutputError, brief
+from aiomr.shuffle.arrays import BOOL, BYTES, DATE, FLOAT, INT, NONE, TEXT
+
+_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+_PRIMITIVES = {
+    "null": NONE,
+    "boolean": BOOL,
+    "int": pa.int32(),
+    "long": INT,
+    "float": pa.float32(),
+    "double": FLOAT,
+    "bytes": BYTES,
+    "string": TEXT,
+}
+_LOGICAL = {
+    ("int", "date"): DATE,
+    ("int", "time-millis"): pa.time32("ms"),
+    ("long", "time-micros"): pa.time64("us"),
+    ("long", "timestamp-millis"): pa.timestamp("ms", "UTC"),
+    ("long", "timestamp-micros"): pa.timestamp("us", "UTC"),
+    ("long", "local-timestamp-millis"): pa.timestamp("ms"),
+    ("long", "local-timestamp-micros"): pa.timestamp("us"),
+}
+_SCHEMAS: dict[Any, Any] = {kind: name for name, kind in _PRIMITIVES.items()} | {
+    kind: {"type": base, "logicalType": name} for (base, name), kind in _LOGICAL.items()
+}
+
+
+def to_arrow(schema: Any, named: dict[str, Any], within: tuple[str, ...] = ()) -> pa.DataType:
+    """`schema` has been parsed by fastavro, which has put the types that it defines in `named`."""
+    if isinstance(schema, str):
+        return _PRIMITIVES[schema] if schema in _PRIMITIVES else to_arrow(named[schema], named, within)
+    if isinstance(schema, list):
+        kinds = {to_arrow(branch, named, within) for branch in schema} - {NONE} or {NONE}
+        if len(kinds) > 1:
+            raise _no_arrow_type(f"the union {brief(schema)}")
+        return kinds.pop()
+    match schema["type"], schema.get("logicalType"):
+        case "record" | "error", _:
+            if schema["name"] in within:
+                raise _no_arrow_type(f"the recursive record {brief(schema['name'])}")
+            within = (*within, schema["name"])
+            return pa.struct([(field["name"], to_arrow(field["type"], named, within)) for field in schema["fields"]])
+        case "array", _:
+            return pa.list_(to_arrow(schema["items"], named, within))
+        case "map", _:
+            return pa.map_(TEXT, to_arrow(schema["values"], named, within))
+        case "bytes" | "fixed", "decimal":
+            return (pa.decimal128 if schema["precision"] <= 38 else pa.decimal256)(
+                schema["precision"], schema.get("scale", 0)
+            )
+        case "enum", _:
+            return TEXT
+        case "fixed", _:
+            return BYTES
+        case base, logical:
+            return _LOGICAL[base, logical] if (base, logical) in _LOGICAL else to_arrow(base, named, within)
+
+
+def _no_arrow_type(what: str) -> InputError:
+    return InputError(f"{what} cannot be a batch's column. Leave it out with columns=, or use a per-record mapper")
+
+
+def from_arrow(kind: pa.DataType, names: Iterator[str]) -> Any:
+    """Every field and item may be null. `names` are for the records."""
+
+    def optional(inner: pa.DataType) -> Any:
+        return "null" if inner == NONE else ["null", from_arrow(inner, names)]
+
+    if pa.types.is_struct(kind) and all(_NAME.fullmatch(field.name) for field in kind):
+        name = next(names)
+        return {"type": "record", "name": name, "fields": [{"name": f.name, "type": optional(f.type)} for f in kind]}
+    if pa.types.is_list(kind):
+        return {"type": "array", "items": optional(kind.value_type)}
+    if pa.types.is_decimal(kind):
+        return {"type": "bytes", "logicalType": "decimal", "precision": max(kind.precision, 38), "scale": kind.scale}
+    if pa.types.is_timestamp(kind) and kind.tz:
+        kind = pa.timestamp(kind.unit, "UTC")
+    if kind not in _SCHEMAS:
+        raise OutputError(
+            f"there is no Avro type for {brief(str(kind))}. A field's name may hold only letters, digits and _. "
+            "Convert or rename it, or give schema=, in which a dict can be a map"
+        )
+    return _SCHEMAS[kind]
+
+
+def with_avro_names(kind: pa.DataType) -> pa.DataType:
+    """A name cannot start with a digit, so a tuple's fields become _0, _1 and so on."""
+    if pa.types.is_struct(kind):
+        return pa.struct([("_" * field.name.isdigit() + field.name, with_avro_names(field.type)) for field in kind])
+    return pa.list_(with_avro_names(kind.value_type)) if pa.types.is_list(kind) else kind

@@ -1,0 +1,167 @@
+"""Hadoop's SequenceFiles, whose records are (key, value). Integers are big-endian.
+
+    file   = "SEQ\\x06" key_class:Text value_class:Text compressed:u8 blocked:u8 [codec:Text]
+             count:i32 (Text Text)[count] sync[16] (escape | record)*      or, if blocked, (escape block)*
+    escape = -1:i32 sync
+    record = length:i32 key_length:i32 key value      under RECORD compression, the value is a codec's stream
+    block  = records:VInt, then four codec streams, each after its size as a VInt:
+             the keys' lengths as VInts, the keys, the values' lengths, the values
+
+A record's position is that of the last escape before it, or 0 if there is none.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+
+from aiomr.errors import OutputError, UsageError, brief
+from aiomr.formats import writables
+from aiomr.formats.base import BadRecord, Chunk, Format, Pairs, PathArgument, Span
+from aiomr.formats.containers import Container, grouped
+from aiomr.formats.sequencefile_layout import CODEC_CLASSES, Header, Reader, Records, hadoop_codec
+from aiomr.shuffle import arrays, batches, columns
+from aiomr.shuffle.arrays import BYTES, TEXT, Column
+from aiomr.shuffle.block import Block
+from aiomr.sizes import parse_size
+
+_SYNC_INTERVAL = 100_000
+_BLOCK_BYTES = 1_000_000
+
+
+class sequencefile(Format):
+    """`errors` says what to do with Text that is not UTF-8. With `raw`, a Writable of an unknown class comes as bytes.
+
+    An output's classes follow from its first pair, unless they are named. With a `codec`, `compression` is "block"
+    unless it is "record".
+    """
+
+    def __init__(
+        self,
+        *paths: PathArgument,
+        errors: str = "strict",
+        raw: bool = False,
+        key_class: str | None = None,
+        value_class: str | None = None,
+        codec: str | None = None,
+        compression: str | None = None,
+        level: int | None = None,
+        max_record_size: int | str = "64MB",
+    ) -> None:
+        super().__init__(*paths)
+        self.errors, self.raw, self.level, self.max_record_size = errors, raw, level, parse_size(max_record_size)
+        self.classes = [name and name.removeprefix(writables.PACKAGE) for name in (key_class, value_class)]
+        for name in self.classes:
+            if name is not None and name not in writables.NAMES:
+                raise UsageError(f"{name!r} cannot be written. Choose one of: {', '.join(writables.NAMES)}")
+        codec = None if codec is None or codec.lower() == "none" else codec.lower().removeprefix("hadoop-")
+        self.compression = (compression or ("block" if codec else "none")).lower()
+        if self.compression not in ("none", "record", "block"):
+            raise UsageError(f'compression= is "none", "record" or "block", not {compression!r}')
+        self.codec = None if self.compression == "none" else codec or "deflate"
+        if self.codec and self.codec not in CODEC_CLASSES:
+            raise UsageError(f"a SequenceFile has no codec {codec!r}. Choose one of: {', '.join(CODEC_CLASSES)}")
+        if self.codec:
+            hadoop_codec(self.codec, level)
+
+    def splittable(self, path: str) -> bool:
+        return True
+
+    def header(self, path: str) -> Header:
+        """A file's classes, compression and metadata."""
+        with open(path, "rb") as file:
+            return Header.read(Container(file, os.path.getsize(path), self.max_record_size))
+
+    def read(self, span: Span) -> Iterator[Chunk]:
+        with open(span.path, "rb") as file:
+            for records in Reader(Container(file, span.size, self.max_record_size), self.raw).read(span):
+                yield from self._chunks(records, 0, len(records.keys), span)
+
+    def _chunks(self, records: Records, start: int, stop: int, span: Span) -> Iterator[Chunk]:
+        """One chunk, unless some Text does not decode. Then they are halved until that record stands alone."""
+        sides = records.keys[start:stop], records.values[start:stop]
+        try:
+            keys, values = (self._convert(side, span) for side in sides)
+        except UnicodeError as error:
+            if stop - start == 1:
+                problem = f"its Text is not UTF-8 ({error.reason}). Pass errors='replace' to read it anyway"  # type: ignore[attr-defined]
+                span.reject(BadRecord(records.place(start), tuple(columns.to_list(side)[0] for side in sides), problem))
+                return
+        else:
+            data = (
+                pa.record_batch([keys, values], ["key", "value"]) if span.form == "batch" else list(zip(keys, values))
+            )
+            yield Chunk(data, records.end, lambda index: records.place(start + index))
+            return
+        yield from self._chunks(records, start, (start + stop) // 2, span)
+        yield from self._chunks(records, (start + stop) // 2, stop, span)
+
+    def _convert(self, column: Column, span: Span) -> Any:
+        if column.type == TEXT and self.errors != "surrogateescape" and not batches.is_utf8(column):
+            column = columns.from_scalars(
+                [each.decode("utf-8", self.errors) for each in column.view(BYTES).to_pylist()], str
+            )
+        return column if span.form == "batch" else columns.to_list(column)
+
+    def write(self, path: str, pairs: Pairs) -> None:
+        first = next(pairs, None)
+        if first is None and not all(self.classes):  # Hadoop refuses a folder whose parts differ in class
+            return
+        key_class, value_class = (name or _class_for(first[side]) for side, name in enumerate(self.classes))  # type: ignore[index]
+        header = Header(key_class, value_class, self.compression, self.codec, {}, os.urandom(16))
+        compress = hadoop_codec(self.codec, self.level).compress if self.codec else None
+        blocks = chain([first] if first else [], pairs)
+        encoded = (
+            (writables.encode(key_class, keys), writables.encode(value_class, values)) for keys, values in blocks
+        )
+        with open(path, "wb") as file:
+            file.write(header.to_bytes())
+            (_write_blocks if self.compression == "block" else _write_records)(file, header.escape, compress, encoded)
+
+
+def _class_for(column: Column) -> str:
+    kinds = {part.type for part in columns.variants(column)[1] if len(part)}
+    kind = pa.float64() if kinds == {pa.int64(), pa.float64()} else kinds.pop() if len(kinds) == 1 else None
+    if kind not in writables.NAME_FOR:
+        raise OutputError(
+            f"no Writable holds {brief(columns.to_list(column[:12]))}. Convert them, or write them as text "
+            "with key_class='Text' or value_class='Text'"
+        )
+    return writables.NAME_FOR[kind]
+
+
+def _write_records(file: BinaryIO, escape: bytes, compress: Any, encoded: Pairs) -> None:
+    unsynced = 0
+    for keys, values in encoded:
+        if compress:
+            values = arrays.from_bytes(list(map(compress, values.to_pylist())))
+        key_lengths = writables.lengths_of(keys)
+        lengths = map(writables.big_endian, (key_lengths + writables.lengths_of(values), key_lengths))
+        offsets, data = arrays.spans(arrays.join(*lengths, keys, values))
+        start = 0
+        while start < len(data):
+            if unsynced >= _SYNC_INTERVAL:
+                file.write(escape)
+                unsynced = 0
+            stop = int(offsets[min(offsets.searchsorted(start + _SYNC_INTERVAL - unsynced), len(keys))])
+            file.write(data[start:stop].data)
+            unsynced, start = unsynced + stop - start, stop
+
+
+def _write_blocks(file: BinaryIO, escape: bytes, compress: Any, encoded: Pairs) -> None:
+    def vints(numbers: Any) -> bytes:
+        return arrays.spans(writables.to_vints(np.asarray(numbers)))[1].tobytes()
+
+    pieces = (piece for keys, values in encoded for piece in Block(keys, values).pieces(_BLOCK_BYTES // 4))
+    for group in grouped(pieces, lambda piece: piece.nbytes, _BLOCK_BYTES):
+        block = Block.concat(group).pairs()
+        file.write(escape + vints([len(block[0])]))
+        for side in block:
+            for part in (vints(writables.lengths_of(side)), arrays.spans(side)[1].tobytes()):
+                stored = compress(part)
+                file.write(vints([len(stored)]) + stored)
