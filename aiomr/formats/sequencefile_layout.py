@@ -117,8 +117,10 @@ class Reader:
 
     def _blocks(self, span: Span) -> Iterator[Records]:
         container, header = self._container, self._header
-        while (position := container.file.tell()) < span.end:
-            container.expect(header.escape)
+        while (position := container.file.tell()) < span.size:
+            container.expect(header.escape)  # even beyond the span, since the next one would pass over a damaged escape
+            if position >= span.end:
+                return
             count, sides = _vint(container), []
             for name in (header.key_class, header.value_class):
                 lengths = writables.read_vints(self._inflate(container.take(_vint(container))))
@@ -135,7 +137,7 @@ class Reader:
                 yield Records(keys, values, position + 1, partial(_place_in_block, position, start))
 
     def _records(self, span: Span) -> Iterator[Records]:
-        container, file, escape = self._container, self._container.file, self._header.escape
+        file, escape = self._container.file, self._header.escape
         position, wanted = span.start, _READ_BYTES
         while (base := file.tell()) < span.size:
             data = file.read(wanted)
