@@ -1,0 +1,114 @@
+"""Between lines of bytes and columns, without decoding and without a Python step for each line."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from aiomr.errors import UsageError, brief
+from aiomr.formats.fields import column_text, field_text, spread, spread_value
+from aiomr.shuffle import arrays, columns
+from aiomr.shuffle.arrays import BYTES, PICKLED, TEXT, Column, Vector
+
+_BLOCK_BYTES = 1 << 18  # enough to hide the cost of each call, and little enough to stay in cache
+
+
+def separator_bytes(separator: str, what: str = "a separator") -> bytes:
+    if not isinstance(separator, str) or not separator or "\n" in separator or "\r" in separator:
+        raise UsageError(f"{what} must be one or more characters and no line break, not {brief(separator)}")
+    return field_text(separator)
+
+
+class Rows:
+    """Rows of fields in one buffer. Row i is `data[starts[i] : ends[i]]`, and a line feed follows it."""
+
+    def __init__(self, data: Vector, ends: Vector, separator: bytes) -> None:
+        self.data, self.ends = data, ends
+        self.starts = np.zeros_like(ends)
+        np.add(ends[:-1], 1, out=self.starts[1:])
+        self._width = len(separator)
+        if len(separator) == 1:
+            found = np.flatnonzero(data == separator[0])
+        else:
+            found = np.fromiter(map(re.Match.start, re.finditer(re.escape(separator), data.data)), np.int64)
+        self._separators = np.append(found, len(data))
+        self._firsts = self._first_separators(found)
+
+    @classmethod
+    def of_lines(cls, lines: bytes, separator: bytes) -> Rows:
+        data = np.frombuffer(lines, np.uint8)
+        return cls(data, np.flatnonzero(data == 10), separator)
+
+    @classmethod
+    def of_column(cls, column: Column, separator: bytes) -> Rows:
+        offsets, data = arrays.spans(arrays.join(column, b"\n"))
+        return cls(data, offsets[1:].astype(np.int64) - 1, separator)
+
+    def _first_separators(self, found: Vector) -> Vector:
+        """The index in `found` of each row's first separator. Where all rows have as many, no search is needed."""
+        each, extra = divmod(len(found), len(self.ends) or 1)
+        if each and not extra and (found[::each] >= self.starts).all() and (found[each - 1 :: each] < self.ends).all():
+            return np.arange(0, len(found), each)
+        return found.searchsorted(self.starts)
+
+    def end_of(self, field: int) -> Vector:
+        """Where each row's field ends, counting from 1; or where the row ends, if it has fewer."""
+        skipped = min(field - 1, len(self._separators))
+        ends: Vector = np.minimum(self._separators.take(self._firsts + skipped, mode="clip"), self.ends)
+        return ends
+
+    def start_of(self, field: int) -> Vector:
+        """Where each row's field starts; or somewhere past the row's end, if it has fewer."""
+        return self.starts if field == 1 else self.end_of(field - 1) + self._width
+
+    def between(self, starts: Vector, stops: Vector) -> Column:
+        """The given stretch of each row."""
+        offsets = np.empty(2 * len(starts) + 1, np.int32)
+        offsets[:-1:2], offsets[1::2], offsets[-1] = starts, stops, len(self.data)
+        return arrays.take(arrays.from_spans(TEXT, offsets, self.data), np.arange(0, len(offsets) - 1, 2, np.int32))
+
+    def cut(self, key_fields: int) -> tuple[Column, Column]:
+        """Keys and values. A row with too few separators is all key."""
+        cuts = self.end_of(key_fields)
+        return self.between(self.starts, cuts), self.between(np.minimum(cuts + self._width, self.ends), self.ends)
+
+
+def whole_lines(stream: Iterable[bytes]) -> Iterator[bytes]:
+    """Blocks in which every line ends in LF, from bytes in which LF, CRLF or a lone CR ends one."""
+    held: list[bytes] = []
+    size, follows_cr = 0, False
+    for data in stream:
+        if follows_cr:
+            data = data.removeprefix(b"\n")
+        follows_cr = data.endswith(b"\r")
+        if b"\r" in data:
+            data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        size += len(data)
+        if size >= _BLOCK_BYTES and (cut := data.rfind(b"\n") + 1):
+            yield b"".join([*held, memoryview(data)[:cut]])
+            held, size = [data[cut:]], len(data) - cut
+        else:
+            held.append(data)
+    if rest := b"".join(held):
+        yield rest if rest.endswith(b"\n") else rest + b"\n"
+
+
+def as_text(column: Column, separator: bytes = b"\t") -> Column:
+    """Any column as bytes, with the fields of tuples joined by `separator`."""
+    fields = spread(column)
+    if any(field.type == PICKLED or isinstance(field, pa.UnionArray) for field in fields):  # they may hide tuples
+        return arrays.from_bytes([joined(item, separator) for item in columns.iterate(column)])
+    return column_text(fields[0]) if len(fields) == 1 else arrays.join(*map(column_text, fields), separator=separator)
+
+
+def joined(item: object, separator: bytes = b"\t") -> bytes:
+    return separator.join(map(field_text, spread_value(item)))
+
+
+def lines_of(keys: Column, values: Column, separator: bytes) -> memoryview:
+    """Key, separator, value and line feed for each pair, even where the value is empty."""
+    lines = arrays.join(as_text(keys), separator, as_text(values), b"\n")
+    return arrays.spans(lines.view(BYTES))[1].data

@@ -1,0 +1,197 @@
+"""Hadoop's input formats: which files, where they are split, and how a record looks to a mapper."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from aiomr.errors import InputError, UsageError
+from aiomr.formats.base import Chunk, Format, Pairs, Planning, Segment, Source, Span
+from aiomr.formats.fields import field_text
+from aiomr.formats.text import text
+from aiomr.hadoop.fields import Rows, as_text, lines_of, separator_bytes
+from aiomr.hadoop.paths import input_files
+from aiomr.hadoop.properties import Properties
+from aiomr.job import Program
+from aiomr.shuffle import arrays, columns
+from aiomr.shuffle.arrays import TEXT, Column
+from aiomr.sizes import format_size
+
+_PREFIX = "mapreduce.input.fileinputformat."
+_SLOP = 1.1  # a file's last split may be this much larger than the others
+_LONGEST_RECORD = 1 << 30  # Hadoop takes any line that fits in memory
+_SIZE = re.compile(r"(\d+)([kmgt]?)")
+
+Records = Iterator[tuple[Chunk, Column, Column]]  # keys and values, and the chunk that they came from
+
+
+class IdentityMapper(Program):
+    form = "batch"
+
+    def __str__(self) -> str:
+        return "identity"
+
+    def map(self, chunks: Iterator[Chunk]) -> Pairs:
+        for chunk in chunks:
+            yield chunk.data.field(0), chunk.data.field(1)
+
+
+class InputFormat(Source):
+    """Gives a command its lines, and the IdentityMapper its pairs. A subclass gives `format` and `records`."""
+
+    format: Format
+    has_offsets_as_keys = False
+    ignores_key = False
+
+    def __init__(self, patterns: list[str], properties: Properties) -> None:
+        self._patterns = patterns
+        self._recursive = properties.flag(_PREFIX + "input.dir.recursive")
+        self._skip_folders = properties.flag(_PREFIX + "input.dir.nonrecursive.ignore.subdirs")
+        self._least_split = max(properties.integer(_PREFIX + "split.minsize"), 1)
+        self._maps = max(properties.integer("mapreduce.job.maps"), 1)
+        self._block_size = _block_size(properties)
+        self._separator = separator_bytes(properties["stream.map.input.field.separator"])
+        if "stream.map.input.ignoreKey" in properties:
+            self.ignores_key = properties.flag("stream.map.input.ignoreKey")
+
+    def records(self, span: Span) -> Records:
+        raise NotImplementedError
+
+    def files(self) -> list[Segment]:
+        options = {"recursive": self._recursive, "skip_folders": self._skip_folders}
+        listing = self.format.reader()
+        listing.paths = [path for pattern in self._patterns for path in input_files(pattern, **options)]
+        return listing.files() if listing.paths else []
+
+    async def splits(self, files: list[Segment], planning: Planning) -> AsyncIterator[list[list[Segment]]]:
+        size = max(self._least_split, min(sum(file.size for file in files) // self._maps, self._block_size))
+
+        def largest_first() -> list[list[Segment]]:
+            segments = (segment for file in files for segment in self.cut(file, size))
+            return [[segment] for segment in sorted(segments, key=lambda segment: segment.start - segment.end)]
+
+        yield await planning.in_thread(largest_first)
+
+    def cut(self, file: Segment, size: int) -> Iterator[Segment]:
+        start = 0
+        while file.divisible and (file.size - start) / size > _SLOP:
+            yield replace(file, start=start, end=(start := start + size))
+        yield replace(file, start=start)
+
+    def read(self, span: Span) -> Iterator[Chunk]:
+        for chunk, keys, values in self.records(span):
+            if span.form == "batch":
+                data = columns.tuples([keys, values])
+            elif self.ignores_key:
+                data = arrays.spans(arrays.join(as_text(values), b"\n"))[1].tobytes()
+            else:
+                data = bytes(lines_of(keys, values, self._separator))
+            yield Chunk(data, chunk.end, chunk.place)
+
+
+class TextInputFormat(InputFormat):
+    has_offsets_as_keys = ignores_key = True
+    format: text
+
+    def __init__(self, patterns: list[str], properties: Properties) -> None:
+        super().__init__(patterns, properties)
+        self.format = text(max_record_size=_LONGEST_RECORD)
+        self._delimiter = field_text(properties["textinputformat.record.delimiter"])
+
+    def cut(self, file: Segment, size: int) -> Iterator[Segment]:
+        return super().cut(replace(file, divisible=False) if self._delimiter else file, size)
+
+    def read(self, span: Span) -> Iterator[Chunk]:
+        if span.form == "lines" and self.ignores_key and not self._delimiter:
+            return self.format.read(span)
+        return super().read(span)
+
+    def records(self, span: Span) -> Records:
+        if self._delimiter:
+            yield from self._delimited(span)
+            return
+        for chunk in self.format.lines(span).chunks(lambda lines: arrays.from_terminated(TEXT, lines, b"\n")):
+            yield chunk, arrays.from_numpy(np.array(chunk.offsets(), np.int64)), chunk.data
+
+    def _delimited(self, span: Span) -> Records:
+        """A whole file, in which the delimiter and nothing else ends a record."""
+
+        def records_of(pieces: list[bytes], end: int) -> tuple[Chunk, Column, Column]:
+            nonlocal offset
+            starts = offset + arrays.offsets_of(np.fromiter(map(len, pieces), np.int64) + len(self._delimiter))
+            if not offset:
+                pieces[0] = pieces[0].removeprefix("\ufeff".encode())
+            offset = int(starts[-1])
+            chunk = Chunk(None, min(end, span.end), lambda index: f"byte {starts[index]}")
+            return chunk, arrays.from_numpy(starts[:-1]), arrays.from_bytes(pieces, TEXT)
+
+        held, offset = bytearray(), 0
+        for piece in self.format.pieces(span):
+            searched = max(len(held) - len(self._delimiter), 0)
+            held += piece.data
+            if held.find(self._delimiter, searched) >= 0:
+                *whole, rest = bytes(held).split(self._delimiter)
+                held = bytearray(rest)
+                yield records_of(whole, piece.end)
+            elif len(held) > _LONGEST_RECORD:
+                raise InputError(f"no textinputformat.record.delimiter comes within {format_size(_LONGEST_RECORD)}")
+        if held:
+            yield records_of([bytes(held)], span.end)
+
+
+class DeprecatedLzoTextInputFormat(TextInputFormat):
+    """Any text input splits an indexed .lzo file here. This one, not being Hadoop's own, shows the mapper its keys."""
+
+    ignores_key = False
+
+
+class KeyValueTextInputFormat(InputFormat):
+    format: text
+
+    def __init__(self, patterns: list[str], properties: Properties) -> None:
+        super().__init__(patterns, properties)
+        self.format = text(max_record_size=_LONGEST_RECORD)
+        separator = properties["mapreduce.input.keyvaluelinerecordreader.key.value.separator"]
+        self._between = separator_bytes(separator)[:1]  # Hadoop looks at no more
+
+    def records(self, span: Span) -> Records:
+        for chunk in self.format.lines(span).chunks(bytes):
+            yield chunk, *Rows.of_lines(chunk.data, self._between).cut(1)
+
+
+class NLineInputFormat(TextInputFormat):
+    ignores_key = False
+
+    def __init__(self, patterns: list[str], properties: Properties) -> None:
+        super().__init__(patterns, properties)
+        self._delimiter = b""
+        self._lines = properties.integer("mapreduce.input.lineinputformat.linespermap", least=1)
+
+    def cut(self, file: Segment, size: int) -> Iterator[Segment]:
+        if not self.format.is_plain(file.path):
+            raise UsageError(f"NLineInputFormat cannot split {file.path}, which is compressed. Unpack it first")
+        chunks = self.format.lines(Span(file.path, file.size, 0, file.size, "lines")).chunks(bytes)
+        starts = list(islice((offset for chunk in chunks for offset in chunk.offsets()), 0, None, self._lines))
+        for start, stop in zip(starts, [*starts[1:], file.size]):
+            yield replace(file, start=max(start - 1, 0), end=max(stop - 1, 1), detail=(start, stop))
+
+    def read(self, span: Span) -> Iterator[Chunk]:
+        return InputFormat.read(self, span)
+
+    def records(self, span: Span) -> Records:
+        # An empty first line has the same position as the second line, so a span alone cannot tell them apart.
+        for chunk, offsets, lines in super().records(span):
+            own: Any = slice(*arrays.to_numpy(offsets).searchsorted(span.detail).tolist())
+            yield chunk, offsets[own], lines[own]
+
+
+def _block_size(properties: Properties) -> int:
+    name = "dfs.blocksize" if "dfs.blocksize" in properties else "fs.local.block.size"
+    if not (size := _SIZE.fullmatch(properties[name].strip().lower())):
+        raise UsageError(f"{name} must be a size such as 134217728 or 128m, not {properties[name]!r}")
+    return int(size[1]) << 10 * ["", "k", "m", "g", "t"].index(size[2])

@@ -1,0 +1,129 @@
+"""Hadoop's KeyFieldBasedPartitioner and KeyFieldBasedComparator, a column of keys at a time."""
+
+from __future__ import annotations
+
+import logging
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow.compute as pc
+
+from aiomr.errors import UsageError, brief
+from aiomr.hadoop.fields import Rows, as_text, separator_bytes
+from aiomr.hadoop.hashing import Hasher, partitions_by, slices, string_hashes
+from aiomr.job import KeyColumns
+from aiomr.shuffle import arrays, columns
+from aiomr.shuffle.arrays import BYTES, Column, Vector
+from aiomr.shuffle.keys import desc
+
+_RANGE = re.compile(r"(\d{1,9})(?:\.(\d{1,9}))?([nr]*)(?:,(\d{1,9})(?:\.(\d{1,9}))?([nr]*))?")
+_NUMBER = r"^(?P<sign>-?)0*(?P<whole>[0-9]*)(?:\.(?P<fraction>[0-9]*[1-9]))?"
+_MANY_DIGITS = 120  # from here on, the count of digits does not fit in a number's first byte
+
+
+@dataclass(frozen=True)
+class _Range:
+    """One `-k` option. Everything counts from 1; a last field of 0 is the key's end, a last byte of 0 the field's."""
+
+    field: int = 1
+    byte: int = 1
+    last_field: int = 0
+    last_byte: int = 0
+    flags: str = ""
+
+    def locate(self, rows: Rows) -> tuple[Vector, Vector]:
+        """Where it starts and stops in each row. It is missing from the rows in which it starts at their end."""
+        starts = np.minimum(rows.start_of(self.field) + (self.byte - 1), rows.ends)
+        if not self.last_field:
+            return starts, rows.ends
+        stops = rows.start_of(self.last_field) + self.last_byte if self.last_byte else rows.end_of(self.last_field)
+        return starts, np.clip(stops, starts, rows.ends)
+
+    def ranks(self, rows: Rows) -> Column:
+        starts, stops = self.locate(rows)
+        text, is_present = rows.between(starts, stops).view(BYTES), starts < rows.ends
+        ranks = _number_ranks(text) if "n" in self.flags else arrays.join(b"+", text)
+        if not is_present.all():  # then it comes before even an empty field
+            ranks = pc.if_else(arrays.from_numpy(is_present), ranks, arrays.literal(b""))
+        return columns.instances(desc, columns.dicts([ranks], ["value"])) if "r" in self.flags else ranks
+
+
+class KeyFields(KeyColumns):
+    """A partitioner or `sort_key` given by options like those of `sort`, such as "-k2,2n -k3,3nr".
+
+    It places and orders keys as Hadoop does. A key that is not text counts as its text, and a tuple as its fields.
+    """
+
+    def __init__(self, options: str = "", separator: str = "\t") -> None:
+        if not isinstance(options, str):
+            raise UsageError(f'KeyFields takes options such as "-k1,1 -k2,2nr", not {brief(options)}')
+        self.options, self.separator = options, separator
+        self._separator = separator_bytes(separator, "the separator of key fields")
+        self._ranges = _parse(options)
+
+    def __repr__(self) -> str:
+        return f"KeyFields({self.options!r}, separator={self.separator!r})"
+
+    def partitions(self, keys: Column, count: int) -> Vector:
+        return partitions_by(self._hashes if self.options else string_hashes, as_text(keys, self._separator), count)
+
+    def _hashes(self, text: Column) -> Vector:
+        rows = Rows.of_column(text, self._separator)
+        hasher, hashes = Hasher(rows.data.view(np.int8)), np.zeros(len(text), np.uint32)
+        for each in self._ranges:
+            hashes = hasher.extend(hashes, *each.locate(rows))
+        return hashes
+
+    def ranks(self, keys: Column) -> Column:
+        pieces = (Rows.of_column(piece, self._separator) for piece in slices(as_text(keys, self._separator)))
+        return columns.concat([columns.tuples([each.ranks(rows) for each in self._ranges]) for rows in pieces])
+
+
+def _parse(options: str) -> list[_Range]:
+    ranges, shared_flags = [], ""
+    words = iter(options.split())
+    for word in words:
+        if word.startswith("-k"):
+            ranges.append(_parse_range(word[2:] or next(words, "")))
+        elif word in ("-n", "-r", "-nr"):
+            shared_flags += word[1:]
+        else:
+            message = "%r in the key field options %r has no effect, as in Hadoop, which knows -k, -n, -r and -nr"
+            logging.getLogger(__package__).warning(message, word, options)
+    return [replace(each, flags=each.flags or shared_flags) for each in ranges or [_Range()]]
+
+
+def _parse_range(text: str) -> _Range:
+    if match := _RANGE.fullmatch(text):
+        field, byte, flags, last_field, last_byte, last_flags = match.groups("")
+        parsed = _Range(int(field), int(byte or 1), int(last_field or 0), int(last_byte or 0), flags + last_flags)
+        if parsed.field and parsed.byte:
+            return parsed
+    raise UsageError(
+        f"{brief('-k' + text)} is not a range of key fields. Write -kF[.C][nr][,F[.C][nr]], "
+        "counting fields F and bytes C from 1, as in -k2,2nr"
+    )
+
+
+def _number_ranks(text: Column) -> Column:
+    """Bytes that sort as the decimal numbers at the start of `text` do, exactly. No number counts as zero.
+
+    A number is its count of whole digits, its digits, and a byte below any digit; all inverted if it is negative.
+    """
+    coded = text.dictionary_encode()
+    signs, wholes, fractions = columns.fields(pc.extract_regex(coded.dictionary, _NUMBER))
+    counts = _lengths(wholes)
+    heads = [arrays.from_matrix((130 + np.minimum(counts, _MANY_DIGITS)).astype(np.uint8))]
+    if counts.max() >= _MANY_DIGITS:
+        heads.append(arrays.from_bytes([b"%010d" % count * (count >= _MANY_DIGITS) for count in counts.tolist()]))
+    ranks = arrays.join(*heads, wholes, fractions, b"/")
+    is_negative = (_lengths(signs) > 0) & (counts + _lengths(fractions) > 0)
+    if is_negative.any():
+        offsets, data = arrays.spans(ranks)
+        ranks = pc.if_else(arrays.from_numpy(is_negative), arrays.from_spans(BYTES, offsets, ~data), ranks)
+    return ranks.take(coded.indices)
+
+
+def _lengths(text: Column) -> Vector:
+    return np.diff(arrays.spans(text)[0])

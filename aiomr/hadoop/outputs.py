@@ -1,0 +1,37 @@
+"""Hadoop's output formats."""
+
+from __future__ import annotations
+
+from itertools import chain
+
+from aiomr.formats.base import Format, Pairs
+from aiomr.formats.fields import field_text
+from aiomr.formats.stream import StreamFormat
+from aiomr.hadoop.fields import lines_of
+
+
+class TextOutputFormat(StreamFormat):
+    """Key, separator and value, whatever bytes they hold."""
+
+    def __init__(self, path: str, separator: str, codec: str | None) -> None:
+        super().__init__(path, codec=codec)
+        self._separator = field_text(separator)
+
+    def write(self, path: str, pairs: Pairs) -> None:
+        self.write_part(path, (lines_of(keys, values, self._separator) for keys, values in pairs))
+
+
+class LazyOutputFormat(Format):
+    """Another format, but with no part for a task that has no pairs."""
+
+    def __init__(self, inner: Format) -> None:
+        super().__init__(inner.paths)
+        self._inner = inner
+
+    @property
+    def suffix(self) -> str:
+        return self._inner.suffix
+
+    def write(self, path: str, pairs: Pairs) -> None:
+        if first := next(pairs, None):
+            self._inner.write(path, chain([first], pairs))

@@ -1,0 +1,80 @@
+"""The properties that say how a job runs, as aiomr's settings; and those that have to be refused."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from aiomr.errors import UsageError
+from aiomr.hadoop.properties import Properties
+from aiomr.scheduler.speculation import Speculation
+from aiomr.settings import RunOptions
+
+_CODECS = {
+    "org.apache.hadoop.io.compress.DefaultCodec": "deflate",
+    "org.apache.hadoop.io.compress.DeflateCodec": "deflate",
+    "org.apache.hadoop.io.compress.GzipCodec": "gzip",
+    "org.apache.hadoop.io.compress.BZip2Codec": "bzip2",
+    "org.apache.hadoop.io.compress.SnappyCodec": "hadoop-snappy",
+    "org.apache.hadoop.io.compress.Lz4Codec": "hadoop-lz4",
+    "org.apache.hadoop.io.compress.ZStandardCodec": "zstd",
+    "com.hadoop.compression.lzo.LzoCodec": "hadoop-lzo",
+    "com.hadoop.compression.lzo.LzopCodec": "lzo",
+}
+# Properties that would change the result, each with the values that do not.
+_UNSUPPORTED = {
+    "mapreduce.map.failures.maxpercent": ["0"],
+    "mapreduce.reduce.failures.maxpercent": ["0"],
+    "mapreduce.fileoutputcommitter.marksuccessfuljobs": ["true"],
+    "mapreduce.input.linerecordreader.line.maxlength": [str(2**31 - 1)],
+    "mapreduce.input.pathFilter.class": [],
+    "mapred.combiner.class": [],
+    "stream.recordreader.class": [],
+    "stream.io.identifier.resolver.class": [],
+    **{f"stream.{stage}.{side}": ["text"] for stage in ("map", "reduce") for side in ("input", "output")},
+}
+_SPECULATIVE = "mapreduce.job.speculative."
+
+
+def refuse_unsupported(properties: Properties) -> None:
+    for name, harmless in _UNSUPPORTED.items():
+        if name in properties and properties[name].strip().lower() not in harmless:
+            raise UsageError(f"{name}={properties[name]} is not supported, and would change the result. Leave it out")
+
+
+def codec_for(properties: Properties, switch: str) -> str | None:
+    """The codec that `switch` and the property `switch`.codec ask for."""
+    if not properties.flag(switch):
+        return None
+    if (name := properties[f"{switch}.codec"].strip()) not in _CODECS:
+        raise UsageError(f"the codec {name} is not supported. Set {switch}.codec to one of {', '.join(_CODECS)}")
+    return _CODECS[name]
+
+
+def run_options(properties: Properties) -> RunOptions:
+    attempts = [name for stage in ("map", "reduce") if (name := f"mapreduce.{stage}.maxattempts") in properties]
+    return {
+        "partitions": properties.integer("mapreduce.job.reduces") or None,
+        "shuffle_codec": codec_for(properties, "mapreduce.map.output.compress"),
+        "speculation": _speculation(properties),
+        "max_attempts": max(properties.integer(name, least=1) for name in attempts or ["mapreduce.map.maxattempts"]),
+        "task_timeout": properties.integer("mapreduce.task.timeout") / 1000 or None,
+    }
+
+
+def _speculation(properties: Properties) -> Speculation:
+    """Hadoop's waits suit tasks of minutes, so aiomr's own stand unless others are given."""
+
+    def seconds(name: str) -> float:
+        return properties.integer(name) / 1000
+
+    readers = {
+        "maps": ("mapreduce.map.speculative", properties.flag),
+        "reduces": ("mapreduce.reduce.speculative", properties.flag),
+        "cap_running": (_SPECULATIVE + "speculative-cap-running-tasks", properties.number),
+        "cap_total": (_SPECULATIVE + "speculative-cap-total-tasks", properties.number),
+        "min_backups": (_SPECULATIVE + "minimum-allowed-tasks", properties.integer),
+        "wait_after_backup": (_SPECULATIVE + "retry-after-speculate", seconds),
+        "wait_after_none": (_SPECULATIVE + "retry-after-no-speculate", seconds),
+    }
+    given: dict[str, Any] = {setting: read(name) for setting, (name, read) in readers.items() if name in properties}
+    return Speculation(split=False, **given)

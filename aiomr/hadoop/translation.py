@@ -1,0 +1,198 @@
+"""A Hadoop Streaming command line as a Job, its source, and the settings to run it with."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from typing import Any, NamedTuple
+
+import aiomr
+from aiomr.errors import UsageError
+from aiomr.formats.base import Format
+from aiomr.hadoop import inputs, settings
+from aiomr.hadoop.aggregate import aggregate
+from aiomr.hadoop.arguments import Arguments
+from aiomr.hadoop.command import Command
+from aiomr.hadoop.folder import Shipment
+from aiomr.hadoop.hashing import HashPartitioner
+from aiomr.hadoop.keyfields import KeyFields
+from aiomr.hadoop.outputs import LazyOutputFormat, TextOutputFormat
+from aiomr.hadoop.paths import local_path, split_list
+from aiomr.hadoop.programs import split_command
+from aiomr.hadoop.properties import Properties
+from aiomr.job import Job, KeyColumns, Reducer, identity
+from aiomr.settings import RunOptions
+
+_MAPRED, _LIB = "org.apache.hadoop.mapred.", "org.apache.hadoop.mapred.lib."
+_JAVA_CLASS = re.compile(r"(?:[a-z_][a-z0-9_]*\.){2,}[A-Z][\w$]*")
+_KEY_FIELD_COMPARATORS = [
+    _LIB + "KeyFieldBasedComparator",
+    "org.apache.hadoop.mapreduce.lib.partition.KeyFieldBasedComparator",
+]
+_TEXT_COMPARATOR = "org.apache.hadoop.io.Text$Comparator"
+_COMPRESS = "mapreduce.output.fileoutputformat.compress"
+
+
+class Translation(NamedTuple):
+    job: Job
+    source: inputs.InputFormat
+    options: RunOptions
+
+
+def translate(arguments: Arguments) -> Translation:
+    properties = arguments.properties
+    for required in ("input", "output"):
+        if not arguments.options[required]:
+            raise UsageError(f"-{required} is missing. For the options, see aiomr streaming -help")
+    _refuse_unsupported(arguments)
+    if reduces := "0" if arguments.first("reducer") == "NONE" else arguments.first("numReduceTasks"):
+        properties["mapreduce.job.reduces"] = reduces
+    source, output = _source(arguments), _output(arguments)
+    return Translation(_job(arguments, source), source, {**settings.run_options(properties), "output": output})
+
+
+def _refuse_unsupported(arguments: Arguments) -> None:
+    settings.refuse_unsupported(arguments.properties)
+    if reader := arguments.first("inputreader"):
+        raise UsageError(f"-inputreader {reader} is not supported. Use -D textinputformat.record.delimiter=...")
+    if (encoding := arguments.first("io") or "text").lower() != "text":
+        raise UsageError(f"-io {encoding} is not supported: scripts read and print lines of text")
+    for system in [*arguments.options["fs"], *arguments.options["dfs"], arguments.properties["fs.defaultFS"]]:
+        local_path(system, UsageError)
+
+
+def _known_class(option: str, given: str, known: list[str]) -> str:
+    """The last part of the class's name, which alone is enough."""
+    given = given.strip()
+    for name in known:
+        if given in (name, short := name.rpartition(".")[2]):
+            return short
+    raise UsageError(f"{option} {given} is not supported. Choose from {', '.join(known)}")
+
+
+# Input and output
+
+
+def _source(arguments: Arguments) -> inputs.InputFormat:
+    patterns = [pattern for listed in arguments.options["input"] for pattern in split_list(listed)]
+    arguments.properties["mapreduce.input.fileinputformat.inputdir"] = ",".join(map(_uri, patterns))
+    names = ["TextInputFormat", "KeyValueTextInputFormat", "lib.NLineInputFormat"]
+    names += ["SequenceFileAsTextInputFormat", "SequenceFileInputFormat"]
+    known = [_MAPRED + name for name in names] + ["com.hadoop.mapred.DeprecatedLzoTextInputFormat"]
+    name = _known_class("-inputformat", arguments.first("inputformat") or "TextInputFormat", known)
+    if name.startswith("SequenceFile"):
+        from aiomr.hadoop.sequences import SequenceFileInputFormat  # most jobs need not load it
+
+        return SequenceFileInputFormat(patterns, arguments.properties, as_text="AsText" in name)
+    source: inputs.InputFormat = getattr(inputs, name)(patterns, arguments.properties)
+    return source
+
+
+def _output(arguments: Arguments) -> Format:
+    properties, path = arguments.properties, local_path(arguments.options["output"][0], UsageError)
+    properties["mapreduce.output.fileoutputformat.outputdir"] = _uri(path)
+    known = [_MAPRED + "TextOutputFormat", _MAPRED + "SequenceFileOutputFormat"]
+    name = _known_class("-outputformat", arguments.first("outputformat") or "TextOutputFormat", known)
+    codec = settings.codec_for(properties, _COMPRESS)
+    output: Format
+    if name == "TextOutputFormat":
+        output = TextOutputFormat(path, properties["mapreduce.output.textoutputformat.separator"], codec)
+    else:
+        output = _sequence_output(path, codec, properties[_COMPRESS + ".type"].strip().lower())
+    return LazyOutputFormat(output) if arguments.options["lazyOutput"] else output
+
+
+def _sequence_output(path: str, codec: str | None, unit: str) -> Format:
+    raise NotImplementedError
+
+
+def _uri(path: str) -> str:
+    return path if ":/" in path else f"file:{os.path.abspath(path)}"
+
+
+# The job
+
+
+def _job(arguments: Arguments, source: inputs.InputFormat) -> Job:
+    properties = arguments.properties
+    command = _command(arguments, "mapper", "IdentityMapper")
+    mapper = command or inputs.IdentityMapper()
+    if not properties.integer("mapreduce.job.reduces"):
+        return Job(mapper)
+    reducer: Reducer
+    if arguments.first("reducer") == "aggregate":
+        reducer, combiner = aggregate, None
+    else:
+        reducer = _command(arguments, "reducer", "IdentityReducer") or identity
+        combiner = _command(arguments, "combiner", "IdentityReducer")
+    partitioner, sort_key = _partitioner(arguments), _comparator(properties)
+    if not command and source.has_offsets_as_keys and (reducer is not identity or combiner or sort_key):
+        raise UsageError(
+            "with no -mapper, or IdentityMapper, the keys are byte offsets, which Hadoop cannot pass to a reducer "
+            "command or a comparator. To pass the lines on as they are, use -mapper cat"
+        )
+    return Job(mapper, reducer, combiner=combiner, partitioner=partitioner, sort_key=sort_key)
+
+
+def _command(arguments: Arguments, role: str, identity_class: str) -> Command | None:
+    properties, line = arguments.properties, arguments.first(role)
+    if line is None or line == _LIB + identity_class:
+        return None
+    if _JAVA_CLASS.fullmatch(line) and not os.path.exists(line):
+        raise UsageError(f"-{role} {line} is a Java class. Give a command, or {_LIB + identity_class}")
+    stage = "map" if role == "mapper" else "reduce"  # a combiner is a reducer to Hadoop
+    files, archives = _shipped(arguments, "files", "cacheFile"), _shipped(arguments, "archives", "cacheArchive")
+    files += arguments.options["file"]
+    shipment = Shipment.parse(files, archives)
+    options: dict[str, Any] = {
+        "separator": properties[f"stream.{stage}.output.field.separator"],
+        "key_fields": properties.integer(f"stream.num.{stage}.output.key.fields", least=1),
+        "input_separator": properties[f"stream.{stage}.input.field.separator"],
+        "env": properties.variables() | arguments.variables,
+        "files": files + [name for name in _mentioned(line) if name not in shipment.files | shipment.archives],
+        "archives": archives,
+        "check": properties.flag("stream.non.zero.exit.is.failure"),
+        "reporter_prefix": properties["stream.stderr.reporter.prefix"],
+    }
+    return Command(line, **options)
+
+
+def _shipped(arguments: Arguments, generic: str, old: str) -> list[str]:
+    lists = [arguments.first(generic) or "", *arguments.options[old], arguments.properties[f"mapreduce.job.cache.{generic}"]]
+    return [path for listed in lists for path in listed.split(",") if path]
+
+
+def _mentioned(line: str) -> list[str]:
+    """What a command names in the current folder. Hadoop's local mode finds those without their being shipped."""
+    words = split_command(line)
+    if words and os.sep not in words[0] and shutil.which(words[0]):
+        del words[0]
+    tops = (os.path.normpath(word).partition(os.sep)[0] for word in words if os.path.exists(word))
+    return [top for top in tops if top not in ("", os.curdir, os.pardir)]
+
+
+def _partitioner(arguments: Arguments) -> KeyColumns:
+    properties = arguments.properties
+    given = arguments.first("partitioner") or properties["mapred.partitioner.class"] or "HashPartitioner"
+    known = [_LIB + "HashPartitioner", _LIB + "KeyFieldBasedPartitioner"]
+    if _known_class("-partitioner", given, known) == "HashPartitioner":
+        return HashPartitioner()
+    if "num.key.fields.for.partition" in properties:
+        return _key_fields(properties, f"-k1,{properties.integer('num.key.fields.for.partition')}")
+    return _key_fields(properties, properties["mapreduce.partition.keypartitioner.options"])
+
+
+def _comparator(properties: Properties) -> KeyFields | None:
+    def is_by_fields(name: str) -> bool:
+        known = [*_KEY_FIELD_COMPARATORS, _TEXT_COMPARATOR]
+        return _known_class(name, properties[name] or _TEXT_COMPARATOR, known) == "KeyFieldBasedComparator"
+
+    is_by_fields("mapreduce.job.output.group.comparator.class")  # only checked: a script is not told of groups
+    if is_by_fields("mapreduce.job.output.key.comparator.class"):
+        return _key_fields(properties, properties["mapreduce.partition.keycomparator.options"])
+    return None
+
+
+def _key_fields(properties: Properties, options: str) -> KeyFields:
+    return KeyFields(options, properties["mapreduce.map.output.key.field.separator"])
