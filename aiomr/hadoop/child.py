@@ -62,7 +62,11 @@ class Child:
         assert process.stdin and process.stdout and process.stderr
         self._stdin, self._stdout, self._stderr = process.stdin, process.stdout, process.stderr
         self._poller = select.poll()
-        for file, event in ((self._stdin, select.POLLOUT), (self._stdout, select.POLLIN), (self._stderr, select.POLLIN)):
+        for file, event in (
+            (self._stdin, select.POLLOUT),
+            (self._stdout, select.POLLIN),
+            (self._stderr, select.POLLIN),
+        ):
             os.set_blocking(file.fileno(), False)
             self._poller.register(file, event)
         system.enlarge_pipe(self._stdout.fileno(), _PIPE_BYTES)

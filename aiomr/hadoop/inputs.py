@@ -24,7 +24,7 @@ from aiomr.sizes import format_size
 
 _PREFIX = "mapreduce.input.fileinputformat."
 _SLOP = 1.1  # a file's last split may be this much larger than the others
-_LONGEST_RECORD = 1 << 30  # Hadoop takes any line that fits in memory
+LONGEST_RECORD = 1 << 30  # Hadoop takes any line that fits in memory
 _SIZE = re.compile(r"(\d+)([kmgt]?)")
 
 Records = Iterator[tuple[Chunk, Column, Column]]  # keys and values, and the chunk that they came from
@@ -100,7 +100,7 @@ class TextInputFormat(InputFormat):
 
     def __init__(self, patterns: list[str], properties: Properties) -> None:
         super().__init__(patterns, properties)
-        self.format = text(max_record_size=_LONGEST_RECORD)
+        self.format = text(max_record_size=LONGEST_RECORD)
         self._delimiter = field_text(properties["textinputformat.record.delimiter"])
 
     def cut(self, file: Segment, size: int) -> Iterator[Segment]:
@@ -138,16 +138,10 @@ class TextInputFormat(InputFormat):
                 *whole, rest = bytes(held).split(self._delimiter)
                 held = bytearray(rest)
                 yield records_of(whole, piece.end)
-            elif len(held) > _LONGEST_RECORD:
-                raise InputError(f"no textinputformat.record.delimiter comes within {format_size(_LONGEST_RECORD)}")
+            elif len(held) > LONGEST_RECORD:
+                raise InputError(f"no textinputformat.record.delimiter comes within {format_size(LONGEST_RECORD)}")
         if held:
             yield records_of([bytes(held)], span.end)
-
-
-class DeprecatedLzoTextInputFormat(TextInputFormat):
-    """Any text input splits an indexed .lzo file here. This one, not being Hadoop's own, shows the mapper its keys."""
-
-    ignores_key = False
 
 
 class KeyValueTextInputFormat(InputFormat):
@@ -155,7 +149,7 @@ class KeyValueTextInputFormat(InputFormat):
 
     def __init__(self, patterns: list[str], properties: Properties) -> None:
         super().__init__(patterns, properties)
-        self.format = text(max_record_size=_LONGEST_RECORD)
+        self.format = text(max_record_size=LONGEST_RECORD)
         separator = properties["mapreduce.input.keyvaluelinerecordreader.key.value.separator"]
         self._between = separator_bytes(separator)[:1]  # Hadoop looks at no more
 

@@ -7,9 +7,9 @@ import re
 import shutil
 from typing import Any, NamedTuple
 
-import aiomr
 from aiomr.errors import UsageError
 from aiomr.formats.base import Format
+from aiomr.formats.sequencefile import sequencefile
 from aiomr.hadoop import inputs, settings
 from aiomr.hadoop.aggregate import aggregate
 from aiomr.hadoop.arguments import Arguments
@@ -21,7 +21,8 @@ from aiomr.hadoop.outputs import LazyOutputFormat, TextOutputFormat
 from aiomr.hadoop.paths import local_path, split_list
 from aiomr.hadoop.programs import split_command
 from aiomr.hadoop.properties import Properties
-from aiomr.job import Job, KeyColumns, Reducer, identity
+from aiomr.hadoop.sequences import SequenceFileInputFormat
+from aiomr.job import Job, KeyColumns, Program, Reducer, identity
 from aiomr.settings import RunOptions
 
 _MAPRED, _LIB = "org.apache.hadoop.mapred.", "org.apache.hadoop.mapred.lib."
@@ -48,8 +49,14 @@ def translate(arguments: Arguments) -> Translation:
     _refuse_unsupported(arguments)
     if reduces := "0" if arguments.first("reducer") == "NONE" else arguments.first("numReduceTasks"):
         properties["mapreduce.job.reduces"] = reduces
-    source, output = _source(arguments), _output(arguments)
-    return Translation(_job(arguments, source), source, {**settings.run_options(properties), "output": output})
+    properties["mapreduce.input.fileinputformat.inputdir"] = ",".join(map(_uri, _patterns(arguments)))
+    properties["mapreduce.output.fileoutputformat.outputdir"] = _uri(arguments.options["output"][0])
+    source, mapper = _source(arguments), _command(arguments, "mapper", "IdentityMapper")
+    has_offsets_as_keys = mapper is None and source.has_offsets_as_keys
+    job = _job(arguments, mapper or inputs.IdentityMapper(), has_offsets_as_keys)
+    return Translation(
+        job, source, {**settings.run_options(properties), "output": _output(arguments, has_offsets_as_keys)}
+    )
 
 
 def _refuse_unsupported(arguments: Arguments) -> None:
@@ -74,24 +81,24 @@ def _known_class(option: str, given: str, known: list[str]) -> str:
 # Input and output
 
 
+def _patterns(arguments: Arguments) -> list[str]:
+    return [pattern for listed in arguments.options["input"] for pattern in split_list(listed)]
+
+
 def _source(arguments: Arguments) -> inputs.InputFormat:
-    patterns = [pattern for listed in arguments.options["input"] for pattern in split_list(listed)]
-    arguments.properties["mapreduce.input.fileinputformat.inputdir"] = ",".join(map(_uri, patterns))
+    patterns = _patterns(arguments)
     names = ["TextInputFormat", "KeyValueTextInputFormat", "lib.NLineInputFormat"]
     names += ["SequenceFileAsTextInputFormat", "SequenceFileInputFormat"]
-    known = [_MAPRED + name for name in names] + ["com.hadoop.mapred.DeprecatedLzoTextInputFormat"]
+    known = [_MAPRED + name for name in names]
     name = _known_class("-inputformat", arguments.first("inputformat") or "TextInputFormat", known)
     if name.startswith("SequenceFile"):
-        from aiomr.hadoop.sequences import SequenceFileInputFormat  # most jobs need not load it
-
         return SequenceFileInputFormat(patterns, arguments.properties, as_text="AsText" in name)
     source: inputs.InputFormat = getattr(inputs, name)(patterns, arguments.properties)
     return source
 
 
-def _output(arguments: Arguments) -> Format:
+def _output(arguments: Arguments, has_offsets_as_keys: bool) -> Format:
     properties, path = arguments.properties, local_path(arguments.options["output"][0], UsageError)
-    properties["mapreduce.output.fileoutputformat.outputdir"] = _uri(path)
     known = [_MAPRED + "TextOutputFormat", _MAPRED + "SequenceFileOutputFormat"]
     name = _known_class("-outputformat", arguments.first("outputformat") or "TextOutputFormat", known)
     codec = settings.codec_for(properties, _COMPRESS)
@@ -99,12 +106,14 @@ def _output(arguments: Arguments) -> Format:
     if name == "TextOutputFormat":
         output = TextOutputFormat(path, properties["mapreduce.output.textoutputformat.separator"], codec)
     else:
-        output = _sequence_output(path, codec, properties[_COMPRESS + ".type"].strip().lower())
+        output = sequencefile(
+            path,
+            key_class="LongWritable" if has_offsets_as_keys else "Text",
+            value_class="Text",
+            codec=codec and codec.removeprefix("hadoop-"),  # within a SequenceFile, there is no other framing
+            compression=codec and properties[_COMPRESS + ".type"].strip(),
+        )
     return LazyOutputFormat(output) if arguments.options["lazyOutput"] else output
-
-
-def _sequence_output(path: str, codec: str | None, unit: str) -> Format:
-    raise NotImplementedError
 
 
 def _uri(path: str) -> str:
@@ -114,10 +123,8 @@ def _uri(path: str) -> str:
 # The job
 
 
-def _job(arguments: Arguments, source: inputs.InputFormat) -> Job:
+def _job(arguments: Arguments, mapper: Program, has_offsets_as_keys: bool) -> Job:
     properties = arguments.properties
-    command = _command(arguments, "mapper", "IdentityMapper")
-    mapper = command or inputs.IdentityMapper()
     if not properties.integer("mapreduce.job.reduces"):
         return Job(mapper)
     reducer: Reducer
@@ -127,7 +134,7 @@ def _job(arguments: Arguments, source: inputs.InputFormat) -> Job:
         reducer = _command(arguments, "reducer", "IdentityReducer") or identity
         combiner = _command(arguments, "combiner", "IdentityReducer")
     partitioner, sort_key = _partitioner(arguments), _comparator(properties)
-    if not command and source.has_offsets_as_keys and (reducer is not identity or combiner or sort_key):
+    if has_offsets_as_keys and (reducer is not identity or combiner or sort_key):
         raise UsageError(
             "with no -mapper, or IdentityMapper, the keys are byte offsets, which Hadoop cannot pass to a reducer "
             "command or a comparator. To pass the lines on as they are, use -mapper cat"
@@ -159,7 +166,11 @@ def _command(arguments: Arguments, role: str, identity_class: str) -> Command | 
 
 
 def _shipped(arguments: Arguments, generic: str, old: str) -> list[str]:
-    lists = [arguments.first(generic) or "", *arguments.options[old], arguments.properties[f"mapreduce.job.cache.{generic}"]]
+    lists = [
+        arguments.first(generic) or "",
+        *arguments.options[old],
+        arguments.properties[f"mapreduce.job.cache.{generic}"],
+    ]
     return [path for listed in lists for path in listed.split(",") if path]
 
 

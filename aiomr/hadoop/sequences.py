@@ -1,0 +1,50 @@
+"""SequenceFiles as a Streaming job sees them: every Writable as the text that Java gives it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from aiomr.errors import InputError
+from aiomr.formats.base import Chunk, Span
+from aiomr.formats.containers import Container
+from aiomr.formats.sequencefile import sequencefile
+from aiomr.formats.sequencefile_layout import Reader
+from aiomr.hadoop.inputs import LONGEST_RECORD, InputFormat, Records
+from aiomr.hadoop.java import float_text
+from aiomr.hadoop.properties import Properties
+from aiomr.shuffle import arrays, columns
+from aiomr.shuffle.arrays import BYTES, FLOAT, NONE, TEXT, Column
+
+
+class SequenceFileInputFormat(InputFormat):
+    """With `as_text`, a BytesWritable becomes hex digits. Without, a script gets its very bytes."""
+
+    format: sequencefile
+
+    def __init__(self, patterns: list[str], properties: Properties, *, as_text: bool) -> None:
+        super().__init__(patterns, properties)
+        self.format = sequencefile(max_record_size=LONGEST_RECORD)
+        self._as_text = as_text
+
+    def records(self, span: Span) -> Records:
+        header = self.format.header(span.path)
+        classes = header.key_class, header.value_class
+        if span.form == "batch" and not self._as_text and classes != ("Text", "Text"):
+            raise InputError(
+                "with no -mapper, SequenceFileInputFormat is supported for Text keys and values, but this file has "
+                "{} and {}. Use -inputformat SequenceFileAsTextInputFormat".format(*classes)
+            )
+        with open(span.path, "rb") as file:
+            for read in Reader(Container(file, span.size, LONGEST_RECORD), raw=False).read(span):
+                keys, values = map(self._text, (read.keys, read.values), classes)
+                yield Chunk(None, read.end, read.place), keys, values
+
+    def _text(self, column: Column, writable: str) -> Column:
+        if column.type == NONE:
+            return columns.constant("(null)", len(column))
+        if column.type == FLOAT:
+            numbers = arrays.to_numpy(column).astype(np.float32 if writable == "FloatWritable" else np.float64)
+            return columns.from_scalars(list(map(float_text, numbers)), str)
+        if column.type == BYTES and self._as_text:
+            return columns.from_scalars([item.hex(" ") for item in column.to_pylist()], str)
+        return column.view(TEXT) if column.type == BYTES else column.cast(TEXT)
