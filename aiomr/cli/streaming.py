@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from aiomr.cli import flags
-from aiomr.cli.summary import summarize
+from aiomr.cli.reporting import run_reported
+from aiomr.cli.summary import job_lines
 from aiomr.errors import Error, InputNotFound, OutputExists, UsageError, printable
 from aiomr.hadoop.arguments import parse_arguments
 from aiomr.hadoop.translation import translate

@@ -68,7 +68,7 @@ class Rows:
         """The given stretch of each row."""
         offsets = np.empty(2 * len(starts) + 1, np.int32)
         offsets[:-1:2], offsets[1::2], offsets[-1] = starts, stops, len(self.data)
-        return arrays.take(arrays.from_spans(TEXT, offsets, self.data), np.arange(0, len(offsets) - 1, 2, np.int32))
+        return arrays.take(arrays.from_spans(TEXT, offsets, self.data), np.arange(0, len(offsets) - 1, 2))
 
     def cut(self, key_fields: int) -> tuple[Column, Column]:
         """Keys and values. A row with too few separators is all key."""

@@ -105,7 +105,7 @@ def _unzip(archive: str, folder: Path) -> None:
 
 
 def _untar(archive: str, folder: Path) -> None:
-    """Links may point anywhere, as a virtual environment's do. They are made last, so nothing is written through one."""
+    """Links may point anywhere, as a virtual environment's do. They come last, so nothing is written through one."""
     links: dict[PurePosixPath, str] = {}
 
     def admit(entry: tarfile.TarInfo, destination: str) -> tarfile.TarInfo | None:

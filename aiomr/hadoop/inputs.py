@@ -120,6 +120,7 @@ class TextInputFormat(InputFormat):
 
     def _delimited(self, span: Span) -> Records:
         """A whole file, in which the delimiter and nothing else ends a record."""
+        held, offset = bytearray(), 0
 
         def records_of(pieces: list[bytes], end: int) -> tuple[Chunk, Column, Column]:
             nonlocal offset
@@ -130,7 +131,6 @@ class TextInputFormat(InputFormat):
             chunk = Chunk(None, min(end, span.end), lambda index: f"byte {starts[index]}")
             return chunk, arrays.from_numpy(starts[:-1]), arrays.from_bytes(pieces, TEXT)
 
-        held, offset = bytearray(), 0
         for piece in self.format.pieces(span):
             searched = max(len(held) - len(self._delimiter), 0)
             held += piece.data

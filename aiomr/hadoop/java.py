@@ -7,9 +7,10 @@ import numpy as np
 
 def float_text(number: float | np.floating) -> str:
     """The shortest digits that identify the number, at its own precision: 3.0, but 1.0E7 outside [0.001, 1e7)."""
-    if not np.isfinite(number):
-        return "NaN" if np.isnan(number) else "Infinity" if number > 0 else "-Infinity"
-    if number == 0 or 1e-3 <= abs(number) < 1e7:
+    plain = float(number)
+    if not np.isfinite(plain):
+        return "NaN" if np.isnan(plain) else "Infinity" if plain > 0 else "-Infinity"
+    if plain == 0 or 1e-3 <= abs(plain) < 1e7:
         return np.format_float_positional(number, trim="0")
     digits, exponent = np.format_float_scientific(number, trim="0").split("e")
     return f"{digits}E{int(exponent)}"
