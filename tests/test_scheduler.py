@@ -148,6 +148,20 @@ def test_refused_split_is_not_proposed_again_at_once(proposal):
     assert only(e.ProposeSplit, bench.step(e.Tick(), now=2))
 
 
+def test_backup_waits_a_while_for_the_answer_and_yields_to_a_late_one():
+    bench = Bench(a=3)
+    split_or_back_up = lambda stage: [(Split if task.can_split else Backup)(task.name, "") for task in stage.running]  # noqa: E731
+    [attempt] = bench.submit(1, speculation=Speculation(policy=split_or_back_up))
+    assert only(e.ProposeSplit, bench.step(e.Tick(), now=1))
+
+    assert bench.step(e.Tick(), now=1.1) == []
+    [backup] = launched(bench.step(e.Tick(), now=2))
+    commands = bench.step(e.SplitAnswered(attempt.id, 50))
+
+    assert e.KillWorker(backup.worker) in commands
+    assert [rest.start for rest in launched(commands)] == [50]
+
+
 def test_answer_from_a_dead_worker_changes_nothing(proposal):
     bench, attempt = proposal
 

@@ -14,7 +14,7 @@ from aiomr.scheduler.speculation import Action, Backup, DropBackup, Split
 from aiomr.scheduler.state import Job, Run, Stage, Task
 from aiomr.scheduler.views import doubtful_nodes, view_stage
 
-_ANSWER_SECONDS = 0.5  # how long an idle worker is kept for the rest of a task that has been asked to split
+_ANSWER_SECONDS = 0.5  # how long a proposal to split holds an idle worker, and holds off a backup
 _DEFAULT = Default()
 
 
@@ -42,12 +42,12 @@ class Stragglers:
             stage.next_round = now + (controls.wait_after_backup if launched else controls.wait_after_none)
 
     def _carry_out(self, job: Job, stage: Stage, view: speculation.Stage, actions: list[Action]) -> bool:
-        controls, now = job.spec.speculation, self._ledger.now
+        controls = job.spec.speculation
         views = {task.name: task for task in view.running}
         room = controls.cap(len(view.running), stage.total) - sum(task.backup is not None for task in view.running)
         # A reduce task's backup needs every map output, and one may be being redone.
         can_back_up = controls.maps if stage.kind == "map" else not job.unfinished["map"]
-        promised = sum(run.proposed is not None and now - run.proposed < _ANSWER_SECONDS for run in job.runs.values())
+        promised = sum(map(self._is_answering, job.runs.values()))
         idle = sum(node.vacancies for node in self._fleet.open.values()) - promised
         slow, silent = doubtful_nodes(job, stage, view) if len(self._fleet.nodes) > 1 else (set(), set())
         launched = False
@@ -62,13 +62,18 @@ class Stragglers:
             elif isinstance(action, Backup) and stage.kind == "merge":  # it can run nowhere else, but is optional
                 self._recovery.drop_merge(job, task, "killed by speculation", action.reason)
             elif isinstance(action, Backup) and can_back_up:
-                is_eligible = room >= 1 and not seen.backup and task.failures < job.spec.max_attempts
-                if is_eligible and self._back_up(job, task, action, slow, silent):
+                if room >= 1 and self._may_back_up(job, task) and self._back_up(job, task, action, slow, silent):
                     room, idle, launched = room - 1, idle - (not task.runs[1].on_reserve), True
             elif seen.can_split and idle > 0:  # where backups are off, a split is the next best thing
                 self._propose_split(task, action.reason, action.share if isinstance(action, Split) else 0.5)
                 idle -= 1
         return launched
+
+    def _may_back_up(self, job: Job, task: Task) -> bool:
+        return len(task.runs) == 1 and task.failures < job.spec.max_attempts and not self._is_answering(task.runs[0])
+
+    def _is_answering(self, run: Run) -> bool:
+        return run.proposed is not None and self._ledger.now - run.proposed < _ANSWER_SECONDS
 
     def _back_up(self, job: Job, task: Task, action: Backup, slow: set[str], silent: set[str]) -> bool:
         home = task.runs[0].attempt.node if len(self._fleet.nodes) > 1 else None
