@@ -248,3 +248,14 @@ async def test_nothing_to_check_is_not_a_pass(workers):
         await aiomr.check_combiner(Job(pairs, total), READINGS, pool=workers)
     with pytest.raises(aiomr.UsageError, match="nothing to combine"):
         await aiomr.check_combiner(Job(words, mean, combiner=mean), aiomr.items(["a b c"]), pool=workers)
+
+
+@in_module_loop
+@pytest.mark.parametrize(("result", "is_safe"), [("s[k]", True), ("s[k] / n[k]", False)])
+async def test_external_programs_are_checked_too(workers, tmp_path, result, is_safe):
+    (file := tmp_path / "in.txt").write_text("".join(f"k{number % 3}\t{number**2}\n" for number in range(30)))
+    awk = aiomr.Command(f"""awk '{{ s[$1] += $2; n[$1]++ }} END {{ for (k in s) print k "\\t" {result} }}'""")
+
+    check = await aiomr.check_combiner(Job(aiomr.Command("cat"), awk, combiner=awk), file, pool=workers)
+
+    assert (bool(check), check.key in ("k0", "k1", "k2")) == (is_safe, not is_safe), check
