@@ -87,7 +87,7 @@ def test_a_length_that_lies_is_refused(tmp_path, length):
 def test_a_record_past_the_limit_is_refused(tmp_path, compression, size):
     write(aiomr.sequencefile(path := tmp_path / "part", compression=compression), [("key", "x" * size)])
 
-    with pytest.raises(aiomr.InputError, match="larger than 1 kB.*max_record_size"):
+    with pytest.raises(aiomr.InputError, match=r"larger than 1 kB.*max_record_size"):
         read_in_spans(aiomr.sequencefile(path, max_record_size="1kB"))
 
 
@@ -106,7 +106,7 @@ def test_an_unknown_writable_is_refused_or_given_as_bytes(tmp_path):
     source = write(aiomr.sequencefile(path := tmp_path / "part"), [(1, True)])
     path.write_bytes(path.read_bytes().replace(b"LongWritable", b"MineWritable"))
 
-    with pytest.raises(aiomr.InputError, match="MineWritable.*raw=True"):
+    with pytest.raises(aiomr.InputError, match=r"MineWritable.*raw=True"):
         read_in_spans(source)
     assert read_in_spans(aiomr.sequencefile(path, raw=True)) == [((1).to_bytes(8), True)]
 

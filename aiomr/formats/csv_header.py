@@ -1,0 +1,142 @@
+"""Find a CSV file's delimiter and header among its first rows. Where there is doubt, ask."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+from aiomr.errors import InputError, brief
+from aiomr.formats.rows import first_duplicate
+
+DELIMITERS = ",;\t|"
+_SAMPLE_ROWS = 40
+_NUMBER = re.compile(r"[-+]?[\d.,]+")
+_DECLARATION = re.compile(r'"?sep=(.)"?[\r\n]+', re.IGNORECASE)  # Excel's way to name the delimiter
+
+
+@dataclass(frozen=True)
+class Layout:
+    delimiter: str
+    names: list[str]
+    padding: int  # empty columns after the last, as a spreadsheet leaves
+    lines: int  # that come before the data
+
+
+class _Row(NamedTuple):
+    cells: list[str]
+    first_line: int  # from 1
+    last_line: int
+
+    @property
+    def extent(self) -> int:
+        """The number of cells, up to the last that holds anything."""
+        return next((at for at in range(len(self.cells), 0, -1) if self.cells[at - 1].strip()), 0)
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """What the user has said about a file."""
+
+    delimiter: str | None
+    quoting: bool
+    header: bool
+    skip_rows: int | None
+
+    def layout(self, lines: Iterable[str], names: list[str] | None) -> Layout | None:
+        """None if the file has no rows. `lines` can be read many times; `names` are for a file with no header."""
+        declared = None if self.skip_rows else _DECLARATION.fullmatch(next(iter(lines), ""))
+        choices = self.delimiter or (declared[1] if declared else DELIMITERS)
+        skipped = self.skip_rows or bool(declared)
+        samples = {delimiter: _sample(self._rows(lines, delimiter, skipped)) for delimiter in choices}
+        delimiter = self._choose(samples)
+        if not (rows := samples[delimiter]):
+            if any(line.strip(choices + ' "\r\n') for line in islice(lines, skipped, None)) and not self.skip_rows:
+                raise InputError(
+                    "its first row has no end. Is a quote left open? If quotes are just text, pass quoting=False"
+                )
+            return None
+        if not self.header:
+            names = names or [f"column{number + 1}" for number in range(len(rows[0].cells))]
+            return Layout(delimiter, names, 0, rows[0].first_line - 1)
+        return _named(rows[self._count_titles(rows) :], delimiter)
+
+    def _rows(self, lines: Iterable[str], delimiter: str, skipped: int) -> Iterator[_Row]:
+        reader = csv.reader(lines, delimiter=delimiter, quoting=csv.QUOTE_MINIMAL if self.quoting else csv.QUOTE_NONE)
+        before = 0
+        with suppress(csv.Error):  # a huge field ends the sample
+            for number, cells in enumerate(reader):
+                if number >= skipped:
+                    yield _Row(cells, before + 1, reader.line_num)
+                before = reader.line_num
+
+    def _choose(self, samples: dict[str, list[_Row]]) -> str:
+        """The delimiter that cuts the most rows into the same number of cells."""
+        scores = {}
+        for delimiter, rows in samples.items():
+            width, count = _usual_width(rows)
+            if width > 1 and (len(rows[0].cells) > 1 or self._count_titles(rows, is_sure=False)):
+                strays = sum(cell.count('"') for row in rows for cell in row.cells)
+                scores[delimiter] = count / len(rows), -strays, width
+        if not scores:
+            return next(iter(samples))
+        best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
+        if len(best) > 1:
+            raise InputError(f"its delimiter could be {' or '.join(map(repr, best))}. Name it with delimiter=")
+        return best[0]
+
+    def _count_titles(self, rows: list[_Row], *, is_sure: bool = True) -> int:
+        """A title is a row with one cell filled, a # comment, or a short row that an empty row sets apart."""
+        width, _ = _usual_width(rows)
+        if self.skip_rows is not None or not self.header or width < 2:
+            return 0
+        extent = max(row.extent for row in rows if len(row.cells) == width)
+        count = 0
+        for at, (row, below) in enumerate(zip(rows, rows[1:])):  # noqa: RUF007
+            fits = len(row.cells) == width
+            is_lone = sum(bool(cell.strip()) for cell in row.cells) == 1 and (row.extent == 1 or extent > 2)
+            if extent < 2 or (fits and row.extent == extent and not is_lone):
+                break
+            is_comment = row.cells[0].startswith("#") and not fits
+            is_apart = below.first_line > row.last_line + 1 and below.extent == extent != row.extent
+            if is_apart or (count == at and (is_lone or is_comment)):
+                count = at + 1
+        table = rows[count:]
+        if count and (len(table[0].cells) != width or 2 * sum(len(row.cells) == width for row in table) <= len(table)):
+            return 0
+        if count and is_sure and (_NUMBER.fullmatch(table[0].cells[0]) or (len(table) == 1 and not rows[0].cells[1:])):
+            raise InputError(
+                f"line {rows[0].first_line} could be a title or the header. Say how many rows come above the header "
+                "with skip_rows=, and name the delimiter with delimiter="
+            )
+        return count
+
+
+def _sample(rows: Iterator[_Row]) -> list[_Row]:
+    return list(islice((row for row in rows if row.extent), _SAMPLE_ROWS))
+
+
+def _usual_width(rows: list[_Row]) -> tuple[int, int]:
+    """The commonest number of cells above 1, and how many rows have it."""
+    widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+    return widths.most_common(1)[0] if widths else (1, len(rows))
+
+
+def _named(rows: list[_Row], delimiter: str) -> Layout:
+    header = rows[0]
+    names = [cell.strip() or f"column{at + 1}" for at, cell in enumerate(header.cells[: header.extent])]
+    if "\0" in "".join(header.cells):
+        raise InputError(
+            "its header holds NUL bytes. If the file is in UTF-16, pass encoding='utf-16-le' or 'utf-16-be'"
+        )
+    if (twice := first_duplicate(names)) is not None:
+        raise InputError(
+            f"the header on line {header.first_line} has the column {brief(twice)} twice. Rename one, "
+            f"or name them all with header=False, skip_rows=1, columns=[...]"
+        )
+    return Layout(delimiter, names, len(header.cells) - len(names), header.last_line)

@@ -1,0 +1,195 @@
+"""Read a span of a CSV file: find its layout and its rows, and have Arrow parse them."""
+
+from __future__ import annotations
+
+import re
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from decimal import Decimal
+from functools import cache, cached_property, partial
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from aiomr.errors import InputError, brief
+from aiomr.formats import rows
+from aiomr.formats.base import BadRecord, Chunk, Span
+from aiomr.formats.csv_header import Layout
+from aiomr.formats.csv_quoting import Quoting
+from aiomr.formats.csv_rows import NO_QUOTING, Lines, Row, RowFinder, whole_lines
+from aiomr.shuffle import arrays
+from aiomr.shuffle.arrays import TEXT
+
+if TYPE_CHECKING:
+    from aiomr.formats.csv import csv
+
+_RAGGED = re.compile(r"Expected (\d+) columns, got (\d+)")
+_NOT_CONVERTED = re.compile(r"In CSV column #(\d+): (?:Row #\d+: )?(?:CSV )?(.*)", re.DOTALL)
+
+
+class _Head:
+    """A file's lines from its start, read only as far as they are asked for, and as often."""
+
+    def __init__(self, source: csv, span: Span) -> None:
+        self._source = source
+        self._blocks = source.lines(replace(span, start=0, end=span.size, form="records")).blocks()
+        self._read: list[list[bytes]] = []
+        self._size = self.end = 0
+
+    def __iter__(self) -> Iterator[str]:
+        encoding = "utf-8" if self._source.is_transcoded or self._source.is_utf8 else self._source.encoding
+        return (line.decode(encoding, "replace") for line in self.raw())
+
+    def raw(self) -> Iterator[bytes]:
+        yield from chain.from_iterable(self._read)
+        while self._size <= self._source.max_record_size and (block := next(self._blocks, None)):
+            self._read.append(whole_lines(block).splitlines(keepends=True))
+            self._size, self.end = self._size + len(block.raw), block.end
+            yield from self._read[-1]
+
+
+def read(source: csv, span: Span) -> Iterator[Chunk]:
+    head = _Head(source, span)
+    if not source.is_transcoded and next(head.raw(), b"").startswith((b"\xff\xfe", b"\xfe\xff")):
+        raise InputError("it starts with the byte-order mark of UTF-16, so pass encoding='utf-16'")
+    layout = source.dialect.layout(head, None if source.dialect.header else source.columns)
+    if layout is None:
+        return
+    delimiter = layout.delimiter.encode() if source.dialect.quoting else None
+    above = b"".join(islice(head.raw(), layout.lines))
+    try:
+        source.decode(above)
+    except ValueError as error:
+        raise InputError(f"in the header, {error}") from None
+    if Quoting(above, delimiter, False).ends_inside:
+        raise InputError(f"a quote in the header is never closed. {NO_QUOTING}")
+    rows.require_columns([*(source.columns or ()), *source.types], layout.names)
+    parser, finder = _Parser(source, span, layout), RowFinder(source, span, delimiter, layout.lines, head.end)
+    for lines in finder:
+        yield from parser.chunks(lines)
+
+
+class _Parser:
+    def __init__(self, source: csv, span: Span, layout: Layout) -> None:
+        self._source, self._span, self._layout = source, span, layout
+        self._width = len(layout.names) + layout.padding
+        self._names = source.columns or layout.names
+        spaces = "|[ \t]*" * (self._width > 1)
+        self._empty = re.compile(f"(?:{re.escape(layout.delimiter)}*{spaces})[\r\n]*".encode())
+
+    def chunks(self, lines: Lines) -> Iterator[Chunk]:
+        found = cache(partial(lines.rows, self._empty))  # which is slow, so only for errors and for splitting
+        data = self._at_once(lines)
+        if data is None:
+            yield from self._in_halves(lines, found())
+        elif len(data):
+            positions = (lambda: lines.positions(found())) if lines.block.reader.is_plain else None
+            yield Chunk(data, lines.end, lambda index: lines.place(found()[index].line), positions)
+
+    def _at_once(self, lines: Lines) -> Any:
+        """None if the rows need a closer look."""
+        with suppress(ValueError):
+            table = self._parse(lines.data)
+            if not len(lines.quoting.strays) and not self._may_have_empty_row(lines.data, table):
+                return self._convert(table)
+        return None
+
+    def _may_have_empty_row(self, data: bytes, table: pa.Table) -> bool:
+        """One of delimiters alone. The search is slow, so any column that is filled in every row spares it."""
+        if self._width == 1 or not all(map(_has_gaps, table.columns)):
+            return False
+        row = self._layout.delimiter.encode() * (self._width - 1)
+        return data.startswith(row) or b"\n" + row in data or b"\r" + row in data
+
+    def _in_halves(self, lines: Lines, part: list[Row]) -> Iterator[Chunk]:
+        if not part:
+            return
+        try:
+            if any(row.has_stray_quote for row in part):
+                raise ValueError(
+                    f'a field goes on after its closing quote. A quote inside quotes is written "". {NO_QUOTING}'
+                )
+            data = self._convert(self._parse(b"".join(row.data for row in part)))
+        except ValueError as error:
+            if len(part) == 1:
+                self._span.reject(
+                    BadRecord(lines.place(part[0].line), part[0].data.rstrip(b"\r\n"), self._explain(error))
+                )
+                return
+        else:
+            yield Chunk(data, lines.end, lambda index: lines.place(part[index].line))
+            return
+        yield from self._in_halves(lines, part[: len(part) // 2])
+        yield from self._in_halves(lines, part[len(part) // 2 :])
+
+    @cached_property
+    def _exact(self) -> list[str]:
+        """The columns that a record holds as Decimal, with the digits that the file gives."""
+        return [] if self._span.form == "batch" else [name for name in self._names if name in self._source.decimals]
+
+    @cached_property
+    def _options(self) -> tuple[Any, Any]:
+        source, names = self._source, self._layout.names
+        kinds = [TEXT if name in self._exact else source.types.get(name, TEXT) for name in names]
+        kinds += [pa.null()] * self._layout.padding
+        wanted = [*map(names.index, self._names), *range(len(names), self._width)]
+        parsing = pyarrow.csv.ParseOptions(
+            delimiter=self._layout.delimiter, quote_char=source.dialect.quoting and '"', newlines_in_values=True
+        )
+        converting = pyarrow.csv.ConvertOptions(
+            check_utf8=False,
+            column_types={str(at): kind for at, kind in enumerate(kinds)},
+            null_values=[""],
+            decimal_point=source.decimal,
+            include_columns=list(map(str, wanted)),
+        )
+        return parsing, converting
+
+    def _parse(self, data: bytes) -> pa.Table:
+        text = self._source.to_utf8(data)
+        if text.startswith(BOM_UTF8):  # here it is data, but Arrow would drop it
+            text = b"\n" + text
+        names = list(map(str, range(self._width)))
+        reading = pyarrow.csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names)
+        return pyarrow.csv.read_csv(pa.BufferReader(text), reading, *self._options)
+
+    def _convert(self, table: pa.Table) -> Any:
+        found = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+        del found[len(self._names) :]
+        if self._span.form == "batch":
+            return pa.RecordBatch.from_arrays(found, self._names)
+        values = dict(zip(self._names, map(rows.to_values, found)))
+        for name in self._exact:
+            try:
+                values[name] = [
+                    Decimal(text.replace(self._source.decimal, ".")) if text else None for text in values[name]
+                ]
+            except ArithmeticError:
+                raise ValueError(f"in the column {brief(name)}, the value is not a Decimal") from None
+        return rows.to_dicts(self._names, values.values())
+
+    def _explain(self, error: ValueError) -> str:
+        names = self._layout.names
+        header = f"the header on line {self._layout.lines}" if self._source.dialect.header else "the table"
+        hint = (
+            f"If the header or the delimiter {self._layout.delimiter!r} is the wrong one, pass skip_rows= or delimiter="
+        )
+        if isinstance(error, pa.ArrowInvalid) and (match := _NOT_CONVERTED.match(str(error))):
+            if int(match[1]) >= len(names):
+                return f"the row has a value in column {int(match[1]) + 1}, which {header} does not name. {hint}"
+            return f"in the column {brief(names[int(match[1])])}, {match[2][:300]}. Change types=, or the value"
+        if isinstance(error, pa.ArrowInvalid) and (match := _RAGGED.search(str(error))):
+            return f"the row has {match[2]} fields, but {header} has {match[1]}. {hint}"
+        return str(error)
+
+
+def _has_gaps(column: pa.ChunkedArray) -> bool:
+    """Whether some row has nothing in this column."""
+    if column.type != TEXT:
+        return bool(column.null_count) or not pa.types.is_primitive(column.type)
+    return any(not np.diff(arrays.spans(chunk)[0]).all() for chunk in column.chunks)

@@ -1,0 +1,270 @@
+"""JSON Lines. The standard library's `json` defines every value; quicker parsers are used only where they agree."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from itertools import starmap
+from json.encoder import encode_basestring
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from aiomr.errors import InputError, OutputError, brief
+from aiomr.formats import rows
+from aiomr.formats.base import Chunk, Pairs, PathArgument, Span
+from aiomr.formats.fields import column_text, to_json
+from aiomr.formats.stream import StreamFormat
+from aiomr.formats.tables import ENTRIES, as_dicts, named_fields
+from aiomr.shuffle import arrays, batches, columns, schemas
+from aiomr.shuffle.arrays import FLOAT, INT, TEXT, Column
+
+_SAMPLE_LINES = 1000
+_WHITESPACE = b" \t"
+_quick_loads = msgspec.json.Decoder().decode
+
+
+class jsonl(StreamFormat):
+    """A JSON value on each line.
+
+    A batch's columns and their types are those of its file's first 1000 lines, and of `types`. As a source,
+    `columns` picks the entries to read; as an output, it names the fields. The other options are those of `text`.
+    """
+
+    extension = ".jsonl"
+
+    def __init__(
+        self,
+        *paths: PathArgument,
+        columns: Iterable[str | None] | None = None,
+        types: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(*paths, **options)
+        self.columns, self.types = rows.column_names(columns), rows.arrow_types(types)
+
+    def read(self, span: Span) -> Iterator[Chunk]:
+        convert = _Batches(self, self._fields(span)).parse if span.form == "batch" else self._records
+        lines = b""
+
+        def parse(data: bytes) -> Any:
+            nonlocal lines
+            return convert(lines := data)
+
+        for chunk in self.lines(span).chunks(parse):
+            if len(chunk.data):
+                yield _with_blank_lines(chunk, lines)
+
+    def values(self, data: bytes) -> list[Any]:
+        """Of the lines that are not blank."""
+        lines = self.decode(data).split("\n")
+        lines.pop()
+        try:
+            return list(map(_quick_loads, lines))
+        except (ValueError, RecursionError, msgspec.MsgspecError):  # a blank line, NaN, 1e999 or a lone surrogate too
+            return [_loads(line) for line in lines if line.strip(" \t")]
+
+    def objects(self, data: bytes) -> list[dict[str, Any]]:
+        records = self.values(data)
+        if not set(map(type, records)) <= {dict}:
+            raise ValueError("the line is not a JSON object, so it has no columns")
+        if self.columns is None:
+            return records
+        return rows.to_dicts(self.columns, ([record.get(name) for record in records] for name in self.columns))
+
+    def _records(self, data: bytes) -> list[Any]:
+        return self.values(data) if self.columns is None else self.objects(data)
+
+    def _fields(self, span: Span) -> list[pa.Field]:
+        """From the start of the file, so that they do not depend on where it is split."""
+        sample: list[bytes] = []
+        size = 0
+        for block in self.lines(replace(span, start=0, end=span.size, form="records")).blocks():
+            for line in block.data.split(b"\n", _SAMPLE_LINES)[:-1]:
+                if line.strip(_WHITESPACE) and len(sample) < _SAMPLE_LINES and size < self.max_record_size // 8:
+                    sample.append(line + b"\n")
+                    size += len(line)
+            if len(sample) == _SAMPLE_LINES or size >= self.max_record_size // 8:
+                break
+        found = {field.name: field.type for field in self._widened([], sample)} | self.types
+        return [pa.field(name, found.get(name, pa.null())) for name in self.columns or found]
+
+    def _widened(self, fields: list[pa.Field], lines: list[bytes]) -> list[pa.Field]:
+        """Lines that are bad, or that clash with earlier ones, are left for the reader to report."""
+        try:
+            records = self.objects(b"".join(lines))
+            for record in records if self.types else ():
+                record.update(dict.fromkeys(self.types.keys() & record.keys()))
+            return schemas.common_fields(fields, _as_struct(records).type)
+        except ValueError:
+            half = len(lines) // 2
+            return self._widened(self._widened(fields, lines[:half]), lines[half:]) if half else fields
+
+    def write(self, path: str, pairs: Pairs) -> None:
+        self.write_part(path, starmap(self._lines, pairs))
+
+    def _lines(self, keys: Column, values: Column) -> Any:
+        fields = named_fields(keys, values, self.columns)
+        if any(name == ENTRIES for name, _ in fields):
+            parts = [
+                as_dicts(field) if name == ENTRIES else rows.to_dicts([name], [columns.to_list(field)])
+                for name, field in fields
+            ]
+            return b"".join(_dumps(_merged(row)) + b"\n" for row in zip(*parts))
+        pieces: list[Any] = []
+        for name, field in fields:
+            pieces += [(b", " if pieces else b"{") + _dumps(name) + b": ", _json_text(field)]
+        return arrays.spans(arrays.join(*pieces, b"}\n"))[1]
+
+
+def _loads(line: str) -> Any:
+    try:
+        return json.loads(line)
+    except json.JSONDecodeError as error:
+        hint = ". JSON Lines has one whole value on each line" * (
+            error.pos >= len(line.rstrip()) or error.msg == "Extra data"
+        )
+        if "\0" in line:
+            hint = ". If the file is in UTF-16, pass encoding='utf-16-le' or 'utf-16-be'"
+        raise ValueError(f"the line is not JSON ({error.msg}: column {error.colno}){hint}") from None
+    except RecursionError:
+        raise ValueError("the line's JSON is nested too deeply") from None
+
+
+def _with_blank_lines(chunk: Chunk, lines: bytes) -> Chunk:
+    """The chunk's places and positions are those of lines, and some of those may have given no record."""
+
+    def filled() -> list[int]:
+        return [index for index, line in enumerate(lines.split(b"\n")) if line.strip(_WHITESPACE)]
+
+    def positions(of_lines: Callable[[], Any]) -> list[int]:
+        return list(map(of_lines().__getitem__, filled()))
+
+    place = chunk.place
+    return Chunk(
+        chunk.data,
+        chunk.end,
+        lambda index: place(filled()[index]),
+        chunk.positions and partial(positions, chunk.positions),
+    )
+
+
+def _as_struct(records: list[dict[str, Any]]) -> pa.Array:
+    try:
+        array = schemas.from_objects(records) if records else pa.nulls(0, pa.struct([]))
+    except RecursionError:
+        raise ValueError("the line's JSON is nested too deeply") from None
+    if not isinstance(array, pa.StructArray):
+        raise InputError("the objects have too many different names to be a table. Pick some with columns=")
+    return array
+
+
+class _Batches:
+    """Parses lines into batches of one schema."""
+
+    def __init__(self, source: jsonl, fields: list[pa.Field]) -> None:
+        self._source, self._schema = source, pa.schema(fields)
+        self._inferred = [field for field in fields if field.name not in source.types]
+        self._options = pyarrow.json.ParseOptions(
+            explicit_schema=self._schema, unexpected_field_behavior="ignore" if source.columns else "error"
+        )
+        # Arrow's parser is loose about dates and decimals.
+        self._is_quick = bool(fields) and all(map(_is_plain, _leaves(pa.struct(fields))))
+
+    def parse(self, data: bytes) -> pa.RecordBatch:
+        batch = self._by_arrow(self._source.to_utf8(data)) if self._is_quick else None
+        return self._by_python(data) if batch is None else batch
+
+    def _by_arrow(self, data: bytes) -> pa.RecordBatch | None:
+        """None where its answer might not be Python's. It pays no heed to lines, and rounds a huge int to a float."""
+        text = np.frombuffer(data, np.uint8)
+        ends = np.flatnonzero(text == ord("\n"))
+        if (text[ends - 1] != ord("}")).any() or (text[ends[:-1] + 1] != ord("{")).any() or text[0] != ord("{"):
+            return None
+        try:
+            table = pyarrow.json.read_json(
+                pa.BufferReader(data),
+                pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+                self._options,
+            )
+        except pa.ArrowException:
+            return None
+        if len(table) != len(ends) or table.schema != self._schema:
+            return None
+        (batch,) = table.combine_chunks().to_batches()
+        return None if any(map(_may_be_rounded, batch.columns)) else batch
+
+    def _by_python(self, data: bytes) -> pa.RecordBatch:
+        records = self._source.objects(data)
+        try:
+            array = _as_struct(records)
+            found = [field for field in array.type if field.name not in self._source.types]
+            for field, known in zip(schemas.common_fields(self._inferred, found), [*self._inferred, None]):
+                if known is None or field != known:
+                    was = f"was {known.type}" if known else "was not"
+                    raise schemas.Mismatch(f"{brief(field.name)} is {field.type} here, but {was} in the first lines")
+            array = schemas.conform(array, pa.struct(self._schema))
+        except schemas.Mismatch as error:
+            raise ValueError(
+                f"the line does not fit the batch's columns: {error}. Give the column's type with types=, "
+                "leave it out with columns=, or use a per-record mapper"
+            ) from None
+        return pa.RecordBatch.from_struct_array(array)
+
+
+def _leaves(kind: pa.DataType) -> Iterator[pa.DataType]:
+    if pa.types.is_struct(kind) or pa.types.is_list(kind):
+        for index in range(kind.num_fields):
+            yield from _leaves(kind.field(index).type)
+    else:
+        yield kind
+
+
+def _is_plain(kind: pa.DataType) -> bool:
+    return kind in (TEXT, INT, FLOAT, pa.bool_(), pa.null())
+
+
+def _may_be_rounded(array: pa.Array) -> bool:
+    if isinstance(array, pa.StructArray):
+        return any(map(_may_be_rounded, array.flatten()))
+    if isinstance(array, pa.ListArray):
+        return _may_be_rounded(array.values)
+    return array.type == FLOAT and bool((np.abs(arrays.to_numpy(pc.drop_null(array))) >= 2**53).any())
+
+
+def _merged(parts: tuple[dict[Any, Any], ...]) -> dict[Any, Any]:
+    merged = {name: value for part in parts for name, value in part.items()}
+    if len(merged) < sum(map(len, parts)):
+        twice = rows.first_duplicate(name for part in parts for name in part)
+        raise OutputError(f"the output would have two columns named {brief(twice)}; rename one")
+    return merged
+
+
+def _dumps(value: Any) -> bytes:
+    try:
+        return to_json(value).encode(errors="backslashreplace")  # which is JSON's own escape for a lone surrogate
+    except (TypeError, ValueError, RecursionError) as error:
+        raise OutputError(f"{brief(value)} cannot be written as JSON ({error}). Convert it in the reducer") from None
+
+
+def _json_text(column: Column) -> Column:
+    if column.type == INT or (column.type == FLOAT and np.isfinite(arrays.to_numpy(column)).all()):
+        return column_text(column)
+    if column.type == TEXT and batches.is_utf8(column):
+        data = arrays.spans(column)[1]
+        if not ((data < ord(" ")) | (data == ord('"')) | (data == ord("\\"))).any():
+            return arrays.join(b'"', column, b'"')
+        return columns.from_scalars(list(map(encode_basestring, column.to_pylist())), str)
+    cls = columns.class_of(column)
+    if cls in (tuple, dict):
+        labels = [_dumps(field.name[1:]) + b": " if cls is dict else b"" for field in column.type]
+        entries = [arrays.join(label, _json_text(field)) for label, field in zip(labels, columns.fields(column))]
+        opening, closing = (b"{", b"}") if cls is dict else (b"[", b"]")
+        return arrays.join(opening, arrays.join(*entries, separator=b", "), closing)
+    return arrays.from_bytes(list(map(_dumps, columns.to_list(column))))

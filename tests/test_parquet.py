@@ -1,0 +1,99 @@
+import random
+from datetime import date, datetime
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from format_helpers import batches_of, cuts_that_pass, read_in_spans, write
+from helpers import pairs, records_of
+
+import aiomr
+from aiomr.formats import parquet as module
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(table, rows_per_group=None, **options):
+        pq.write_table(pa.table(table), path := tmp_path / "data.parquet", rows_per_group)
+        return aiomr.parquet(path, **options)
+
+    return save
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_every_row_comes_once_at_any_split_size(pool, saved, monkeypatch, seed):
+    monkeypatch.setitem(module._CHUNK_ROWS, "records", 64)
+    rng = random.Random(seed)
+    count = rng.choice([0, 1, 50, 3000])  # the last has more rows than bytes
+    rows = [{"n": number // 100, "tags": [None, ["a"]][number % 2]} for number in range(count)]
+    table = pa.Table.from_pylist(rows, pa.schema({"n": pa.int64(), "tags": pa.list_(pa.string())}))
+    source = saved(table, count // rng.choice([1, 2, 7]) + 1)
+
+    for size in (rng.randrange(20, 300), 10**9):
+        assert read_in_spans(source, size) == read_in_spans(source, size, "batch") == rows
+        assert records_of(pool, source, split_size=size) == rows
+
+
+def test_tasks_are_cut_at_row_groups_unless_there_are_too_few(pool, saved):
+    sizes = aiomr.Job(aiomr.batched(lambda batch: ([len(batch)], None)))
+    table = {"n": range(900)}
+
+    assert [size for size, _ in pool.run_sync(sizes, saved(table, 300), split_size=100)] == [300, 300, 300]
+    assert pool.run_sync(sizes, saved(table)).stats.map_tasks == 2
+
+
+def test_column_selection(pool, saved):
+    table = {"a": [1], "b": [{"c": 2}], "d": ["x"]}
+
+    assert repr(batches_of(pool, saved(table, columns=["d", "b"]))) == repr([{"d": "x", "b": {"c": 2}}])
+    with pytest.raises(aiomr.TaskFailed, match=r"no column 'A'. The columns are \['a', 'b', 'd'\]"):
+        records_of(pool, saved(table, columns=["A"]))
+
+
+def test_a_value_that_python_cannot_hold_can_be_skipped(pool, saved):
+    source = saved({"day": pa.array([0, 10**8, 1], pa.date32())})
+
+    with pytest.raises(aiomr.TaskFailed, match=r"data.parquet, row 2"):
+        records_of(pool, source)
+    assert records_of(pool, source, skip_bad_records=1) == [{"day": date(1970, 1, 1)}, {"day": date(1970, 1, 2)}]
+
+
+def test_cuts_damage_and_huge_rows_are_refused(tmp_path):
+    source = write(aiomr.parquet(path := tmp_path / "part", codec="none"), [("a", "hello" * 400), ("b", "world" * 400)])
+    with pytest.raises(aiomr.InputError, match="larger than 1 kB"):
+        read_in_spans(aiomr.parquet(path, max_record_size="1kB"))
+    path.write_bytes(path.read_bytes().replace(b"hello", b"jello", 1))
+    with pytest.raises(aiomr.InputError, match="damaged"):
+        read_in_spans(source)
+    assert cuts_that_pass(write(source, [(1, 2)])) == []
+
+
+def test_the_types_come_from_every_pair(tmp_path):
+    values = [None, {"n": 1, "price": Decimal("1.5")}, {"n": 2.5, "price": Decimal("10.25"), "tags": ["a"]}]
+    write(aiomr.parquet(tmp_path / "part", row_group_size=1), enumerate(values))
+
+    assert pq.read_table(tmp_path / "part")["value"].to_pylist() == [None, values[1] | {"tags": None}, values[2]]
+
+
+@pytest.mark.parametrize(
+    "values", [[1, "a"], [True, 1], [0.5, 2**53 + 1], [date.min, datetime.max], [2**64], [object], [{}]]
+)
+def test_values_are_never_altered_to_fit(tmp_path, values):
+    with pytest.raises((aiomr.OutputError, aiomr.UsageError), match=r"one type|cannot be written"):
+        write(aiomr.parquet(tmp_path / "part"), enumerate(values))
+
+
+def test_the_output_folder_is_one_table(pool, tmp_path):
+    output = aiomr.parquet(
+        tmp_path / "out", columns=["city", "year", "n"], types={"n": float, "year": pa.int16()}, codec="zstd"
+    )
+    pool.run_sync(aiomr.Job(pairs, aiomr.Sum()), aiomr.items([(("Oslo", 2024), 1)] * 2), output=output, partitions=4)
+
+    table = pq.read_table(tmp_path / "out")
+    assert table.schema.types == [pa.string(), pa.int16(), pa.float64()]
+    assert (
+        table.to_pylist()
+        == records_of(pool, aiomr.parquet(tmp_path / "out"))
+        == [{"city": "Oslo", "year": 2024, "n": 2}]
+    )
