@@ -16,10 +16,9 @@ from typing import Any
 
 import numpy as np
 
-from aiomr import codecs
 from aiomr.errors import InputError
 from aiomr.formats.base import BadRecord, Chunk, Span
-from aiomr.formats.pieces import Piece, read_pieces
+from aiomr.formats.pieces import Piece
 from aiomr.sizes import format_size
 
 _ENDING = re.compile(rb"\r\n?|\n")
@@ -167,16 +166,3 @@ def _after_first_ending(data: bytes) -> int:
 def _after_last_ending(data: bytes) -> int:
     lf = data.rfind(b"\n")
     return max(lf, data.rfind(b"\r", lf + 1)) + 1
-
-
-def line_blocks(span: Span, longest: int) -> Iterator[LineBlock]:
-    return _by_extension(span, longest).blocks()
-
-
-def parse_lines(span: Span, longest: int, parse: Callable[[bytes], Any]) -> Iterator[LineChunk]:
-    return _by_extension(span, longest).chunks(parse)
-
-
-def _by_extension(span: Span, longest: int) -> LineReader:
-    codec = codecs.for_path(span.path)
-    return LineReader(span, longest, lambda part: read_pieces(part, codec), codec is None)

@@ -18,7 +18,7 @@ _STATEFUL = ("iso2022", "hz", "utf-7")  # what a line means depends on the lines
 
 
 class StreamFormat(Format):
-    """A subclass reads with `lines` and `decode`, or with `utf8_pieces`, and writes with `write_part`.
+    """A subclass reads with `lines` and `decode`, and writes with `write_part`.
 
     An input's codec comes from its extension, unless `codec` is given. "none" reads any file as it is.
     """
@@ -72,11 +72,6 @@ class StreamFormat(Format):
         """The unpacked bytes from the span's start to the file's end, for `decode` or `to_utf8` once cut at lines."""
         pieces = read_pieces(span, self.codec_for(span.path))
         return transcoded(pieces, self.encoding, self.errors) if self.is_transcoded else pieces
-
-    def utf8_pieces(self, span: Span) -> Iterator[Piece]:
-        """A whole file as UTF-8. One that should be UTF-8 already is not checked, and a byte-order mark is kept."""
-        pieces = read_pieces(span, self.codec_for(span.path))
-        return pieces if self.is_utf8 and self.errors == "strict" else transcoded(pieces, self.encoding, self.errors)
 
     def lines(self, span: Span) -> LineReader:
         return LineReader(span, self.max_record_size, self.pieces, self.is_plain(span.path))
