@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import inspect
+import linecache
 import math
 import os
 import pickle
@@ -17,7 +19,7 @@ from typing import Any
 
 import aiofiles
 
-from aiomr import blocking, broadcasts, shipping
+from aiomr import blocking, broadcasts, codecs, shipping
 from aiomr.broadcasts import Broadcast
 from aiomr.coordinator import Coordinator, to_the_end
 from aiomr.errors import Error, OutputError
@@ -125,6 +127,8 @@ class Execution:
         if self._output:
             self._staging = Staging(self._output.paths[0], overwrite=self._settings.overwrite)
             self._staging.check(file.path for listed in files for file in listed)
+        if not self._coordinator.backend.in_process:  # a debugger should see the user's functions as they are
+            plan.codecs, plan.sources = codecs.registered(), _source_texts(self._job)
         with broadcasts.recording() as used:
             try:
                 shipped = None if self._coordinator.backend.in_process else shipping.ship(plan)
@@ -283,6 +287,16 @@ class Execution:
         await asyncio.gather(*self._discards)
         await self._coordinator.backend.remove(self._work.path)
         await self._coordinator.in_thread(remove)
+
+
+def _source_texts(job: Job) -> dict[str, str]:
+    """From the host, which alone has the cells of a notebook."""
+    files = {
+        part.__code__.co_filename
+        for _, part in job.parts()
+        if inspect.isgeneratorfunction(part) and inspect.isfunction(part)
+    }
+    return {file: "".join(linecache.getlines(file)) for file in files}
 
 
 def _no_scratch(folder: str, error: OSError) -> Error:

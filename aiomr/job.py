@@ -199,6 +199,8 @@ def is_async(function: Any) -> bool:
 
 
 def _name(part: object) -> str:
+    if isinstance(part, functools.partial):
+        return _name(part.func)
     return str(part) if isinstance(part, Program) else getattr(part, "__name__", type(part).__name__)
 
 

@@ -17,6 +17,7 @@ from typing import Any, Self, TypeAlias
 
 import msgpack
 
+from aiomr.codecs import Codec
 from aiomr.faults import Affliction
 from aiomr.formats.base import Format, Segment, Source
 from aiomr.history import Kind, Skipped
@@ -55,6 +56,8 @@ class Plan:
     combine: bool
     most_skipped: int
     concurrency: int
+    codecs: list[Codec] = field(default_factory=list)  # that the host has registered
+    sources: dict[str, str] = field(default_factory=dict)  # the text of the files that define the user's functions
     # An inline job is never shipped, so its attempts list here the classes that its pairs name by token.
     classes: set[type] = field(default_factory=set)
 

@@ -19,14 +19,14 @@ def sales(scale, rng):
     """2 million lines of `order,customer,product,day,amount`: 500,000 customers, 20,000 products, ten years."""
     first = 0
     for count in data.rounds(2_000_000 * scale):
-        columns = [rng.integers(most, size=count).tolist() for most in (500_000, 20_000, 3650, 40_000)]
+        columns = [rng.integers(int(most), size=count).tolist() for most in (500_000 * scale, 20_000, 3650, 40_000)]
         rows = enumerate(zip(*columns), first)
         yield "".join(f"{n},{c},{p},{date.fromordinal(736_000 + d)},{a / 4}\n" for n, (c, p, d, a) in rows).encode()
         first += count
 
 
 def customers(scale, rng):
-    return ["".join(f"{n},{CITIES[n % 8]} {n % 977}\n" for n in range(0, 500_000, max(int(1 / scale), 1))).encode()]
+    return ["".join(f"{n},{CITIES[n % 8]} {n % 977}\n" for n in range(int(500_000 * scale))).encode()]
 
 
 @dataclass

@@ -11,8 +11,8 @@ LAYERS = [
     "shuffle",
     "formats",
     "job",
-    "settings protocol hadoop",
-    "worker result failures",
+    "settings protocol",
+    "worker result failures hadoop",
     "backends",
     "coordinator",
     "execution",
@@ -44,7 +44,8 @@ def test_imports_point_down():
         own = file.relative_to(ROOT / "aiomr").parts[0].removesuffix(".py")
         for module in imported_modules(ast.parse(file.read_text())):
             package, other, *_ = f"{module}.__init__".split(".")
-            if package == "aiomr" and other not in (own, "__version__"):
-                if HEIGHT[other] >= HEIGHT[own] or (own, other) in NEVER:
-                    upward.append(f"{file.relative_to(ROOT)} imports {module}")
+            if package != "aiomr" or other in (own, "__version__") or (own, other) == ("cli", "__init__"):
+                continue  # the command line is a user of the package like any other
+            if HEIGHT[other] >= HEIGHT[own] or (own, other) in NEVER:
+                upward.append(f"{file.relative_to(ROOT)} imports {module}")
     assert upward == []

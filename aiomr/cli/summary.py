@@ -10,7 +10,7 @@ _MOST_SKIPPED = 10
 
 
 def summarize(history: History) -> str:
-    lines = [line for job in (*history.earlier, history) for line in _job_lines(job)]
+    lines = [line for job in (*history.earlier, history) for line in job_lines(job)]
     lines += [f"  counter  {name} = {value:,}" for name, value in history.counters.items()]
     skipped = history.skipped
     for each in skipped[:_MOST_SKIPPED]:
@@ -20,7 +20,7 @@ def summarize(history: History) -> str:
     return "\n".join(printable(line.replace("\n", " ")) for line in lines)
 
 
-def _job_lines(history: History) -> list[str]:
+def job_lines(history: History) -> list[str]:
     stats = history.stats
     lines = [f"{history.name}: {history.state} in {stats.seconds:.2f} s (workers: {history.workers})"]
     flows = {"map": stats.map, "combine": stats.combine, "shuffle": stats.shuffle, "reduce": stats.reduce}

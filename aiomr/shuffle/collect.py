@@ -1,29 +1,14 @@
 """Turn a stream of Python objects into columns, as each is yielded.
 
-This is the one loop that touches every pair, so it is written out for the shape that the stream has shown.
-For pairs of a str and a (float, 1), it is in essence:
-
-    for x in islice(items, limit):
-        if type(x) is not tuple: return misfit
-        key, value = x
-        if type(key) is not str or type(value) is not tuple: return misfit
-        total, count = value
-        if type(total) is not float or count is not one: return misfit
-        keys.append(key)
-        totals.append(total)
-
-A misfit widens the shape. The lists hold immutable scalars and pickles only, so a value that its producer goes
-on changing is kept as it was when yielded.
+The loop that does it is written for the stream's shape, which widens at each item that does not fit. Its lists hold
+only immutable scalars and pickles, so a value that its producer goes on changing is kept as it was when yielded.
 """
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
-from datetime import date, datetime
-from functools import lru_cache
-from itertools import chain, count, islice
-from types import NoneType
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
@@ -33,13 +18,10 @@ from aiomr.shipping import Freezer
 from aiomr.shuffle import columns, keys
 from aiomr.shuffle.arrays import Column
 from aiomr.shuffle.keys import Use
-from aiomr.shuffle.shapes import Anything, Fields, Same, Scalar, Shape, shape_of, widen
+from aiomr.shuffle.loops import BLOCK_BYTES, FULL, Inlined, count_lists, plain_loop
+from aiomr.shuffle.shapes import Fields, Same, Scalar, Shape, shape_of, widen
 
 _MOST_ROWS = 8192  # the objects are still in cache when they become columns
-_BLOCK_BYTES = 1 << 20
-_SMALL = frozenset({int, float, bool, NoneType, date})
-
-_Loop = Callable[[Iterator[Any], list[list[Any]], Callable[[Any, Use], Any]], tuple[Any, ...] | None]
 
 
 class Collector:
@@ -56,14 +38,23 @@ class Collector:
         pending: tuple[Any, ...] = ()
         while pending := pending or tuple(islice(items, 1)):
             self._shape = self._fit(pending[0])
-            loop, list_count = _compile(self._shape)
-            lists: list[list[Any]] = [[] for _ in range(list_count)]
-            loop(iter(pending), lists, self._hold)
-            pending = loop(islice(items, self._limit), lists, self._hold) or ()
-            column = _build(self._shape, iter(lists), len(lists[0]))
-            row_bytes = column.get_total_buffer_size() // len(column) + 1
-            self._limit = min(_MOST_ROWS, _BLOCK_BYTES // row_bytes)
-            yield column
+            loop, lists = plain_loop(self._shape), self._new_lists()
+            loop(pending, lists, self._hold, 0)
+            pending = loop(islice(items, self._limit), lists, self._hold, 0) or ()
+            yield self._empty(lists)
+
+    def _new_lists(self) -> list[list[Any]]:
+        assert self._shape
+        return [[] for _ in range(count_lists(self._shape))]
+
+    def _empty(self, lists: list[list[Any]]) -> Column:
+        assert self._shape
+        column = _build(self._shape, iter(lists), len(lists[0]))
+        for each in lists:
+            each.clear()
+        row_bytes = column.get_total_buffer_size() // len(column) + 1
+        self._limit = min(_MOST_ROWS, BLOCK_BYTES // row_bytes)
+        return column
 
     def column(self, items: Iterable[Any]) -> Column:
         return columns.concat(list(self.columns(items)) or [pa.nulls(0)])
@@ -94,6 +85,22 @@ class PairCollector(Collector):
     def pairs(self, pairs: Iterable[Any]) -> Iterator[tuple[Column, Column]]:
         for column in self.columns(pairs):
             yield column.field(0), column.field(1)
+
+    @property
+    def has_shape(self) -> bool:
+        return self._shape is not None
+
+    def inlined_pairs(self, producer: Inlined, arguments: Iterator[Any]) -> Iterator[tuple[Column, Column]]:
+        """The same as `pairs` of all that the function yields when it is called on each of `arguments`."""
+        assert self._shape
+        lists = self._new_lists()
+        signals = producer.loop(self._shape)(arguments, lists, self._hold, BLOCK_BYTES // (self._limit + 1))
+        for signal in chain(signals, [FULL]):
+            if lists[0]:
+                column = self._empty(lists)
+                yield column.field(0), column.field(1)
+            if signal is not FULL:
+                yield from self.pairs(chain([signal], signals))
 
     def _fit(self, item: Any) -> Shape:
         if not isinstance(item, tuple | list) or len(item) != 2:
@@ -134,53 +141,3 @@ def _build(shape: Shape, lists: Iterator[list[Any]], length: int) -> Column:
             contents = columns.tuples(built) if names is None else columns.dicts(built, names)
             return contents if cls in (tuple, dict) or use is Use.PAIR else columns.instances(cls, contents)
     return columns.from_mixture(next(lists))
-
-
-@lru_cache(maxsize=128)
-def _compile(shape: Shape) -> tuple[_Loop, int]:
-    """The loop for `shape`, and how many lists it fills. The loop returns a misfit in a 1-tuple."""
-    constants: dict[str, Any] = {"type": type, "len": len, "tuple": tuple, "small": _SMALL}
-    checks: list[str] = []
-    stores: list[str] = []
-    sized: list[str] = []
-    lists: list[str] = []
-    numbers = count()
-
-    def name_of(value: object) -> str:
-        name = f"c{next(numbers)}"
-        constants[name] = value
-        return name
-
-    def visit(shape: Shape, x: str) -> None:
-        if isinstance(shape, Same):
-            checks.append(f"if {x} is not {name_of(shape.value)}: return x,")
-            return
-        if isinstance(shape, Fields):
-            parts = [f"{x}_{position}" for position in range(len(shape.parts))]
-            checks.append(f"if type({x}) is not {name_of(shape.cls)}: return x,")
-            if shape.names is not None:
-                checks.append(f"d = {x}" if shape.cls is dict else f"d = {x}.__dict__")
-                checks.append(f"if tuple(d) != {name_of(shape.names)}: return x,")
-            checks.append(f"try: {', '.join(parts)}, = {x if shape.names is None else 'd.values()'}")
-            checks.append("except ValueError: return x,")
-            for part_shape, part in zip(shape.parts, parts):
-                visit(part_shape, part)
-            return
-        if isinstance(shape, Anything):
-            stores.append(f"if type({x}) not in small: {x} = hold({x}, {name_of(shape.use)}); room -= len({x})")
-            sized.append("if room < 0: return")
-        else:
-            odd = f" or {x}.tzinfo or {x}.fold" if shape.kind is datetime else ""
-            checks.append(f"if type({x}) is not {name_of(shape.kind)}{odd}: return x,")
-            if shape.kind in (str, bytes) and shape.use is Use.VALUE:
-                sized.append(f"if len({x}) > 1024 and (room := room - len({x})) < 0: return")
-        lists.append(f"list_{x}")
-        stores.append(f"list_{x}.append({x})")
-
-    visit(shape, "x")
-    # As default arguments the constants are local variables, the quickest to load.
-    head = f"def loop(items, lists, hold, {', '.join(f'{name}={name}' for name in constants)}):"
-    start = [f"{', '.join(lists)}, = lists", f"room = {_BLOCK_BYTES}", "for x in items:"]
-    body = ("    " + line for line in chain(checks, stores, dict.fromkeys(sized)))
-    exec(compile("\n    ".join([head, *start, *body]), __file__ + " (written out)", "exec"), constants)
-    return constants["loop"], len(lists)

@@ -32,6 +32,7 @@ class Combiner:
 class Grouper:
     combiner: Combiner | None = None
     tally: Tally = field(default_factory=Tally)
+    uncounted: int = 0  # how many values, at the end of the next block, have yet to count towards the hot keys
 
     def by_hash(self, block: Block) -> Block:
         """One group for each distinct key, in the order of first appearance."""
@@ -45,6 +46,7 @@ class Grouper:
         """One group for each distinct key, and the order in which to take them (None: as they stand)."""
         rows, differs = order.sort_bytes(block.order)
         if differs.all():
+            self.uncounted = 0
             return block, rows
         ids = np.empty(len(rows), np.int64)
         ids[rows] = np.cumsum(differs) - 1
@@ -54,7 +56,11 @@ class Grouper:
         """`ids` gives each old group's new one, `firsts` each new group's first old one; `rows` sorts `ids`."""
         value_ids = block.per_value(ids)
         counts = np.bincount(value_ids, minlength=len(firsts))
-        self.tally.note_hot_keys(block.keys, firsts, counts)
+        if self.uncounted:
+            is_all = self.uncounted == len(value_ids)
+            fresh = counts if is_all else np.bincount(value_ids[-self.uncounted :], minlength=len(firsts))
+            self.tally.note_hot_keys(block.keys, firsts, fresh)
+            self.uncounted = 0
         kernel = self.combiner and self.combiner.kernel
         folded = kernel(block.values, value_ids, len(firsts)) if kernel else None
         if folded is not None:

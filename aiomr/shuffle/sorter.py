@@ -71,6 +71,7 @@ class Sorter:
         if self._shuffle.combiner or self._shuffle.stream_combiner:
             self._tally.count("combine.in", len(block.values), block.nbytes)
         self._hold(block)
+        self._grouper.uncounted += len(block.values)
         if self._held_bytes >= self._shuffle.buffer_bytes:
             self._spill(last=False)
 

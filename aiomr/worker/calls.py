@@ -1,4 +1,4 @@
-"""Call a user's mapper or reducer on each item of a walk, and give the pairs as one stream."""
+"""Call a user's mapper or reducer on each item of a walk, and give the pairs as columns."""
 
 from __future__ import annotations
 
@@ -9,8 +9,11 @@ from itertools import chain
 from typing import Any
 
 from aiomr.errors import UsageError, brief
+from aiomr.formats.base import Pairs
 from aiomr.job import batched, is_async
-from aiomr.shuffle.collect import snapshot
+from aiomr.shuffle.collect import PairCollector, snapshot
+from aiomr.shuffle.inlining import inlinable
+from aiomr.shuffle.loops import Inlined
 from aiomr.worker.awaiting import Awaiter
 from aiomr.worker.walk import Walk
 
@@ -36,12 +39,15 @@ def yielded(returned: Any, role: str) -> Iterable[Any]:
 class Caller(ExitStack):
     """One user function for the length of one attempt."""
 
-    def __init__(self, function: Any, role: str, concurrency: int) -> None:
+    def __init__(
+        self, function: Any, role: str, concurrency: int = 1, sources: Mapping[str, str] | None = None
+    ) -> None:
         super().__init__()
         self._owner = function.mapper if isinstance(function, batched) else function
         self._role = role
         self._is_async = is_async(function)
         self._concurrency = concurrency
+        self._sources = sources or {}
         self._awaiter: Awaiter | None = None
         # A bound `__call__` is quicker to call than its object.
         self.function = function.__call__ if inspect.isfunction(getattr(type(function), "__call__", None)) else function  # noqa: B004
@@ -59,8 +65,23 @@ class Caller(ExitStack):
             return None
         return self.awaiter.one(method()) if is_async(method) else method()
 
-    def pairs(self, walk: Walk, *arguments: Iterator[Any], on_error: OnError | None = None) -> Iterator[Any]:
+    def collect(
+        self, into: PairCollector, walk: Walk, *arguments: Iterator[Any], on_error: OnError | None = None
+    ) -> Pairs:
         """With `on_error`, a call that raises is handed to it, and gives no pairs."""
+        # The first block shows the shape of the pairs. A small job is all first blocks, and never reads any source.
+        if into.has_shape and not on_error and (inlined := self._inlined(len(arguments))):
+            return into.inlined_pairs(inlined, zip(*arguments) if len(arguments) > 1 else arguments[0])
+        return into.pairs(self._pairs(walk, arguments, on_error))
+
+    def _inlined(self, arguments: int) -> Inlined | None:
+        function = self.function
+        if not inspect.isfunction(function) or not (source := self._sources.get(function.__code__.co_filename)):
+            return None
+        definition = inlinable(function.__code__, source, arguments)
+        return Inlined(function, definition) if definition else None
+
+    def _pairs(self, walk: Walk, arguments: tuple[Iterator[Any], ...], on_error: OnError | None) -> Iterator[Any]:
         outputs: Iterator[Iterable[Any]]
         if self._is_async:
             outputs = self.awaiter.in_order(self.function, zip(*arguments), walk, self._checked, on_error)

@@ -83,7 +83,7 @@ class MapTask:
         is_batched = is_batch_mapper(self._mapper)
         feed = Feed(attempt, "batch" if is_batched else "records")
         collector = PairCollector("mapper", self._key_use)
-        with Caller(self._mapper, "mapper", attempt.plan.concurrency) as caller:
+        with Caller(self._mapper, "mapper", attempt.plan.concurrency, attempt.plan.sources) as caller:
             caller.hook("setup")
             for chunk in feed.chunks():
                 if is_batched:
@@ -106,7 +106,7 @@ class MapTask:
         skip = partial(self._skip, locate) if attempt.plan.most_skipped else None
         while True:
             with blaming(locate):
-                yield from collector.pairs(caller.pairs(walk, attempt.items_of(walk), on_error=skip))
+                yield from caller.collect(collector, walk, attempt.items_of(walk), on_error=skip)
             attempt.checkpoint()
             if not walk.resume(feed.answer(chunk, walk)):
                 break

@@ -76,7 +76,7 @@ class ReduceTask:
         else:
             if isinstance(reducer, Join):
                 reducer = join_reducer(reducer, len(self._job.mappers), attempt.order.folder)
-            with Caller(reducer, "reducer", attempt.plan.concurrency) as caller:
+            with Caller(reducer, "reducer", attempt.plan.concurrency, attempt.plan.sources) as caller:
                 caller.hook("setup")
                 for whole in whole_groups(blocks):
                     yield from self._call(caller, whole)
@@ -92,14 +92,14 @@ class ReduceTask:
             values = iter([_values_of(pieces)])
         walk = self._attempt.walk(keys, self._low, self._high)
         with blaming(lambda: _current_key(walk)):
-            yield from self._collector.pairs(caller.pairs(walk, self._attempt.items_of(walk), values))
+            yield from caller.collect(self._collector, walk, self._attempt.items_of(walk), values)
         self._attempt.checkpoint()
 
     def _aggregate(self, aggregator: Aggregator, blocks: Iterator[Block]) -> Pairs:
         def reduce(key: Any, states: Iterator[Any]) -> Iterator[Any]:
             yield key, aggregator.result(states)
 
-        caller = Caller(reduce, "reducer", 1)
+        caller = Caller(reduce, "reducer")
         for whole in whole_groups(blocks, self._shuffle.buffer_bytes // 8):
             if not isinstance(whole, Block):
                 yield from (

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from aiomr import broadcasts, shipping, task_context
+from aiomr import broadcasts, codecs, shipping, task_context
 from aiomr.errors import UsageError
 from aiomr.protocol import Order, Plan, Reply, Request
 from aiomr.scheduler.events import Failed, Succeeded
@@ -111,6 +111,8 @@ class Runner:
                 f"a worker cannot import what the job needs ({error}); install it for the worker"
             ) from error
         self._follower.note_imports()
+        for codec in plan.codecs:
+            codecs.register(codec)
         return plan
 
 

@@ -13,7 +13,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import aiomr
+from aiomr import __version__
 from aiomr.backends.base import Backend, Listener
 from aiomr.backends.dask import node
 from aiomr.backends.dask.link import Link, LinkDown
@@ -108,7 +108,7 @@ class DaskBackend(Backend):
         theirs, ours = ".".join(versions["host"]["python"].split(".")[:2]), "{}.{}".format(*sys.version_info)
         if theirs != ours:
             return f"runs Python {theirs}, but the client runs {ours}"
-        theirs, ours = await self._run_on(address, installed), f"aiomr {aiomr.__version__}"
+        theirs, ours = await self._run_on(address, installed), f"aiomr {__version__}"
         return None if theirs == ours else f"has {theirs}, but the client has {ours}"
 
     def _refuse_unfit(self) -> None:

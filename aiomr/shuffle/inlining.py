@@ -1,0 +1,149 @@
+"""Read a user's generator function, and say whether its body can run inside a loop of ours.
+
+Making a generator for each record, resuming it and unpacking its tuples can cost more than the body does. So where
+it is certain to change nothing, `loops` puts the body in a loop over the records. It is certain only if:
+
+- the source at hand compiles to exactly the code that would otherwise run;
+- every local is assigned before it is read, so that no record can see what the one before it left behind;
+- no closure holds a local, and nothing looks at the frame;
+- each `yield` is a statement of its own, outside any `try`, and no `return` stands in a loop.
+
+Any other function is simply called.
+"""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import warnings
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from types import CodeType
+
+PREFIX = "_aiomr_"  # of every name that we add to a user's function
+_SEES_THE_FRAME = {"locals", "vars", "dir", "eval", "exec", "breakpoint", "_getframe", "currentframe", "stack"}
+_LAZY = (ast.Lambda, ast.GeneratorExp)
+
+
+class _Unsuitable(Exception):
+    pass
+
+
+@lru_cache(maxsize=32)
+def inlinable(code: CodeType, source: str, arguments: int) -> ast.FunctionDef | None:
+    """The definition of the generator function with this `code`, if it is safe to inline. `source` is its file's."""
+    kinds = inspect.CO_GENERATOR | inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+    if code.co_flags & kinds != inspect.CO_GENERATOR or (code.co_argcount, code.co_kwonlyargcount) != (arguments, 0):
+        return None
+    try:
+        with warnings.catch_warnings(action="ignore"):  # the user has seen them already
+            tree = ast.parse(source)
+            compiled = compile(tree, code.co_filename, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+        found = [
+            node for node in _functions(tree) if (node.name, _first_line(node)) == (code.co_name, code.co_firstlineno)
+        ]
+        if len(found) != 1 or code not in nested_code(compiled):
+            return None
+        for node in ast.walk(found[0]):
+            name = getattr(node, "id", None) or getattr(node, "attr", "")
+            if name in _SEES_THE_FRAME or name.startswith(PREFIX) or (code.co_cellvars and isinstance(node, _LAZY)):
+                return None
+        parameters = frozenset(code.co_varnames[:arguments])
+        _Flow(_assigned_anywhere(found[0].body) | parameters).block(found[0].body, parameters)
+    except (SyntaxError, ValueError, RecursionError, _Unsuitable):
+        return None
+    return found[0]
+
+
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield constant
+            yield from nested_code(constant)
+
+
+def _functions(node: ast.AST) -> Iterator[ast.FunctionDef]:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.FunctionDef):
+            yield child
+        if not isinstance(child, ast.ClassDef):  # in a class, private names are rewritten
+            yield from _functions(child)
+
+
+def _first_line(function: ast.FunctionDef) -> int:
+    return function.decorator_list[0].lineno if function.decorator_list else function.lineno
+
+
+def _assigned_anywhere(nodes: Sequence[ast.AST]) -> frozenset[str]:
+    names = set()
+    for node in nodes:
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names.add(node.id)
+        elif isinstance(node, ast.ExceptHandler) and node.name:
+            names.add(node.name)
+        if not isinstance(node, ast.comprehension):  # its variables are its own
+            names |= _assigned_anywhere(list(ast.iter_child_nodes(node)))
+    return frozenset(names)
+
+
+class _Flow:
+    """Follows which locals are sure to be assigned. Raises _Unsuitable at anything that it cannot vouch for."""
+
+    def __init__(self, locals_: frozenset[str], *, in_loop: bool = False, in_try: bool = False) -> None:
+        self._locals, self._in_loop, self._in_try = locals_, in_loop, in_try
+
+    def block(self, body: Sequence[ast.stmt], sure: frozenset[str]) -> frozenset[str]:
+        for statement in body:
+            sure = self._statement(statement, sure)
+        return sure
+
+    def _statement(self, statement: ast.stmt, sure: frozenset[str]) -> frozenset[str]:
+        loop = _Flow(self._locals, in_loop=True, in_try=self._in_try)
+        match statement:
+            case ast.Expr(ast.Yield(value) | ast.YieldFrom(value)) if value and not self._in_try:
+                self._read(sure, value)
+            case ast.Expr(value):
+                self._read(sure, value)
+            case ast.Assign(targets, value):
+                self._read(sure, value, *targets)
+                return sure | _assigned_anywhere(targets)
+            case ast.AnnAssign(target, _, value) if value:
+                self._read(sure, value, target)
+                return sure | _assigned_anywhere([target])
+            case ast.AugAssign(target, _, value) if _assigned_anywhere([target]) <= sure:
+                self._read(sure, value, target)
+            case ast.Assert(test, message):
+                self._read(sure, test, message)
+            case ast.If(test, body, otherwise):
+                self._read(sure, test)
+                return self.block(body, sure) & self.block(otherwise, sure)
+            case ast.For(target, iterable, body, []):
+                self._read(sure, iterable, target)
+                loop.block(body, sure | _assigned_anywhere([target]))
+            case ast.While(test, body, []):
+                self._read(sure, test)
+                loop.block(body, sure)
+            case ast.Try(body, handlers, otherwise, []) if not any(handler.name for handler in handlers):
+                self._read(sure, *(handler.type for handler in handlers))
+                guarded = _Flow(self._locals, in_loop=self._in_loop, in_try=True)
+                after = self.block(otherwise, guarded.block(body, sure))
+                return after.intersection(*(guarded.block(handler.body, sure) for handler in handlers))
+            case ast.Raise(error, cause):
+                self._read(sure, error, cause)
+                return self._locals  # nothing follows, so anything may be assumed
+            case ast.Return(None) if not self._in_loop:
+                return self._locals
+            case ast.Break() | ast.Continue():
+                return self._locals
+            case ast.Pass():
+                pass
+            case _:
+                raise _Unsuitable
+        return sure
+
+    def _read(self, sure: frozenset[str], *expressions: ast.expr | None) -> None:
+        for node in (node for expression in expressions if expression for node in ast.walk(expression)):
+            if isinstance(node, ast.Yield | ast.YieldFrom | ast.NamedExpr):
+                raise _Unsuitable
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load) and node.id in self._locals - sure:
+                raise _Unsuitable

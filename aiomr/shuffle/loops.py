@@ -1,0 +1,212 @@
+"""Write out the one loop that touches every pair, for the shape that its stream has shown.
+
+For pairs of a str and a (float, 1), it is in essence:
+
+    for x in items:
+        if type(x) is not tuple: return misfit
+        key, value = x
+        if type(key) is not str or type(value) is not tuple: return misfit
+        total, count = value
+        if type(total) is not float or count is not one: return misfit
+        keys.append(key)
+        totals.append(total)
+
+The same lines can also stand in for each `yield` of a user's function, inside a loop over its arguments.
+
+A loop takes `(items, lists, hold, row_cost)`. `hold(item, use)` gives what to keep of an item with no fixed shape.
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import date, datetime
+from functools import lru_cache
+from types import CodeType, FunctionType, NoneType
+from typing import Any
+
+from aiomr.shuffle.inlining import PREFIX, nested_code
+from aiomr.shuffle.keys import Use
+from aiomr.shuffle.shapes import Anything, Fields, Same, Scalar, Shape
+
+BLOCK_BYTES = 1 << 20
+FULL = object()  # what an inlined loop yields when its lists should become columns
+
+_SMALL = frozenset({int, float, bool, NoneType, date})
+
+
+def count_lists(shape: Shape) -> int:
+    return sum(map(count_lists, shape.parts)) if isinstance(shape, Fields) else not isinstance(shape, Same)
+
+
+class _Writer:
+    """In the text that it writes, `$` stands for the prefix of our names. Lists are `$list0`, `$list1` and so on."""
+
+    def __init__(self, shape: Shape) -> None:
+        self._shape = shape
+        self.constants: dict[str, Any] = {"$type": type, "$len": len, "$tuple": tuple, "$small": _SMALL, "$full": FULL}
+
+    def head(self, name: str) -> list[str]:
+        # As default arguments, the constants are local variables, which are the quickest to load.
+        lists = ", ".join(f"$list{number}" for number in range(count_lists(self._shape)))
+        parameters = ", ".join(["$items", "$lists", "$hold", "$row_cost", *self.constants])
+        return [f"def {name}({parameters}):", f" {lists}, = $lists", f" $room = {BLOCK_BYTES}", " $live = True"]
+
+    def keep(self, misfit: str, unpacked: set[str]) -> tuple[list[str], bool]:
+        """Statements that check the item `$x` and append its parts; and whether they use up `$room`.
+
+        The parts of `$x` are `$x_0`, `$x_1` and so on. Those of the tuples in `unpacked` are assigned already.
+        """
+        checks: list[str] = []
+        stores: list[str] = []
+        leaves = list(self._check(self._shape, "$x", misfit, unpacked, checks))
+        for number, (shape, x) in enumerate(leaves):
+            if isinstance(shape, Anything):
+                stores.append(
+                    f"if $type({x}) not in $small: {x} = $hold({x}, {self._name(shape.use)}); $room -= $len({x})"
+                )
+            elif shape.kind in (str, bytes) and shape.use is Use.VALUE:
+                stores.append(f"if $len({x}) > 1024: $room -= $len({x})")
+            stores.append(f"$list{number}.append({x})")
+        return checks + stores, len(stores) > len(leaves)
+
+    def _check(
+        self, shape: Shape, x: str, misfit: str, unpacked: set[str], checks: list[str]
+    ) -> Iterator[tuple[Scalar | Anything, str]]:
+        """Add the checks of `x`, and give the parts of it that are to be stored."""
+        if isinstance(shape, Same):
+            checks.append(f"if {x} is not {self._name(shape.value)}: {misfit}")
+        elif isinstance(shape, Fields):
+            parts = [f"{x}_{position}" for position in range(len(shape.parts))]
+            if x not in unpacked:
+                checks.append(f"if $type({x}) is not {self._name(shape.cls)}: {misfit}")
+                if shape.names is not None:
+                    checks.append(f"$d = {x}" if shape.cls is dict else f"$d = {x}.__dict__")
+                    checks.append(f"if $tuple($d) != {self._name(shape.names)}: {misfit}")
+                checks.append(f"try: {', '.join(parts)}, = {x if shape.names is None else '$d.values()'}")
+                checks.append(f"except {self._name(ValueError)}: {misfit}")
+            for part_shape, part in zip(shape.parts, parts):
+                yield from self._check(part_shape, part, misfit, unpacked, checks)
+        else:
+            if isinstance(shape, Scalar):
+                odd = f" or {x}.tzinfo or {x}.fold" if shape.kind is datetime else ""
+                checks.append(f"if $type({x}) is not {self._name(shape.kind)}{odd}: {misfit}")
+            yield shape, x
+
+    def _name(self, value: object) -> str:
+        name = next((name for name, held in self.constants.items() if held is value), f"$c{len(self.constants)}")
+        self.constants[name] = value
+        return name
+
+
+def _parse(lines: list[str]) -> list[Any]:
+    return ast.parse("\n".join(lines).replace("$", PREFIX)).body
+
+
+def _code_of(definition: ast.stmt, file: str, name: str) -> CodeType:
+    compiled = compile(ast.fix_missing_locations(ast.Module([definition], [])), file, "exec", dont_inherit=True)
+    return next(code for code in nested_code(compiled) if code.co_name == name)
+
+
+@lru_cache(maxsize=128)
+def plain_loop(shape: Shape) -> Callable[..., tuple[Any] | None]:
+    """It returns a misfit in a 1-tuple, or None when the items have ended or the lists are full."""
+    writer = _Writer(shape)
+    statements, uses_room = writer.keep("return $x,", set())
+    body = [" for $x in $items:", *(f"  {line}" for line in statements), *["  if $room < 0: return"] * uses_room]
+    code = _code_of(_parse(writer.head("collect") + body)[0], f"{__file__} (written out)", "collect")
+    return FunctionType(code, {}, None, tuple(writer.constants.values()))
+
+
+@dataclass(frozen=True)
+class Inlined:
+    """A user's generator function, and its definition as `inlining.inlinable` has passed it."""
+
+    function: FunctionType
+    definition: ast.FunctionDef
+
+    def loop(self, shape: Shape) -> Callable[..., Iterator[Any]]:
+        """A generator that yields FULL whenever its lists are. From a misfit on, it yields each item as it is."""
+        original = self.function.__code__
+        code, constants = _inline(self.definition, shape, original.co_filename, original.co_freevars)
+        cells = dict(zip(original.co_freevars, self.function.__closure__ or ()))
+        closure = tuple(cells[name] for name in code.co_freevars)
+        return FunctionType(code, self.function.__globals__, None, constants, closure)
+
+
+@lru_cache(maxsize=128)
+def _inline(
+    definition: ast.FunctionDef, shape: Shape, file: str, free: tuple[str, ...]
+) -> tuple[CodeType, tuple[Any, ...]]:
+    writer = _Writer(shape)
+    body = _Rewriter(writer, shape).visit(copy.deepcopy(definition)).body
+    parameters = ", ".join(each.arg for each in (*definition.args.posonlyargs, *definition.args.args))
+    (loop,) = _parse([*writer.head(definition.name), f" for {parameters} in $items: pass"])
+    # The function around it only makes the same names free variables as in the original.
+    (around,) = _parse([f"def $around({', '.join(free)}): pass"])
+    for node in (*ast.walk(loop), *ast.walk(around)):
+        ast.copy_location(node, definition)
+    loop.body[-1].body, loop.name, around.body = body, f"{PREFIX}loop", [loop]
+    code = _code_of(around, file, loop.name).replace(co_name=definition.name, co_qualname=definition.name)
+    return code, tuple(writer.constants.values())
+
+
+class _Rewriter(ast.NodeTransformer):
+    """Turns `return` into `continue`, and each `yield` into the statements that keep its item."""
+
+    def __init__(self, writer: _Writer, shape: Shape) -> None:
+        self._writer, self._shape = writer, shape
+        self._loops = 0
+
+    def visit_For(self, node: ast.For | ast.While) -> ast.AST:
+        self._loops += 1
+        self.generic_visit(node)
+        self._loops -= 1
+        return node
+
+    visit_While = visit_For
+
+    def visit_Return(self, node: ast.Return) -> ast.AST:
+        return ast.copy_location(ast.Continue(), node)
+
+    def visit_Expr(self, node: ast.Expr) -> Any:
+        if isinstance(node.value, ast.YieldFrom):
+            (loop,) = _placed(_parse(["for $each in 0: yield $each"]), node)
+            loop.iter = node.value.value
+            return self.visit(loop)
+        if not isinstance(node.value, ast.Yield) or not node.value.value:
+            return node
+        assignments: list[ast.stmt] = []
+        unpacked: set[str] = set()
+
+        def assign(x: str, value: ast.expr, shape: Shape) -> str:
+            """Evaluate a tuple's parts in order without making the tuple. Gives the text that would make it."""
+            is_tuple = isinstance(shape, Fields) and shape.cls is tuple
+            parts = value.elts if isinstance(value, ast.Tuple) else []
+            if is_tuple and len(parts) == len(shape.parts) and not any(isinstance(p, ast.Starred) for p in parts):  # type: ignore[union-attr]
+                unpacked.add(x)
+                made = (assign(f"{x}_{at}", part, shape.parts[at]) for at, part in enumerate(parts))  # type: ignore[union-attr]
+                return f"({', '.join(made)},)"
+            assignments.extend(_placed(_parse([f"{x} = 0"]), node))
+            assignments[-1].value = value  # type: ignore[attr-defined]
+            return x
+
+        item = assign("$x", node.value.value, self._shape)
+        misfit = f"$live = False; yield {item}; break"
+        statements, uses_room = self._writer.keep(misfit, unpacked)
+        if self._loops:  # outside a loop, the number of records bounds that of the items
+            statements.append("$room -= $row_cost")
+        if self._loops or uses_room:
+            statements.append(f"if $room < 0: $room = {BLOCK_BYTES}; yield $full")
+        lines = ["while True:", f" if not $live: {misfit}", *(f" {line}" for line in statements), " break"]
+        return assignments + _placed(_parse(lines), node)
+
+
+def _placed(statements: list[Any], place: ast.AST) -> list[Any]:
+    """So that a traceback shows the user's own line."""
+    for statement in statements:
+        for node in ast.walk(statement):
+            ast.copy_location(node, place)
+    return statements

@@ -1,0 +1,143 @@
+"""Running a generator's body in a loop of ours must be just like calling it."""
+
+import random
+import traceback
+from itertools import chain
+
+import pytest
+
+import aiomr
+from aiomr.shuffle import columns
+from aiomr.shuffle.collect import PairCollector
+from aiomr.shuffle.inlining import inlinable
+from aiomr.shuffle.keys import Use
+from aiomr.shuffle.loops import Inlined
+
+
+def define(source):
+    exec(compile(source, "user.py", "exec"), namespace := {"shared": {}})
+    return namespace["f"], inlinable(namespace["f"].__code__, source, 1)
+
+
+def function_of(body):
+    return "def f(n):\n" + "".join(f"    {line}\n" for line in body.split("\n"))
+
+
+def outcome(function, definition, records):
+    """The pairs, or the error and its line. The first record sets the shape."""
+    collector, blocks = PairCollector("mapper", Use.VALUE), []
+    try:
+        for start in range(0, len(records), 7):
+            some = records[start : start + 7]
+            if definition and collector.has_shape:
+                blocks += collector.inlined_pairs(Inlined(function, definition), iter(some))
+            else:
+                blocks += collector.pairs(chain.from_iterable(map(function, some)))
+    except Exception as error:
+        frames = traceback.extract_tb((error.__cause__ or error).__traceback__)
+        lines = [(frame.name, frame.lineno) for frame in frames if frame.filename == "user.py"]
+        return type(error), str(error), lines * (not isinstance(error, aiomr.Error))
+    return [repr(pair) for block in blocks for pair in zip(*map(columns.to_list, block))]
+
+
+def agrees(source):
+    """Whether it was inlined; either way, the outcome must be that of calling it."""
+    records = list(range(40))
+    assert outcome(*define(source), records) == outcome(define(source)[0], None, records), source
+    return define(source)[1] is not None
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "yield str(n), (n / 2, 1)",
+        "for i in range(n * 500):\n    yield i, 1",
+        "yield n, 1 if n < 20 else 1.0",
+        "yield n, (n,) * (1 + n // 25)",
+        "yield (n, 1) if n < 30 else 'ab'",
+        "yield n, 1\nif n > 20:\n    yield n, 1, 2",
+        "yield n, 'x' * 100_000 * (n % 9)",
+        "shared['n'] = n\nyield n, shared\nyield [n, shared]",
+        "if n % 3:\n    return\nyield from [(n, i) for i in range(n)]",
+        "try:\n    x = 1 / (n % 5)\nexcept ZeroDivisionError:\n    return\nyield n, x",
+        "yield n, 1 / (n - 33)",
+        "yield n, next(iter(range(n != 33)))",
+        "type = len = tuple = n\nyield type, (len, tuple)",
+        "yield n, sum(i for i in range(n))",
+        "parts = (n, 2)\nyield (*parts,)",
+        "while n:\n    n //= 2\n    if n == 3:\n        break\n    yield n, None",
+    ],
+)
+def test_what_is_inlined_gives_the_same(body):
+    assert agrees(function_of(body))
+
+
+def test_a_closure_keeps_its_cells():
+    assert agrees("def make(step):\n    def f(n):\n        yield n, n * step\n    return f\nf = make(3)")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if n < 20:\n    x = n\nyield n, x",
+        "for x in range(n != 20):\n    pass\nyield n, x",
+        "try:\n    x = 1 / (n - 20)\nexcept ZeroDivisionError:\n    pass\nyield n, x",
+        "for i in range(5):\n    if i > n % 5:\n        return\n    yield n, i",
+        "try:\n    yield n, 1\nfinally:\n    shared[n] = 1",
+        "shared[n] = lambda: n\nyield n, shared[max(n - 1, 0)]()",
+        "x = yield n, 1\nyield n, x",
+        "yield n, len(locals())",
+        "if n < 20 and (x := n) > -1:\n    pass\nyield n, x",
+    ],
+)
+def test_what_could_differ_is_called(body):
+    assert not agrees(function_of(body))
+
+
+def test_source_that_has_been_edited_is_not_trusted():
+    function, _ = define(function_of("yield n, 1"))
+    assert inlinable(function.__code__, function_of("yield n, 2"), 1) is None
+
+
+def random_block(rng, depth, in_loop):
+    def term():
+        return rng.choice(["n", "n", "n", "a", "b", "1", "n % 3", "str(n)", "(n, a)", "[n]", "9 // (n % 11 - 9)"])
+
+    def nested(head, loop=in_loop):
+        return [head, *(f"    {line}" for line in random_block(rng, depth + 1, loop))]
+
+    lines = []
+    for _ in range(rng.randint(1, 3)):
+        kinds = ["assign", "yield", "yield", "leave"] + ["if", "else", "for", "try"] * (depth < 2)
+        match rng.choice(kinds):
+            case "assign":
+                lines.append(f"{rng.choice('ab')} = {term()}")
+            case "yield":
+                lines.append(f"yield {term()}, {term()}")
+            case "leave":
+                lines.append(f"if n % 4 == 3: {rng.choice(['return', *['break', 'continue'] * in_loop])}")
+            case "if" | "else" as kind:
+                lines += nested(f"if n < {rng.randrange(40)}:") + (nested("else:") if kind == "else" else [])
+            case "for":
+                lines += nested(f"for {rng.choice('ab')} in range((n + 1) % 13):", True)
+            case "try":
+                lines += nested("try:") + nested("except ZeroDivisionError:")
+    return lines
+
+
+def test_random_functions_give_the_same():
+    rng = random.Random(0)
+    bodies = (
+        "\n".join([*["a = n"] * rng.randrange(2), "yield n, n", *random_block(rng, 0, False)]) for _ in range(600)
+    )
+    assert 100 < sum(agrees(function_of(body)) for body in bodies) < 500
+
+
+def test_an_error_far_into_a_file_still_names_its_record_and_line(pool, tmp_path):
+    def mapper(line):
+        yield "total", int(line)
+
+    (tmp_path / "in").write_text("1\n" * 400_000 + "oops\n1\n")
+    with pytest.raises(aiomr.TaskFailed, match=r'in mapper\n +yield "total", int\(line\)') as caught:
+        pool.run_sync(aiomr.Job(mapper, aiomr.Sum()), tmp_path / "in", split_size="1MB")
+    assert (caught.value.place, caught.value.record) == ("line 400001", "'oops'")
