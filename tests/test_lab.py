@@ -65,13 +65,14 @@ async def test_variants_take_turns(workers):
 
 
 @in_module_loop
-async def test_labels_stay_text(workers):
+async def test_labels_stay_text(workers, tmp_path):
     label = "=1+1<script>\x1b[2J"
 
     found = await aiomr.compare(WORDCOUNT, aiomr.items(LINES), combine={label: True}, repeats=1, pool=workers)
 
     assert "<script>" not in found._repr_html_() and "\x1b" not in str(found)
-    assert found.to_csv().splitlines()[1].startswith("'=1+1")
+    found.to_csv(tmp_path / "found.csv")
+    assert next(csv.DictReader((tmp_path / "found.csv").open()))["combine"] == f"'{label}"
     assert "combine==1+1<script>" in "".join(ElementTree.fromstring(found.chart).itertext())
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import os
 import statistics
 from collections.abc import Callable
@@ -12,10 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from aiomr.errors import OutputError, UsageError, printable
+from aiomr.formats.csv import csv
 from aiomr.history import History, Stats
 from aiomr.lab import chart
 from aiomr.report.figures import compact, duration, panel, plural
 from aiomr.report.markup import Content, fragment, page, table, tag
+from aiomr.shuffle.collect import to_column
 from aiomr.sizes import format_size
 
 if TYPE_CHECKING:
@@ -104,11 +104,11 @@ class Comparison:
         ]
         return chart.bars([str(variant) for variant in self.variants], panels)
 
-    def to_csv(self) -> str:
-        rows, text = self.rows, io.StringIO()
-        writer = csv.writer(text, lineterminator="\n")
-        writer.writerows([rows[0], *([_as_text(cell) for cell in row.values()] for row in rows)])
-        return text.getvalue()
+    def to_csv(self, path: str | os.PathLike[str]) -> None:
+        rows = self.rows
+        cells = [tuple(row.values()) for row in rows]
+        pairs = to_column(row[0] for row in cells), to_column(row[1:] for row in cells)
+        csv(columns=list(rows[0])).write(os.fspath(path), iter([pairs]))
 
     def to_pandas(self) -> pandas.DataFrame:
         try:
@@ -120,9 +120,11 @@ class Comparison:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the page, the chart or the table, as the name ends in .html, .svg or .csv."""
         kind = kind_of(path)
-        content = self.to_csv() if kind == ".csv" else self.chart if kind == ".svg" else page(self._title, self._body())
         try:
-            Path(path).write_text(content, encoding="utf-8")
+            if kind == ".csv":
+                self.to_csv(path)
+            else:
+                Path(path).write_text(self.chart if kind == ".svg" else page(self._title, self._body()), "utf-8")
         except OSError as error:
             raise OutputError(f"cannot write the comparison to {path} ({error.strerror})") from error
 
@@ -169,11 +171,6 @@ def kind_of(path: str | os.PathLike[str]) -> str:
     if (suffix := Path(path).suffix.lower()) not in (".html", ".htm", ".svg", ".csv"):
         raise UsageError(f"a comparison is saved as .html, .svg or .csv, so {path} will not do")
     return suffix
-
-
-def _as_text(cell: Any) -> Any:
-    """A spreadsheet would run a label that looks like a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
 
 
 def _cell(value: Any, label: str) -> Any:
