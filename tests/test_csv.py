@@ -99,6 +99,7 @@ def test_a_span_looks_back_no_further_than_the_longest_row(saved):
         "\n\n" + CLEAN.replace("\n2", "\n,,\n  \n\n2") + ",,\n,\n",
         CLEAN.replace("\n", ",,\n"),
         CLEAN.replace("id,name", "id, name "),
+        CLEAN.replace(",", ", ").replace("x y", '  "x y"') + ", , \n",
         "People\n" + CLEAN,
         "People,,\n,,\n" + CLEAN,
         '"People, by name"\nExported today, by us\n\n' + CLEAN,
@@ -156,6 +157,8 @@ def test_types(saved):
         (",a\n0,1\n", {}, [{"column1": "0", "a": "1"}]),
         ("a;b\n1,5;2,5\n", {}, [{"a": "1,5", "b": "2,5"}]),
         ("name\nAnn\nx;y\nBob\n", {}, [{"name": "Ann"}, {"name": "x;y"}, {"name": "Bob"}]),
+        ('a, b\n"1, ", "2, \n, 3"\n', {}, [{"a": "1, ", "b": "2, \n, 3"}]),
+        ("a,b\n1, 2\n", {}, [{"a": "1", "b": " 2"}]),
         ("a,b\n1,\n", {}, [{"a": "1", "b": ""}]),
     ],
 )
@@ -176,12 +179,13 @@ def test_shapes(saved, content, options, expected):
         ("a,b\n1,2\n1,x\n", {"types": {"b": int}}, r"column 'b'.*'x'.*line 3"),
         ("a,b\n1,2\n", {"columns": ["B"]}, r"no column 'B'. The columns are \['a', 'b'\]"),
         ("price\n1,5\n2,5\n", {}, r"could be a title or the header"),
+        ("name\nDoe, Jane\nRoe, Rick\n", {}, r"could be a title or the header"),
         ("a,b;c\n1,2;3\n", {}, r"delimiter could be ',' or ';'"),
         ('a,b\n1,"' + "x\n" * 300_000, {"max_record_size": "1kB"}, r"line 2 is longer than 1 kB"),
         ('a,b\n1,2\n3,"' + "x\n" * 600 + '"\n', {"max_record_size": "1kB"}, r"line 3 is longer than 1 kB"),
         ("x" * 5000, {"max_record_size": "1kB"}, r"line 1 is longer than 1 kB"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_bad_files_are_refused_by_place(pool, saved, content, options, message):
     with pytest.raises(aiomr.TaskFailed, match="(?s)" + message):

@@ -60,6 +60,7 @@ def main(argv: Sequence[str]) -> int:
     if arguments.report and not Path(arguments.report).parent.is_dir():  # now, and not when the work is done
         raise UsageError(f"the folder for the report {arguments.report} does not exist")
     options = flags.options_from(arguments) | {"progress": sys.stderr.isatty() and not arguments.quiet}
+    options.pop("output", None)
     with results, inputs.open_source(arguments) as source:
         run = partial(_run, job, source, options, arguments.report)
         if arguments.output:
@@ -75,7 +76,7 @@ def main(argv: Sequence[str]) -> int:
 def _run(job: Any, source: Format, options: dict[str, Any], report: str | None, output: Format | None) -> SyncResult:
     history = None
     try:
-        result = run_sync(job, source, **options | {"output": output})
+        result = run_sync(job, source, output=output, **options)
         history = result.history
         return result
     except Error as error:

@@ -66,10 +66,9 @@ class Reader:
             )
         except Exception as error:
             raise container.damaged(f"its schema cannot be read ({brief(error)})", 0) from None
-        self._is_record = isinstance(self._schema, dict) and self._schema["type"] == "record"
-        rows.require_columns(
-            selected or (), [field["name"] for field in self._schema["fields"]] if self._is_record else []
-        )
+        schema: Any = self._schema
+        self._is_record = isinstance(self._schema, dict) and schema["type"] == "record"
+        rows.require_columns(selected or (), [field["name"] for field in schema["fields"]] if self._is_record else [])
 
     def _long(self) -> int:
         value = 0
@@ -223,7 +222,7 @@ def _inflate(stored: bytes, limit: int) -> bytes:
     stream = isal_zlib.decompressobj(-15)
     try:
         data = stream.decompress(stored, limit + 1)
-    except isal_zlib.error as error:
+    except isal_zlib.IsalError as error:
         raise codecs.Damaged(str(error)) from None
     if len(data) > limit:
         raise codecs.TooLarge

@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
-from typing import NamedTuple
+from itertools import islice, pairwise
+from typing import Any, NamedTuple
 
 from aiomr.errors import InputError, brief
 from aiomr.formats.rows import first_duplicate
@@ -23,6 +23,7 @@ _DECLARATION = re.compile(r'"?sep=(.)"?[\r\n]+', re.IGNORECASE)  # Excel's way t
 @dataclass(frozen=True)
 class Layout:
     delimiter: str
+    is_spaced: bool  # as in "a, b, c", where the spaces are no part of the fields
     names: list[str]
     padding: int  # empty columns after the last, as a spreadsheet leaves
     lines: int  # that come before the data
@@ -63,11 +64,22 @@ class Dialect:
             return None
         if not self.header:
             names = names or [f"column{number + 1}" for number in range(len(rows[0].cells))]
-            return Layout(delimiter, names, 0, rows[0].first_line - 1)
-        return _named(rows[self._count_titles(rows) :], delimiter)
+            return Layout(delimiter, False, names, 0, rows[0].first_line - 1)
+        header = rows[titles := self._count_titles(rows)]
+        line = next(islice(lines, header.first_line - 1, None))
+        is_spaced = len(header.cells) > 1 and line.count(f"{delimiter} ") == line.count(delimiter)
+        # A single column whose values hold the delimiter, as 1,5 or Doe, Jane do, looks like a title and a table.
+        is_bare = titles == 1 and len(rows[0].cells) == 1 and header.first_line == rows[0].last_line + 1
+        if (titles and _NUMBER.fullmatch(header.cells[0])) or (is_bare and (is_spaced or len(rows) == 2)):
+            raise InputError(
+                f"line {rows[0].first_line} could be a title or the header. Say how many rows come above the header "
+                "with skip_rows=, and name the delimiter with delimiter="
+            )
+        return _named(header, delimiter, is_spaced)
 
     def _rows(self, lines: Iterable[str], delimiter: str, skipped: int) -> Iterator[_Row]:
-        reader = csv.reader(lines, delimiter=delimiter, quoting=csv.QUOTE_MINIMAL if self.quoting else csv.QUOTE_NONE)
+        quoting: Any = csv.QUOTE_MINIMAL if self.quoting else csv.QUOTE_NONE
+        reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=delimiter != " ")
         before = 0
         with suppress(csv.Error):  # a huge field ends the sample
             for number, cells in enumerate(reader):
@@ -80,7 +92,7 @@ class Dialect:
         scores = {}
         for delimiter, rows in samples.items():
             width, count = _usual_width(rows)
-            if width > 1 and (len(rows[0].cells) > 1 or self._count_titles(rows, is_sure=False)):
+            if width > 1 and (len(rows[0].cells) > 1 or self._count_titles(rows)):
                 strays = sum(cell.count('"') for row in rows for cell in row.cells)
                 scores[delimiter] = count / len(rows), -strays, width
         if not scores:
@@ -90,14 +102,14 @@ class Dialect:
             raise InputError(f"its delimiter could be {' or '.join(map(repr, best))}. Name it with delimiter=")
         return best[0]
 
-    def _count_titles(self, rows: list[_Row], *, is_sure: bool = True) -> int:
+    def _count_titles(self, rows: list[_Row]) -> int:
         """A title is a row with one cell filled, a # comment, or a short row that an empty row sets apart."""
         width, _ = _usual_width(rows)
         if self.skip_rows is not None or not self.header or width < 2:
             return 0
         extent = max(row.extent for row in rows if len(row.cells) == width)
         count = 0
-        for at, (row, below) in enumerate(zip(rows, rows[1:])):  # noqa: RUF007
+        for at, (row, below) in enumerate(pairwise(rows)):
             fits = len(row.cells) == width
             is_lone = sum(bool(cell.strip()) for cell in row.cells) == 1 and (row.extent == 1 or extent > 2)
             if extent < 2 or (fits and row.extent == extent and not is_lone):
@@ -109,11 +121,6 @@ class Dialect:
         table = rows[count:]
         if count and (len(table[0].cells) != width or 2 * sum(len(row.cells) == width for row in table) <= len(table)):
             return 0
-        if count and is_sure and (_NUMBER.fullmatch(table[0].cells[0]) or (len(table) == 1 and not rows[0].cells[1:])):
-            raise InputError(
-                f"line {rows[0].first_line} could be a title or the header. Say how many rows come above the header "
-                "with skip_rows=, and name the delimiter with delimiter="
-            )
         return count
 
 
@@ -127,8 +134,7 @@ def _usual_width(rows: list[_Row]) -> tuple[int, int]:
     return widths.most_common(1)[0] if widths else (1, len(rows))
 
 
-def _named(rows: list[_Row], delimiter: str) -> Layout:
-    header = rows[0]
+def _named(header: _Row, delimiter: str, is_spaced: bool) -> Layout:
     names = [cell.strip() or f"column{at + 1}" for at, cell in enumerate(header.cells[: header.extent])]
     if "\0" in "".join(header.cells):
         raise InputError(
@@ -137,6 +143,6 @@ def _named(rows: list[_Row], delimiter: str) -> Layout:
     if (twice := first_duplicate(names)) is not None:
         raise InputError(
             f"the header on line {header.first_line} has the column {brief(twice)} twice. Rename one, "
-            f"or name them all with header=False, skip_rows=1, columns=[...]"
+            "or name them all with header=False, skip_rows=1, columns=[...]"
         )
-    return Layout(delimiter, names, len(header.cells) - len(names), header.last_line)
+    return Layout(delimiter, is_spaced, names, len(header.cells) - len(names), header.last_line)

@@ -23,7 +23,7 @@ _WIDEST_WINDOW = 1 << 22
 class Quoting:
     """Of whole lines, the last of which has its ending. `inside` is the state before them.
 
-    With no `delimiter`, quotes are just text.
+    With no `delimiter`, quotes are just text. One that ends in a space stands for any number of spaces after it.
     """
 
     def __init__(self, data: bytes, delimiter: bytes | None, inside: bool) -> None:
@@ -31,6 +31,10 @@ class Quoting:
         self._marks = np.zeros(0, np.int64)  # where the state may change
         self.strays = self._marks  # where a field goes on after its closing quote
         self._states: Vector | None = None  # after each mark; None if they simply alternate
+        self._padding = None
+        if delimiter and len(delimiter) > 1:
+            self._padding = _spaces_after(self._text, delimiter[0])
+            self._text, delimiter = np.where(self._padding, delimiter[0], self._text), delimiter[:1]
         if delimiter and b'"' in data:
             self._marks = quotes = np.flatnonzero(self._text == _QUOTE)
             is_edge = _edges(delimiter + b'"')
@@ -59,6 +63,13 @@ class Quoting:
     def ends_inside(self) -> bool:
         return bool(self._are_inside(np.array([len(self._data)]))[0])
 
+    def unpadded(self) -> bytes:
+        """The data, less the spaces that are part of a delimiter."""
+        if self._padding is None:
+            return self._data
+        spaces = np.flatnonzero(self._padding)
+        return np.delete(np.frombuffer(self._data, np.uint8), spaces[~self._are_inside(spaces)]).tobytes()
+
     def line_ends(self) -> Vector:
         """The offset after each line."""
         is_end = self._text == _LF
@@ -72,6 +83,12 @@ class Quoting:
             return self._marks
         ends = self.line_ends()
         return np.asarray(ends[~self._are_inside(ends)])
+
+
+def _spaces_after(text: Vector, delimiter: int) -> Vector:
+    is_space = text == ord(" ")
+    last_other = np.maximum.accumulate(np.where(is_space, 0, np.arange(len(text), dtype=np.int32)))
+    return np.asarray(is_space & (text[last_other] == delimiter))
 
 
 @cache

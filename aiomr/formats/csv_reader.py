@@ -60,7 +60,7 @@ def read(source: csv, span: Span) -> Iterator[Chunk]:
     layout = source.dialect.layout(head, None if source.dialect.header else source.columns)
     if layout is None:
         return
-    delimiter = layout.delimiter.encode() if source.dialect.quoting else None
+    delimiter = (layout.delimiter + " " * layout.is_spaced).encode() if source.dialect.quoting else None
     above = b"".join(islice(head.raw(), layout.lines))
     try:
         source.decode(above)
@@ -80,7 +80,8 @@ class _Parser:
         self._width = len(layout.names) + layout.padding
         self._names = source.columns or layout.names
         spaces = "|[ \t]*" * (self._width > 1)
-        self._empty = re.compile(f"(?:{re.escape(layout.delimiter)}*{spaces})[\r\n]*".encode())
+        delimiter = re.escape(layout.delimiter) + " *" * (layout.is_spaced and source.dialect.quoting)
+        self._empty = re.compile(f"(?:(?:{delimiter})*{spaces})[\r\n]*".encode())
 
     def chunks(self, lines: Lines) -> Iterator[Chunk]:
         found = cache(partial(lines.rows, self._empty))  # which is slow, so only for errors and for splitting
@@ -94,8 +95,8 @@ class _Parser:
     def _at_once(self, lines: Lines) -> Any:
         """None if the rows need a closer look."""
         with suppress(ValueError):
-            table = self._parse(lines.data)
-            if not len(lines.quoting.strays) and not self._may_have_empty_row(lines.data, table):
+            table = self._parse(data := lines.quoting.unpadded())
+            if not len(lines.quoting.strays) and not self._may_have_empty_row(data, table):
                 return self._convert(table)
         return None
 
@@ -114,7 +115,8 @@ class _Parser:
                 raise ValueError(
                     f'a field goes on after its closing quote. A quote inside quotes is written "". {NO_QUOTING}'
                 )
-            data = self._convert(self._parse(b"".join(row.data for row in part)))
+            joined = Quoting(b"".join(row.data for row in part), lines.delimiter, False)
+            data = self._convert(self._parse(joined.unpadded()))
         except ValueError as error:
             if len(part) == 1:
                 self._span.reject(

@@ -81,6 +81,4 @@ def _row_maker(names: tuple[str, ...]) -> Callable[[Iterable[Any]], list[dict[st
     numbers = range(len(names))
     entries, targets = ", ".join(f"k{n}: v{n}" for n in numbers), "".join(f"v{n}, " for n in numbers)
     keys = {f"k{n}": name for n, name in enumerate(names)}
-    maker: Callable[[Iterable[Any]], list[dict[str, Any]]]
-    maker = eval(f"lambda rows: [{{{entries}}} for ({targets}) in rows]", keys)
-    return maker
+    return eval(f"lambda rows: [{{{entries}}} for ({targets}) in rows]", keys)  # type: ignore[no-any-return]

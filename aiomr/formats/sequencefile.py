@@ -148,7 +148,7 @@ def _write_records(file: BinaryIO, escape: bytes, compress: Any, encoded: Pairs)
             if unsynced >= _SYNC_INTERVAL:
                 file.write(escape)
                 unsynced = 0
-            stop = int(offsets[min(offsets.searchsorted(start + _SYNC_INTERVAL - unsynced), len(keys))])
+            stop = int(offsets[min(int(offsets.searchsorted(start + _SYNC_INTERVAL - unsynced)), len(keys))])
             file.write(data[start:stop].data)
             unsynced, start = unsynced + stop - start, stop
 
