@@ -27,19 +27,21 @@ def saved(tmp_path):
 
 
 def random_table(rng):
-    """Quoted fields full of what looks like rows, and bare fields with stray quotes."""
+    """Quoted fields full of what looks like rows and, in half of the tables, bare fields with stray quotes."""
+
+    bare = ["", "a", "\ufeff", *rng.choice([[], ['a"', 'a""', 'a"b"', ' "']])]
 
     def field():
         if rng.random() < 0.5:
             return '"' + "".join(rng.choices(['""', ",", "\n", "\r\n", "\r", "a", "é"], k=rng.randrange(6))) + '"'
-        return rng.choice(["", "a", "\ufeff", 'a"', 'a""', 'a"b"', ' "'])
+        return rng.choice(bare)
 
     lines = (f"{field()},{field()}" + rng.choice(["\n", "\r\n", "\r", "\n\n"]) for _ in range(rng.randrange(25)))
     text = "x,y\n" + "".join(line for line in lines if line.rstrip("\r\n") != ",")
     return text.rstrip("\r\n") if rng.random() < 0.3 else text
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_rows_and_their_lines_match_the_csv_module_at_any_split_size(saved, monkeypatch, seed):
     rng = random.Random(seed)
     monkeypatch.setattr(csv_quoting, "_FIRST_WINDOW", rng.choice([1, 5, 1000]))

@@ -1,13 +1,51 @@
-"""A user's own format, and the command line's flags for formats."""
+"""What every format must do, a user's own format, and the command line's flags for formats."""
 
 import gzip
 import io
+import random
 
 import pytest
-from format_helpers import batches_of
+from format_helpers import batches_of, read_in_spans, write
 from helpers import cli, pairs, records_of
 
 import aiomr
+from aiomr.formats import avro, avro_reader, parquet, pieces, sequencefile, sequencefile_layout
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("csv", {}),
+        ("jsonl", {}),
+        ("parquet", {"row_group_size": 1}),
+        ("avro", {}),
+        ("sequencefile", {}),
+        ("sequencefile", {"codec": "gzip"}),
+    ],
+)
+def test_a_span_that_shrinks_while_it_is_read_hands_over_exactly_the_rest(tmp_path, monkeypatch, name, options):
+    for module, constant in [
+        *[(avro, "_BLOCK_BYTES"), (avro_reader, "_CHUNK_BYTES"), (sequencefile, "_BLOCK_BYTES")],
+        *[(sequencefile, "_SYNC_INTERVAL"), (sequencefile_layout, "_READ_BYTES")],
+    ]:
+        monkeypatch.setattr(module, constant, 200)
+    monkeypatch.setitem(pieces._READ_BYTES, "records", 200)
+    monkeypatch.setitem(parquet._CHUNK_ROWS, "records", 9)
+    rng = random.Random(name)
+    source = write(
+        getattr(aiomr, name)(tmp_path / "part", **options), [(n, "a\n" * rng.randrange(20)) for n in range(150)]
+    )
+    (file,), whole = source.files(), read_in_spans(source)
+    assert len(whole) == 150
+
+    for _ in range(20):
+        span, found = aiomr.Span(file.path, file.size, 0, file.size), []
+        for chunk in source.read(span):
+            found += chunk.data
+            if rng.random() < 0.3:
+                span.end = min(span.end, chunk.end + rng.choice([0, 1, 300]))
+        rest = source.read(aiomr.Span(file.path, file.size, span.end, file.size))
+        assert found + [record for chunk in rest for record in chunk.data] == whole
 
 
 class Settings(aiomr.Format):

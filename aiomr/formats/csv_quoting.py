@@ -9,7 +9,7 @@ So a span looks back only as far as the last such run, which in a file with quot
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -28,40 +28,38 @@ class Quoting:
 
     def __init__(self, data: bytes, delimiter: bytes | None, inside: bool) -> None:
         self._data, self._text, self._inside = data, np.frombuffer(data, np.uint8), inside
-        self._marks = np.zeros(0, np.int64)  # where the state may change
-        self.strays = self._marks  # where a field goes on after its closing quote
-        self._states: Vector | None = None  # after each mark; None if they simply alternate
-        self._padding = None
+        self._delimiter, self._padding = delimiter[0] if delimiter else 0, None
         if delimiter and len(delimiter) > 1:
-            self._padding = _spaces_after(self._text, delimiter[0])
-            self._text, delimiter = np.where(self._padding, delimiter[0], self._text), delimiter[:1]
-        if delimiter and b'"' in data:
-            self._marks = quotes = np.flatnonzero(self._text == _QUOTE)
-            is_edge = _edges(delimiter + b'"')
-            opening, closing = quotes[int(inside) :: 2], quotes[int(not inside) :: 2]
-            # The byte "before" the first is the last, a line ending, which serves.
-            if not (is_edge[self._text[opening - 1]].all() and is_edge[self._text[closing + 1]].all()):
-                self._follow_runs(quotes, _edges(delimiter))
+            self._padding = _spaces_after(self._text, self._delimiter)
+            self._text = np.where(self._padding, self._delimiter, self._text)
+        self._has_quotes = bool(delimiter) and b'"' in data
+        self.ends_inside = inside
+        self.strays: Vector = np.zeros(0, np.int64)  # where a field goes on after its closing quote
+        if self._has_quotes:
+            is_regular, self.ends_inside = _by_parity(self._text, self._delimiter, inside)
+            if not is_regular:
+                _, states, self.strays = self._runs
+                self.ends_inside = bool(states[-1])
 
-    def _follow_runs(self, quotes: Vector, is_edge: Vector) -> None:
+    @cached_property
+    def _runs(self) -> tuple[Vector, Vector, Vector]:
+        """Where each run of quotes starts; the state before the first and after each; and the strays."""
+        is_edge, text = _edges(self._delimiter), self._text
+        quotes = np.flatnonzero(text == _QUOTE)
         firsts = np.flatnonzero(np.diff(quotes, prepend=-2) > 1)
         starts, lengths = quotes[firsts], np.diff(firsts, append=len(quotes))
-        is_odd, starts_field = lengths % 2 == 1, is_edge[self._text[starts - 1]]
+        is_odd, starts_field = lengths & 1 == 1, is_edge[text[starts - 1]]  # text[-1] is a line ending, which serves
         toggles = np.cumsum(is_odd & starts_field) + self._inside
-        states = (toggles - np.maximum.accumulate(np.where(is_odd & ~starts_field, toggles, 0))) % 2 == 1
-        closes = ~states & (starts_field | np.append(self._inside, states[:-1]))
-        self._marks, self._states = starts, states
-        self.strays = starts[closes & ~is_edge[self._text[starts + lengths]]]
+        since_reset = toggles - np.maximum.accumulate(np.where(is_odd & ~starts_field, toggles, 0))
+        states = np.append(self._inside, since_reset & 1 == 1)
+        closes = ~states[1:] & (starts_field | states[:-1])
+        return starts, states, starts[closes & ~is_edge[text[starts + lengths]]]
 
-    def _are_inside(self, positions: Vector) -> Vector:
-        passed = self._marks.searchsorted(positions)
-        if self._states is None:
-            return np.asarray((passed + self._inside) % 2 == 1)
-        return np.append(self._inside, self._states)[passed]
-
-    @property
-    def ends_inside(self) -> bool:
-        return bool(self._are_inside(np.array([len(self._data)]))[0])
+    def _are_inside(self, offsets: Vector) -> Vector:
+        if not self._has_quotes:
+            return np.full(len(offsets), self._inside)
+        starts, states, _ = self._runs
+        return states[starts.searchsorted(offsets)]
 
     def unpadded(self) -> bytes:
         """The data, less the spaces that are part of a delimiter."""
@@ -79,10 +77,33 @@ class Quoting:
 
     def row_ends(self) -> Vector:
         """The offset after each line that ends a row."""
-        if self._inside and not len(self._marks):
-            return self._marks
+        if self._inside and not self._has_quotes:
+            return np.zeros(0, np.int64)
         ends = self.line_ends()
         return np.asarray(ends[~self._are_inside(ends)])
+
+
+def _by_parity(text: Vector, delimiter: int, inside: bool) -> tuple[bool, bool]:
+    """Whether every quote simply toggles the state, as in a well-formed file; and if so, the state at the end.
+
+    It is so if each quote that would open a field, or close one, has an edge or another quote on its outer side.
+    This runs on every block, so it works on masks with a bit for each byte.
+    """
+
+    def bits(is_set: Vector) -> Vector:
+        packed = np.packbits(is_set, bitorder="little")
+        return np.append(packed, np.zeros(-len(packed) % 8, np.uint8)).view("<u8")
+
+    quotes = bits(text == _QUOTE)
+    edges = quotes | bits(text == delimiter) | bits(text == _LF) | bits(text == _CR)
+    states = quotes.copy()  # after each byte: a running XOR, first within the words and then across them
+    for shift in (1, 2, 4, 8, 16, 32):
+        states ^= states << shift
+    carries = np.bitwise_xor.accumulate(np.append(np.uint64(inside), states >> 63))
+    states ^= -carries[:-1]
+    follows_edge = edges << 1 | np.append(np.uint64(1), edges[:-1] >> 63)
+    precedes_edge = edges >> 1 | np.append(edges[1:] << 63, np.uint64(0))
+    return not (quotes & ~(states & follows_edge | ~states & precedes_edge)).any(), bool(carries[-1])
 
 
 def _spaces_after(text: Vector, delimiter: int) -> Vector:
@@ -92,8 +113,8 @@ def _spaces_after(text: Vector, delimiter: int) -> Vector:
 
 
 @cache
-def _edges(others: bytes) -> Vector:
-    return np.isin(np.arange(256), [_CR, _LF, *others])
+def _edges(delimiter: int) -> Vector:
+    return np.isin(np.arange(256), [_CR, _LF, delimiter])
 
 
 def starts_inside(position: int, lines: Callable[[int, int], Iterator[bytes]], delimiter: bytes, longest: int) -> bool:
