@@ -16,6 +16,7 @@ from contextlib import ExitStack, suppress
 import psutil
 
 from aiomr import protocol, system
+from aiomr.backends.pipes import Pipes
 from aiomr.scheduler.events import WorkerLost, WorkerReady
 from aiomr.worker.surroundings import THREAD_LIMITS
 
@@ -46,7 +47,7 @@ def _cut_lifelines() -> None:
 os.register_at_fork(after_in_child=_cut_lifelines)
 
 
-class WorkerProcess(asyncio.Protocol):
+class WorkerProcess:
     """Starts when it is made. `ended` completes once the process is reaped and WorkerLost has been reported."""
 
     def __init__(
@@ -57,16 +58,16 @@ class WorkerProcess(asyncio.Protocol):
         self._listener = listener
         self._hash_seed = hash_seed
         self._process: subprocess.Popen[bytes] | None = None
-        self._writer: asyncio.WriteTransport | None = None
+        self._pipes: Pipes | None = None
         self._unframer = protocol.Unframer()
         self._is_ready = False
         self._heard = time.monotonic()
         self.ended = asyncio.create_task(self._live())
 
     def send(self, request: protocol.Request) -> None:
-        if self._writer and not self._writer.is_closing():  # else its death is about to be reported
+        if self._pipes:
             self._heard = time.monotonic()
-            self._writer.write(protocol.frame(request))
+            self._pipes.write(protocol.frame(request))
 
     def kill(self, reason: str = "was killed") -> None:
         self.kill_reason = self.kill_reason or reason
@@ -82,7 +83,7 @@ class WorkerProcess(asyncio.Protocol):
             if not self._is_ready and silence > _LEAST_START_SECONDS:
                 self.kill(f"was not ready after {silence:.0f} s")
 
-    def data_received(self, data: bytes) -> None:
+    def _on_data(self, data: bytes) -> None:
         self._heard = time.monotonic()
         for reply in self._unframer.feed(data):
             self._is_ready |= isinstance(reply, WorkerReady)
@@ -102,31 +103,22 @@ class WorkerProcess(asyncio.Protocol):
         self._listener(WorkerLost(self._worker, reason))
 
     async def _run(self) -> int:
-        loop = asyncio.get_running_loop()
         with ExitStack() as ours:
             with ExitStack() as theirs:
-                requests, request_end = os.pipe()
-                theirs.callback(os.close, requests)
-                request_pipe = ours.enter_context(open(request_end, "wb", buffering=0))
-                reply_end, replies = os.pipe()
-                theirs.callback(os.close, replies)
-                reply_pipe = ours.enter_context(open(reply_end, "rb", buffering=0))
-                lifeline, lifeline_end = os.pipe()
-                theirs.callback(os.close, lifeline)
+                requests, request_end = _pipe(theirs, ours)
+                reply_end, replies = _pipe(ours, theirs)
+                lifeline, lifeline_end = _pipe(theirs, ours)
                 _lifelines.add(lifeline_end)
-                ours.callback(_release_lifeline, lifeline_end)
+                ours.callback(_lifelines.discard, lifeline_end)
                 process = self._process = self._spawn(requests, replies, lifeline)
             try:
-                self._writer, _ = await loop.connect_write_pipe(asyncio.Protocol, request_pipe)
-                ours.callback(_abort, self._writer)
-                reader, _ = await loop.connect_read_pipe(lambda: self, reply_pipe)
-                ours.callback(reader.close)
+                self._pipes = ours.enter_context(Pipes(reply_end, request_end, self._on_data))
                 if self.kill_reason:
                     self._kill_group()
                 await system.until_exit(process)
             finally:
                 self._kill_group()  # its children too, and before its id can be given to another process
-                self._process = None
+                self._process = self._pipes = None
                 process.wait()
         return process.returncode
 
@@ -143,11 +135,9 @@ class WorkerProcess(asyncio.Protocol):
         )
 
 
-def _abort(writer: asyncio.WriteTransport) -> None:
-    if not writer.is_closing():
-        writer.abort()
-
-
-def _release_lifeline(descriptor: int) -> None:
-    _lifelines.discard(descriptor)
-    os.close(descriptor)
+def _pipe(reader: ExitStack, writer: ExitStack) -> tuple[int, int]:
+    """Each end is closed by the stack that is given for it."""
+    read_end, write_end = os.pipe()
+    reader.callback(os.close, read_end)
+    writer.callback(os.close, write_end)
+    return read_end, write_end
