@@ -182,12 +182,13 @@ def test_shapes(saved, content, options, expected):
         ("a,b\n1,2\n", {"columns": ["B"]}, r"no column 'B'. The columns are \['a', 'b'\]"),
         ("price\n1,5\n2,5\n", {}, r"could be a title or the header"),
         ("name\nDoe, Jane\nRoe, Rick\n", {}, r"could be a title or the header"),
+        ("name,\nAnn,1\nBob,2\n", {}, r"could be a title or the header"),
         ("a,b;c\n1,2;3\n", {}, r"delimiter could be ',' or ';'"),
         ('a,b\n1,"' + "x\n" * 300_000, {"max_record_size": "1kB"}, r"line 2 is longer than 1 kB"),
         ('a,b\n1,2\n3,"' + "x\n" * 600 + '"\n', {"max_record_size": "1kB"}, r"line 3 is longer than 1 kB"),
         ("x" * 5000, {"max_record_size": "1kB"}, r"line 1 is longer than 1 kB"),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_bad_files_are_refused_by_place(pool, saved, content, options, message):
     with pytest.raises(aiomr.TaskFailed, match="(?s)" + message):

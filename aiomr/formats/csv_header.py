@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, pairwise
@@ -33,11 +33,7 @@ class _Row(NamedTuple):
     cells: list[str]
     first_line: int  # from 1
     last_line: int
-
-    @property
-    def extent(self) -> int:
-        """The number of cells, up to the last that holds anything."""
-        return next((at for at in range(len(self.cells), 0, -1) if self.cells[at - 1].strip()), 0)
+    extent: int  # the number of cells, up to the last that holds anything
 
 
 @dataclass(frozen=True)
@@ -54,7 +50,9 @@ class Dialect:
         declared = None if self.skip_rows else _DECLARATION.fullmatch(next(iter(lines), ""))
         choices = self.delimiter or (declared[1] if declared else DELIMITERS)
         skipped = self.skip_rows or bool(declared)
-        samples = {delimiter: _sample(self._rows(lines, delimiter, skipped)) for delimiter in choices}
+        samples = {choices[0]: (first := self._sample(lines, choices[0], skipped))}
+        seen = "".join(islice(lines, first[-1].last_line)) if first else choices
+        samples |= {other: self._sample(lines, other, skipped) for other in choices[1:] if other in seen}
         delimiter = self._choose(samples)
         if not (rows := samples[delimiter]):
             if any(line.strip(choices + ' "\r\n') for line in islice(lines, skipped, None)) and not self.skip_rows:
@@ -68,24 +66,29 @@ class Dialect:
         header = rows[titles := self._count_titles(rows)]
         line = next(islice(lines, header.first_line - 1, None))
         is_spaced = len(header.cells) > 1 and line.count(f"{delimiter} ") == line.count(delimiter)
-        # A single column whose values hold the delimiter, as 1,5 or Doe, Jane do, looks like a title and a table.
-        is_bare = titles == 1 and len(rows[0].cells) == 1 and header.first_line == rows[0].last_line + 1
-        if (titles and _NUMBER.fullmatch(header.cells[0])) or (is_bare and (is_spaced or len(rows) == 2)):
+        if titles and _may_be_data(header, rows, is_spaced):
             raise InputError(
                 f"line {rows[0].first_line} could be a title or the header. Say how many rows come above the header "
                 "with skip_rows=, and name the delimiter with delimiter="
             )
         return _named(header, delimiter, is_spaced)
 
-    def _rows(self, lines: Iterable[str], delimiter: str, skipped: int) -> Iterator[_Row]:
+    def _sample(self, lines: Iterable[str], delimiter: str, skipped: int) -> list[_Row]:
+        """The first rows that are not empty."""
         quoting: Any = csv.QUOTE_MINIMAL if self.quoting else csv.QUOTE_NONE
         reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=delimiter != " ")
-        before = 0
+        rows, before = [], 0
         with suppress(csv.Error):  # a huge field ends the sample
             for number, cells in enumerate(reader):
-                if number >= skipped:
-                    yield _Row(cells, before + 1, reader.line_num)
+                extent = len(cells)
+                while extent and not cells[extent - 1].strip():
+                    extent -= 1
+                if extent and number >= skipped:
+                    rows.append(_Row(cells, before + 1, reader.line_num, extent))
+                    if len(rows) == _SAMPLE_ROWS:
+                        break
                 before = reader.line_num
+        return rows
 
     def _choose(self, samples: dict[str, list[_Row]]) -> str:
         """The delimiter that cuts the most rows into the same number of cells."""
@@ -93,7 +96,7 @@ class Dialect:
         for delimiter, rows in samples.items():
             width, count = _usual_width(rows)
             if width > 1 and (len(rows[0].cells) > 1 or self._count_titles(rows)):
-                strays = sum(cell.count('"') for row in rows for cell in row.cells)
+                strays = sum("".join(row.cells).count('"') for row in rows)
                 scores[delimiter] = count / len(rows), -strays, width
         if not scores:
             return next(iter(samples))
@@ -124,14 +127,17 @@ class Dialect:
         return count
 
 
-def _sample(rows: Iterator[_Row]) -> list[_Row]:
-    return list(islice((row for row in rows if row.extent), _SAMPLE_ROWS))
-
-
 def _usual_width(rows: list[_Row]) -> tuple[int, int]:
     """The commonest number of cells above 1, and how many rows have it."""
     widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
     return widths.most_common(1)[0] if widths else (1, len(rows))
+
+
+def _may_be_data(header: _Row, rows: list[_Row], is_spaced: bool) -> bool:
+    """One column whose values hold the delimiter, as 1,5 or Doe, Jane do, looks like a title above a table."""
+    is_next = header.first_line == rows[0].last_line + 1
+    names = header.cells[: 2 if is_next and header.extent == 2 else 1]
+    return any(map(_NUMBER.fullmatch, names)) or (is_next and len(rows[0].cells) == 1 and (is_spaced or len(rows) == 2))
 
 
 def _named(header: _Row, delimiter: str, is_spaced: bool) -> Layout:
