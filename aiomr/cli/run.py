@@ -9,17 +9,16 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-import aiomr
 from aiomr.cli import flags, inputs
 from aiomr.cli.loading import load_job
+from aiomr.cli.reporting import run_reported
 from aiomr.cli.summary import summarize
-from aiomr.errors import Error, UsageError, printable
+from aiomr.errors import printable
 from aiomr.formats.base import Format
 from aiomr.formats.text import text
 from aiomr.history import History
-from aiomr.pool import run_sync
 from aiomr.result import SyncResult
 
 
@@ -57,14 +56,11 @@ def main(argv: Sequence[str]) -> int:
         raw=arguments.raw_output,
         codec=arguments.codec,
     )
-    if arguments.report and not Path(arguments.report).parent.is_dir():  # now, and not when the work is done
-        raise UsageError(f"the folder for the report {arguments.report} does not exist")
     options = flags.options_from(arguments) | {"progress": sys.stderr.isatty() and not arguments.quiet}
-    options.pop("output", None)
     with results, inputs.open_source(arguments) as source:
-        run = partial(_run, job, source, options, arguments.report)
+        run = partial(run_reported, job, source, arguments.report, **options)
         if arguments.output:
-            history = run(output).history
+            history = run(output=output).history
         else:
             with inputs.spare_folder(arguments) as folder:
                 history = _run_to_stream(run, output, Path(folder, "output"), results)
@@ -73,27 +69,13 @@ def main(argv: Sequence[str]) -> int:
     return 0
 
 
-def _run(job: Any, source: Format, options: dict[str, Any], report: str | None, output: Format | None) -> SyncResult:
-    history = None
-    try:
-        result = run_sync(job, source, output=output, **options)
-        history = result.history
-        return result
-    except Error as error:
-        history = error.history
-        raise
-    finally:
-        if report and history:
-            aiomr.Report(history).save(report)
-
-
-def _run_to_stream(run: Callable[[Format | None], SyncResult], output: Format, spare: Path, to: BinaryIO) -> History:
+def _run_to_stream(run: Callable[..., SyncResult], output: Format, spare: Path, to: BinaryIO) -> History:
     if isinstance(output, text) and not output.suffix:  # plain parts can be laid end to end, so the workers write them
         output.paths = [str(spare)]
-        result = run(output)
+        result = run(output=output)
         files = sorted(spare.glob("part-*"))
     else:
-        with run(None) as result:
+        with run() as result:
             output.write(str(spare), result.as_source().pairs())  # type: ignore[attr-defined]
         files = [spare] if spare.exists() else []
     for file in files:

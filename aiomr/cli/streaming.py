@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from aiomr.cli import flags
-from aiomr.cli.run import _run as run_reported
+from aiomr.cli.reporting import run_reported
 from aiomr.cli.summary import _job_lines as job_lines
 from aiomr.errors import Error, InputNotFound, OutputExists, UsageError, printable
 from aiomr.hadoop.arguments import parse_arguments
@@ -83,7 +83,7 @@ def _run(argv: Sequence[str]) -> None:
     options["progress"] = sys.stderr.isatty() and not own.quiet
     if not own.quiet:
         _show_statuses()
-    history = run_reported(job, source, {**options, **flags.options_from(own)}, own.report, options["output"]).history
+    history = run_reported(job, source, own.report, **{**options, **flags.options_from(own)}).history
     if not own.quiet:
         print(closing_summary(history), file=sys.stderr)
 

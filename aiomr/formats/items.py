@@ -32,7 +32,7 @@ _MOST_SECONDS = 0.25  # that a slow producer keeps its items from the workers
 class items(Source):
     """Any iterable or async iterable of picklable records. It is drawn on only as the workers need more."""
 
-    def __new__(cls, records: Any) -> Any:
+    def __new__(cls, records: Any = None) -> Any:
         return Frame(records) if is_frame(records) or is_series(records) else super().__new__(cls)
 
     def __init__(self, records: Iterable[Any] | AsyncIterable[Any]) -> None:

@@ -1,0 +1,29 @@
+"""Run a job for a command that has --report."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import aiomr
+from aiomr.errors import Error, UsageError
+from aiomr.job import Job, Pipeline
+from aiomr.pool import run_sync
+from aiomr.result import SyncResult
+
+
+def run_reported(job: Job | Pipeline, source: Any, report: str | None, **options: Any) -> SyncResult:
+    """`run_sync`, saving the job's page at `report` whether it succeeds or fails."""
+    if report and not Path(report).parent.is_dir():  # now, and not when the work is done
+        raise UsageError(f"the folder for the report {report} does not exist")
+    history = None
+    try:
+        result = run_sync(job, source, **options)
+        history = result.history
+        return result
+    except Error as error:
+        history = error.history
+        raise
+    finally:
+        if report and history:
+            aiomr.Report(history).save(report)
