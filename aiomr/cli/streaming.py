@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from aiomr.cli import flags
 from aiomr.cli.reporting import run_reported
-from aiomr.cli.summary import _job_lines as job_lines
+from aiomr.cli.summary import job_lines
 from aiomr.errors import Error, InputNotFound, OutputExists, UsageError, printable
 from aiomr.hadoop.arguments import parse_arguments
 from aiomr.hadoop.translation import translate
