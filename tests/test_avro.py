@@ -1,6 +1,7 @@
 import json
 import random
 import uuid
+import zlib
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -148,3 +149,11 @@ def test_a_given_schema_names_the_columns_and_is_enforced(pool, tmp_path):
         write(aiomr.avro(tmp_path / "part", schema=schema), [("a", {"b": 2**40})])
     with pytest.raises(aiomr.OutputError, match="schema="):
         write(aiomr.avro(tmp_path / "part"), [("a", {"b c": 1})])
+
+
+def test_damaged_deflate_data_is_refused(saved):
+    source = saved("string", ["hello"], "deflate")
+    packed = zlib.compress(b"\x0ahello")[2:-4]
+
+    with pytest.raises(aiomr.InputError, match="does not unpack"):
+        read_in_spans(edit(source, packed, b"\xff" * len(packed)))

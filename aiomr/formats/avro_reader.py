@@ -222,7 +222,7 @@ def _inflate(stored: bytes, limit: int) -> bytes:
     stream = isal_zlib.decompressobj(-15)
     try:
         data = stream.decompress(stored, limit + 1)
-    except isal_zlib.IsalError as error:
+    except isal_zlib.error as error:  # type: ignore[misc]
         raise codecs.Damaged(str(error)) from None
     if len(data) > limit:
         raise codecs.TooLarge
