@@ -26,6 +26,8 @@ class Context:
     keep_alive: Callable[[], None] = field(default=lambda: None, repr=False)
     # Raises if the attempt has been given up. Only an inline one, which cannot be killed, needs to ask.
     checkpoint: Callable[[], None] = field(default=lambda: None, repr=False)
+    # Adds records and bytes to a flow of the statistics, such as "map.out", where one pair stands for several.
+    count: Callable[[str, int, int], None] = field(default=lambda *_: None, repr=False)
 
 
 # Inline pools run several attempts in one process, so each thread has its own.

@@ -44,7 +44,12 @@ class Attempt:
         self.send = send
         self.tally = Tally()
         self.context = Context(
-            order.task, order.number, folder=order.folder, keep_alive=self._tick, checkpoint=self.checkpoint
+            order.task,
+            order.number,
+            folder=order.folder,
+            keep_alive=self._tick,
+            checkpoint=self.checkpoint,
+            count=self.tally.count,
         )
         self.skipped: list[Skipped] = []
         self.size = order.end - order.start
