@@ -94,13 +94,13 @@ def test_records_that_are_not_lines_become_lines(pool):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_output_is_cut_as_a_plain_reference_cuts_it(seed, monkeypatch):
-    monkeypatch.setattr(fields, "_BLOCK_BYTES", 16)
+def test_output_is_cut_as_a_plain_reference_cuts_it(seed):
     rng = random.Random(seed)
     separator, count = rng.choice([b"\t", b"::", b"\xc2\xa7"]), rng.randint(1, 3)
     data = b"".join(rng.choices([separator, separator, b":", b"a", b"\xff", b"\n", b"\r", b"\r\n"], k=400))
     cuts = sorted(rng.sample(range(1, len(data)), 80))
-    blocks = fields.whole_lines(data[start:stop] for start, stop in zip([0, *cuts], [*cuts, len(data)]))
+    blocks = list(fields.whole_lines((data[start:stop] for start, stop in zip([0, *cuts], [*cuts, len(data)])), 8))
+    assert blocks == list(fields.whole_lines([data], 8))
     sides = (fields.Rows.of_lines(block, separator).cut(count) for block in blocks)
     got = [pair for both in sides for pair in zip(*(side.view("binary").to_pylist() for side in both))]
     split = (line.split(separator) for line in data.splitlines())

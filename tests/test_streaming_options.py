@@ -4,6 +4,7 @@ import gzip
 import io
 import math
 import os
+import random
 import re
 import tarfile
 import zipfile
@@ -135,6 +136,29 @@ def test_a_record_delimiter_replaces_line_endings(pool):
     Path("in").write_bytes(b"a;;b\nc;;;d;;")
     assert parts(pool, f"'-Dtextinputformat.record.delimiter=;;' {IO}") == [b"0\ta\n3\tb\nc\n8\t;d\n"]
     assert parts(pool, f"'-Dtextinputformat.record.delimiter=;;' {IO} -mapper 'wc -c'") == [b"9\t\n"]
+
+
+@pytest.mark.parametrize("combiner", ["", "-combiner cat"])
+def test_repeated_lines_are_shuffled_once_and_reach_the_reducer_as_printed(pool, combiner):
+    rng = random.Random(5)
+    kinds = [
+        ["a\t1", "b\t1", "\t1"],
+        ["a\tx\ty", "c\t", "d\t" + "z" * 500],
+        ["a\t1", "a\t2", "b\t3"],  # folding these would reorder the values of "a"
+        [f"b\t{number}" for number in range(10_000)],
+    ]
+    files = [rng.choices(kind, k=3000) for kind in kinds]
+    Path("many").mkdir()
+    for number, lines in enumerate(files):
+        Path("many", str(number)).write_text("\n".join(lines))
+    result = stream(pool, f"-input many -output out -mapper cat -reducer cat {combiner}")
+
+    printed = [line for lines in sorted(files, key=lambda lines: -len("".join(lines))) for line in lines]
+    assert Path("out/part-00000").read_text().splitlines() == sorted(printed, key=lambda line: line.split("\t")[0])
+    assert result.stats.map.records_out == result.stats.reduce.records_in == 12_000
+    assert (result.stats.combine.records_in, result.stats.shuffle.records_in) == (
+        (12_000, 12_000) if combiner else (0, 6006)
+    )
 
 
 def test_lazy_output_keeps_the_numbers_of_the_parts_that_it_writes(pool):

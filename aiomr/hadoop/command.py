@@ -69,7 +69,7 @@ class Command(Program):
 
     def combine(self, blocks: Iterator[Block]) -> Pairs:
         held = list(blocks)  # one partition of one spill
-        printed = self._run("combiner", map(self._pair_lines, held))
+        printed = self._run("combiner", chain.from_iterable(map(self._lines, held)))
         if all(block.keys.type == TEXT for block in held):
             yield from printed
         elif pairs := list(printed):
@@ -77,7 +77,7 @@ class Command(Program):
             yield self._original_keys(keys, columns.concat([block.keys for block in held])), values
 
     def reduce(self, blocks: Iterator[Block]) -> Pairs:
-        lines = filter(len, map(self._pair_lines, blocks))
+        lines = filter(len, chain.from_iterable(map(self._lines, blocks)))
         if (first := next(lines, None)) is not None:
             yield from self._run("reducer", chain([first], lines))
         else:  # as in Hadoop: it runs, and may fail, but nothing that it prints counts
@@ -93,14 +93,20 @@ class Command(Program):
             raise self._line_break(f"{chunk.place(index)}, {brief(chunk.data[index])},")
         return data
 
-    def _pair_lines(self, block: Block) -> memoryview:
+    def _lines(self, block: Block) -> Iterator[memoryview]:
         keys, values = block.pairs()
         lines = lines_of(keys, values, self._input_separator)
         if np.count_nonzero(np.frombuffer(lines, np.uint8) == 10) > len(keys):
             pairs = zip(columns.iterate(keys), columns.iterate(values))
             broken = next(pair for pair in pairs if b"\n" in joined(pair))
             raise self._line_break(f"the pair {brief(broken)}")
-        return lines
+        yield lines
+
+    def _pairs(self, printed: Iterator[bytes]) -> Pairs:
+        return map(self._cut, whole_lines(printed))
+
+    def _cut(self, lines: bytes) -> tuple[Column, Column]:
+        return Rows.of_lines(lines, self._separator).cut(self._key_fields)
 
     def _line_break(self, what: str) -> UsageError:
         return UsageError(f"{what} holds a line break, so `{self}` would read it as two. Escape it, as JSON does")
@@ -120,8 +126,7 @@ class Command(Program):
         listener, side_files = Listener(self._reporter_prefix, counts=counts), side_folder(context())
         os.makedirs(side_files, exist_ok=True)
         with self._start() as child:
-            for printed in whole_lines(child.filter(lines, listener.hear)):
-                yield Rows.of_lines(printed, self._separator).cut(self._key_fields)
+            yield from self._pairs(child.filter(lines, listener.hear))
         listener.finish()
         if child.left_input or (child.status and self._check):
             raise ChildProcessError(self._describe_failure(role, child, listener))

@@ -6,12 +6,12 @@ import re
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-import pyarrow as pa
 
 from aiomr.errors import UsageError, brief
-from aiomr.formats.fields import column_text, field_text, spread, spread_value
+from aiomr.formats.fields import column_text, field_text, may_hide_tuples, spread, spread_value
+from aiomr.formats.lines import with_lf
 from aiomr.shuffle import arrays, columns
-from aiomr.shuffle.arrays import BYTES, PICKLED, TEXT, Column, Vector
+from aiomr.shuffle.arrays import TEXT, Column, Vector
 
 _BLOCK_BYTES = 1 << 18  # enough to hide the cost of each call, and little enough to stay in cache
 
@@ -76,30 +76,36 @@ class Rows:
         return self.between(self.starts, cuts), self.between(np.minimum(cuts + self._width, self.ends), self.ends)
 
 
-def whole_lines(stream: Iterable[bytes]) -> Iterator[bytes]:
-    """Blocks in which every line ends in LF, from bytes in which LF, CRLF or a lone CR ends one."""
+def whole_lines(stream: Iterable[bytes], size: int = _BLOCK_BYTES) -> Iterator[bytes]:
+    """Blocks in which every line ends in LF, from bytes in which LF, CRLF or a lone CR ends one.
+
+    A block ends with the line that takes it past `size`, so the blocks do not depend on how the bytes arrive.
+    """
     held: list[bytes] = []
-    size, follows_cr = 0, False
+    room, follows_cr = size, False
     for data in stream:
         if follows_cr:
             data = data.removeprefix(b"\n")
-        follows_cr = data.endswith(b"\r")
-        if b"\r" in data:
-            data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        size += len(data)
-        if size >= _BLOCK_BYTES and (cut := data.rfind(b"\n") + 1):
+        follows_cr, data = data.endswith(b"\r"), with_lf(data)
+        while cut := data.find(b"\n", max(room, 0)) + 1:
             yield b"".join([*held, memoryview(data)[:cut]])
-            held, size = [data[cut:]], len(data) - cut
-        else:
-            held.append(data)
+            held, room, data = [], size, data[cut:]
+        held.append(data)
+        room -= len(data)
     if rest := b"".join(held):
         yield rest if rest.endswith(b"\n") else rest + b"\n"
+
+
+def slice_bounds(filled: Vector) -> Iterator[tuple[int, int]]:
+    """Ranges of rows that each come to about a block's size. `filled` is the running total of their sizes, from 0."""
+    starts = np.unique(filled.searchsorted(np.arange(0, filled[-1], _BLOCK_BYTES), "right") - 1).tolist()
+    return zip(starts, [*starts[1:], len(filled) - 1])
 
 
 def as_text(column: Column, separator: bytes = b"\t") -> Column:
     """Any column as bytes, with the fields of tuples joined by `separator`."""
     fields = spread(column)
-    if any(field.type == PICKLED or isinstance(field, pa.UnionArray) for field in fields):  # they may hide tuples
+    if any(map(may_hide_tuples, fields)):
         return arrays.from_bytes([joined(item, separator) for item in columns.iterate(column)])
     return column_text(fields[0]) if len(fields) == 1 else arrays.join(*map(column_text, fields), separator=separator)
 
@@ -111,4 +117,4 @@ def joined(item: object, separator: bytes = b"\t") -> bytes:
 def lines_of(keys: Column, values: Column, separator: bytes) -> memoryview:
     """Key, separator, value and line feed for each pair, even where the value is empty."""
     lines = arrays.join(as_text(keys), separator, as_text(values), b"\n")
-    return arrays.spans(lines.view(BYTES))[1].data
+    return arrays.spans(lines)[1].data

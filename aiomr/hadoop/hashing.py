@@ -8,12 +8,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from aiomr.hadoop.fields import as_text
+from aiomr.hadoop.fields import as_text, slice_bounds
 from aiomr.job import KeyColumns
 from aiomr.shuffle import arrays
 from aiomr.shuffle.arrays import INT, Column, Vector
-
-_SLICE_BYTES = 1 << 18
 
 
 class Hasher:
@@ -45,8 +43,7 @@ def _powers(count: int) -> list[Vector]:
 def slices(text: Column) -> Iterator[Column]:
     """Pieces small enough that a few numbers for each of their bytes stay in cache."""
     filled = arrays.spans(text)[0] + np.arange(len(text) + 1)
-    cuts = np.unique(filled.searchsorted(np.arange(0, filled[-1], _SLICE_BYTES), "right") - 1).tolist()
-    return (text[start:stop] for start, stop in zip(cuts, [*cuts[1:], len(text)]))
+    return (text[start:stop] for start, stop in slice_bounds(filled))
 
 
 def partitions_by(hash_of: Callable[[Column], Vector], text: Column, count: int) -> Vector:

@@ -15,6 +15,7 @@ from aiomr.hadoop.aggregate import aggregate
 from aiomr.hadoop.arguments import Arguments
 from aiomr.hadoop.command import Command
 from aiomr.hadoop.folder import Shipment
+from aiomr.hadoop.folding import FoldingMapper, UnfoldingReducer
 from aiomr.hadoop.hashing import HashPartitioner
 from aiomr.hadoop.keyfields import KeyFields
 from aiomr.hadoop.outputs import LazyOutputFormat, TextOutputFormat
@@ -22,7 +23,7 @@ from aiomr.hadoop.paths import local_path, split_list
 from aiomr.hadoop.programs import split_command
 from aiomr.hadoop.properties import Properties
 from aiomr.hadoop.sequences import SequenceFileInputFormat
-from aiomr.job import Job, KeyColumns, Program, Reducer, identity
+from aiomr.job import Job, KeyColumns, Reducer, identity
 from aiomr.settings import RunOptions
 
 _MAPRED, _LIB = "org.apache.hadoop.mapred.", "org.apache.hadoop.mapred.lib."
@@ -51,12 +52,10 @@ def translate(arguments: Arguments) -> Translation:
         properties["mapreduce.job.reduces"] = reduces
     properties["mapreduce.input.fileinputformat.inputdir"] = ",".join(map(_uri, _patterns(arguments)))
     properties["mapreduce.output.fileoutputformat.outputdir"] = _uri(arguments.options["output"][0])
-    source, mapper = _source(arguments), _command(arguments, "mapper", "IdentityMapper")
-    has_offsets_as_keys = mapper is None and source.has_offsets_as_keys
-    job = _job(arguments, mapper or inputs.IdentityMapper(), has_offsets_as_keys)
-    return Translation(
-        job, source, {**settings.run_options(properties), "output": _output(arguments, has_offsets_as_keys)}
-    )
+    source = _source(arguments)
+    has_offsets_as_keys = source.has_offsets_as_keys and not _line(arguments, "mapper")
+    job, output = _job(arguments, has_offsets_as_keys), _output(arguments, has_offsets_as_keys)
+    return Translation(job, source, {**settings.run_options(properties), "output": output})
 
 
 def _refuse_unsupported(arguments: Arguments) -> None:
@@ -123,16 +122,16 @@ def _uri(path: str) -> str:
 # The job
 
 
-def _job(arguments: Arguments, mapper: Program, has_offsets_as_keys: bool) -> Job:
+def _job(arguments: Arguments, has_offsets_as_keys: bool) -> Job:
     properties = arguments.properties
     if not properties.integer("mapreduce.job.reduces"):
-        return Job(mapper)
-    reducer: Reducer
-    if arguments.first("reducer") == "aggregate":
-        reducer, combiner = aggregate, None
-    else:
-        reducer = _command(arguments, "reducer", "IdentityReducer") or identity
-        combiner = _command(arguments, "combiner", "IdentityReducer")
+        return Job(_command(arguments, "mapper", Command) or inputs.IdentityMapper())
+    is_aggregate = arguments.first("reducer") == "aggregate"
+    folds = _line(arguments, "mapper") and _line(arguments, "reducer") and not is_aggregate
+    mapping, reducing = (FoldingMapper, UnfoldingReducer) if folds else (Command, Command)
+    mapper = _command(arguments, "mapper", mapping) or inputs.IdentityMapper()
+    reducer: Reducer = aggregate if is_aggregate else _command(arguments, "reducer", reducing) or identity
+    combiner = None if is_aggregate else _command(arguments, "combiner", reducing)
     partitioner, sort_key = _partitioner(arguments), _comparator(properties)
     if has_offsets_as_keys and (reducer is not identity or combiner or sort_key):
         raise UsageError(
@@ -142,12 +141,20 @@ def _job(arguments: Arguments, mapper: Program, has_offsets_as_keys: bool) -> Jo
     return Job(mapper, reducer, combiner=combiner, partitioner=partitioner, sort_key=sort_key)
 
 
-def _command(arguments: Arguments, role: str, identity_class: str) -> Command | None:
-    properties, line = arguments.properties, arguments.first(role)
-    if line is None or line == _LIB + identity_class:
+def _line(arguments: Arguments, role: str) -> str | None:
+    """The command that plays a role, or None where the pairs pass through."""
+    line, identity_class = arguments.first(role), _LIB + ("IdentityMapper" if role == "mapper" else "IdentityReducer")
+    if line is None or line == identity_class:
         return None
     if _JAVA_CLASS.fullmatch(line) and not os.path.exists(line):
-        raise UsageError(f"-{role} {line} is a Java class. Give a command, or {_LIB + identity_class}")
+        raise UsageError(f"-{role} {line} is a Java class. Give a command, or {identity_class}")
+    return line
+
+
+def _command(arguments: Arguments, role: str, kind: type[Command]) -> Command | None:
+    if (line := _line(arguments, role)) is None:
+        return None
+    properties = arguments.properties
     stage = "map" if role == "mapper" else "reduce"  # a combiner is a reducer to Hadoop
     files, archives = _shipped(arguments, "files", "cacheFile"), _shipped(arguments, "archives", "cacheArchive")
     files += arguments.options["file"]
@@ -162,7 +169,7 @@ def _command(arguments: Arguments, role: str, identity_class: str) -> Command | 
         "check": properties.flag("stream.non.zero.exit.is.failure"),
         "reporter_prefix": properties["stream.stderr.reporter.prefix"],
     }
-    return Command(line, **options)
+    return kind(line, **options)
 
 
 def _shipped(arguments: Arguments, generic: str, old: str) -> list[str]:
