@@ -107,6 +107,12 @@ def test_output_is_cut_as_a_plain_reference_cuts_it(seed):
     assert got == [(separator.join(each[:count]), separator.join(each[count:])) for each in split]
 
 
+def test_a_line_that_never_ends_is_refused(monkeypatch):
+    monkeypatch.setattr(fields, "LONGEST_RECORD", 1000)
+    with pytest.raises(aiomr.OutputError, match="without ending a line"):
+        list(fields.whole_lines(iter(lambda: b"endless", None), 8))
+
+
 def test_a_script_sees_each_file_apart_and_whole(pool):
     assert mapped(pool, "wc -l", ["small", "small", "large"]) == [("2", ""), ("2", ""), ("65536", "")]
 

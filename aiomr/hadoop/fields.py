@@ -7,12 +7,15 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from aiomr.errors import UsageError, brief
+from aiomr.errors import OutputError, UsageError, brief
+from aiomr.formats import writables
 from aiomr.formats.fields import column_text, field_text, may_hide_tuples, spread, spread_value
 from aiomr.formats.lines import with_lf
 from aiomr.shuffle import arrays, columns
 from aiomr.shuffle.arrays import TEXT, Column, Vector
+from aiomr.sizes import format_size
 
+LONGEST_RECORD = 1 << 30  # Hadoop takes any line that fits in memory
 _BLOCK_BYTES = 1 << 18  # enough to hide the cost of each call, and little enough to stay in cache
 
 
@@ -66,9 +69,7 @@ class Rows:
 
     def between(self, starts: Vector, stops: Vector) -> Column:
         """The given stretch of each row."""
-        offsets = np.empty(2 * len(starts) + 1, np.int32)
-        offsets[:-1:2], offsets[1::2], offsets[-1] = starts, stops, len(self.data)
-        return arrays.take(arrays.from_spans(TEXT, offsets, self.data), np.arange(0, len(offsets) - 1, 2))
+        return writables.pieces(self.data, starts, stops, TEXT)
 
     def cut(self, key_fields: int) -> tuple[Column, Column]:
         """Keys and values. A row with too few separators is all key."""
@@ -91,7 +92,8 @@ def whole_lines(stream: Iterable[bytes], size: int = _BLOCK_BYTES) -> Iterator[b
             yield b"".join([*held, memoryview(data)[:cut]])
             held, room, data = [], size, data[cut:]
         held.append(data)
-        room -= len(data)
+        if (room := room - len(data)) < -LONGEST_RECORD:
+            raise OutputError(f"the program printed more than {format_size(LONGEST_RECORD)} without ending a line")
     if rest := b"".join(held):
         yield rest if rest.endswith(b"\n") else rest + b"\n"
 

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from aiomr.formats.base import Pairs
+from aiomr.formats.writables import lengths_of
 from aiomr.hadoop.command import Command
 from aiomr.hadoop.fields import Rows, slice_bounds, whole_lines
 from aiomr.shuffle import arrays, columns
@@ -63,5 +64,5 @@ class UnfoldingReducer(Command):
         counts = np.maximum(arrays.to_numpy(arrays.join(b"0", digits).cast(INT)), 1)  # no count stands for one
         context().count("combine.in" if context().partition is None else "reduce.in", int(counts.sum()) - len(keys), 0)
         lines = arrays.join(keys, self._input_separator, values, b"\n")
-        for start, stop in slice_bounds(arrays.offsets_of(np.diff(arrays.spans(lines)[0]) * counts)):
+        for start, stop in slice_bounds(arrays.offsets_of(lengths_of(lines) * counts)):
             yield arrays.spans(pc.binary_repeat(lines[start:stop], arrays.from_numpy(counts[start:stop])))[1].data

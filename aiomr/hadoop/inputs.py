@@ -14,7 +14,7 @@ from aiomr.errors import InputError, UsageError
 from aiomr.formats.base import Chunk, Format, Pairs, Planning, Segment, Source, Span
 from aiomr.formats.fields import field_text
 from aiomr.formats.text import text
-from aiomr.hadoop.fields import Rows, as_text, lines_of, separator_bytes
+from aiomr.hadoop.fields import LONGEST_RECORD, Rows, as_text, lines_of, separator_bytes
 from aiomr.hadoop.paths import input_files
 from aiomr.hadoop.properties import Properties
 from aiomr.job import Program
@@ -24,7 +24,6 @@ from aiomr.sizes import format_size
 
 _PREFIX = "mapreduce.input.fileinputformat."
 _SLOP = 1.1  # a file's last split may be this much larger than the others
-LONGEST_RECORD = 1 << 30  # Hadoop takes any line that fits in memory
 _SIZE = re.compile(r"(\d+)([kmgt]?)")
 
 Records = Iterator[tuple[Chunk, Column, Column]]  # keys and values, and the chunk that they came from

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from aiomr.errors import UsageError, brief
+from aiomr.formats.writables import lengths_of
 from aiomr.hadoop.fields import Rows, as_text, separator_bytes
 from aiomr.hadoop.hashing import Hasher, partitions_by, slices, string_hashes
 from aiomr.job import KeyColumns
@@ -113,17 +114,13 @@ def _number_ranks(text: Column) -> Column:
     """
     coded = text.dictionary_encode()
     signs, wholes, fractions = columns.fields(pc.extract_regex(coded.dictionary, _NUMBER))
-    counts = _lengths(wholes)
+    counts = lengths_of(wholes)
     heads = [arrays.from_matrix((130 + np.minimum(counts, _MANY_DIGITS)).astype(np.uint8))]
     if counts.max() >= _MANY_DIGITS:
         heads.append(arrays.from_bytes([b"%010d" % count * (count >= _MANY_DIGITS) for count in counts.tolist()]))
     ranks = arrays.join(*heads, wholes, fractions, b"/")
-    is_negative = (_lengths(signs) > 0) & (counts + _lengths(fractions) > 0)
+    is_negative = (lengths_of(signs) > 0) & (counts + lengths_of(fractions) > 0)
     if is_negative.any():
         offsets, data = arrays.spans(ranks)
         ranks = pc.if_else(arrays.from_numpy(is_negative), arrays.from_spans(BYTES, offsets, ~data), ranks)
     return ranks.take(coded.indices)
-
-
-def _lengths(text: Column) -> Vector:
-    return np.diff(arrays.spans(text)[0])

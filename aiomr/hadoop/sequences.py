@@ -9,7 +9,8 @@ from aiomr.formats.base import Chunk, Span
 from aiomr.formats.containers import Container
 from aiomr.formats.sequencefile import sequencefile
 from aiomr.formats.sequencefile_layout import Reader
-from aiomr.hadoop.inputs import LONGEST_RECORD, InputFormat, Records
+from aiomr.hadoop.fields import LONGEST_RECORD
+from aiomr.hadoop.inputs import InputFormat, Records
 from aiomr.hadoop.java import float_text
 from aiomr.hadoop.properties import Properties
 from aiomr.shuffle import arrays, columns

@@ -161,7 +161,7 @@ def _command(arguments: Arguments, role: str, kind: type[Command]) -> Command | 
     shipment = Shipment.parse(files, archives)
     options: dict[str, Any] = {
         "separator": properties[f"stream.{stage}.output.field.separator"],
-        "key_fields": properties.integer(f"stream.num.{stage}.output.key.fields", least=1),
+        "key_fields": max(properties.integer(f"stream.num.{stage}.output.key.fields"), 1),
         "input_separator": properties[f"stream.{stage}.input.field.separator"],
         "env": properties.variables() | arguments.variables,
         "files": files + [name for name in _mentioned(line) if name not in shipment.files | shipment.archives],
