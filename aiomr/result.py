@@ -14,13 +14,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 
-from aiomr.errors import UsageError, brief
+from aiomr.errors import CorruptRun, UsageError, brief
 from aiomr.formats.base import Pairs, Source
 from aiomr.formats.stored import StoredFile, StoredPairs
 from aiomr.history import History, Skipped, Stats
 from aiomr.scratch import Folder
 from aiomr.shuffle import batches, columns
-from aiomr.shuffle.runs import Run
 
 if TYPE_CHECKING:
     import pandas
@@ -147,12 +146,11 @@ class BaseResult:
         return self._holdings.files
 
     def _columns(self) -> Pairs:
-        for file in self._files():
-            self._files()
-            run = Run.open(file.path)
-            for entry in run.entries:
-                self._files()  # it may have been closed meanwhile
-                yield run.read(entry).pairs()
+        try:
+            yield from StoredPairs(self._files()).pairs()
+        except CorruptRun:
+            self._files()  # the likelier cause is that it has been closed meanwhile
+            raise
 
     def _lists(self) -> Iterator[tuple[list[Any], list[Any]]]:
         return ((columns.to_list(keys), columns.to_list(values)) for keys, values in self._columns())
@@ -193,7 +191,8 @@ class BaseResult:
         blocks = list(self._columns()) or [(pa.nulls(0), pa.nulls(0))]
         frame = {}
         for name, side in zip(("key", "value"), zip(*blocks)):
-            if len(kinds := {column.type for column in side}) == 1 and batches.is_plain(*kinds):
+            kinds = {column.type for column in side}
+            if len(kinds) == 1 and batches.is_plain(*kinds) and all(map(batches.is_utf8, side)):
                 frame[name] = pa.chunked_array(side).to_pandas()
             else:  # as objects, so that tuples stay tuples and ints stay ints
                 frame[name] = pandas.Series([item for part in side for item in columns.to_list(part)], dtype=object)

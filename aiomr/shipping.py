@@ -24,6 +24,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
 from aiomr.errors import UsageError
 
@@ -73,13 +74,22 @@ class Freezer(cloudpickle.Pickler):  # type: ignore[misc]
 
     def __init__(self) -> None:
         self._buffer = io.BytesIO()
+        self._reductions: dict[object, Any] = {}  # of classes, and of functions that can be imported
         super().__init__(self._buffer)
 
     def reducer_override(self, obj: Any) -> Any:
-        by_value = super().reducer_override(obj)
-        if by_value is not NotImplemented and _needs_token(obj) and (token := _token_of(obj)):
-            return _class_of, (token,)
-        return by_value
+        if type(obj) is np.ndarray and obj.dtype.kind in "biufc" and obj.size and not obj.dtype.metadata:
+            return np.ndarray, (obj.shape, obj.dtype.str, bytearray(obj.tobytes()))  # a third of the cost of NumPy's
+        if not isinstance(obj, type | FunctionType):
+            return NotImplemented
+        if obj not in self._reductions:
+            reduction = super().reducer_override(obj)
+            if reduction is not NotImplemented:
+                if not _needs_token(obj) or not (token := _token_of(obj)):
+                    return reduction
+                reduction = _class_of, (token,)
+            self._reductions[obj] = reduction
+        return self._reductions[obj]
 
     def __call__(self, value: object) -> bytes:
         self._buffer.seek(0)

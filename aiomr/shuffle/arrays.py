@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cache
+from itertools import groupby
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -99,7 +100,9 @@ def take(column: Column, indices: Vector) -> Column:
 
 def join(*parts: Column | bytes, separator: bytes = b"") -> Column:
     """Concatenate string columns and constants, row by row."""
-    columns = [literal(part) if isinstance(part, bytes) else part.view(BYTES) for part in parts]
+    columns = []
+    for is_constant, run in groupby(parts, lambda part: isinstance(part, bytes)):  # each part costs time in every row
+        columns += [literal(separator.join(run))] if is_constant else [part.view(BYTES) for part in run]
     return pc.binary_join_element_wise(*columns, literal(separator))
 
 

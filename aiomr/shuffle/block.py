@@ -99,12 +99,12 @@ class Block:
             starts = self.bounds[groups]
             bounds = arrays.offsets_of(self.bounds[groups + 1] - starts)
             rows = arrays.ranges(starts, bounds)
-        return self.take_keys(groups, arrays.take(self.values, rows), bounds)
+        keys, sort_bytes = self.keys_at(groups)
+        return Block(keys, arrays.take(self.values, rows), bounds, sort_bytes)
 
-    def take_keys(self, groups: Vector, values: Column, bounds: Vector | None) -> Block:
-        """The keys of `groups`, with other values."""
-        sort_bytes = None if self.sort_bytes is None else arrays.take(self.sort_bytes, groups)
-        return Block(arrays.take(self.keys, groups), values, bounds, sort_bytes)
+    def keys_at(self, groups: Vector) -> tuple[Column, Column | None]:
+        """Their keys and their sort bytes."""
+        return arrays.take(self.keys, groups), None if self.sort_bytes is None else arrays.take(self.sort_bytes, groups)
 
     def group_sizes(self) -> Vector:
         value_sizes = columns.row_sizes(self.values) + _ROW_OVERHEAD

@@ -38,9 +38,13 @@ class Grouper:
         """One group for each distinct key, in the order of first appearance."""
         coded = block.order.dictionary_encode()
         ids = arrays.to_numpy(coded.indices)
-        newest = np.maximum.accumulate(ids)  # ids are handed out in order, so a new maximum is a first appearance
-        firsts = np.append(0, np.flatnonzero(newest[1:] != newest[:-1]) + 1)
-        return self._regroup(block, firsts, ids, None)
+        if block.sort_bytes is None:
+            keys, sort_bytes = coded.dictionary.view(block.keys.type), None
+        else:
+            newest = np.maximum.accumulate(ids)  # ids are handed out in order, so a new maximum is a first appearance
+            firsts = np.append(0, np.flatnonzero(newest[1:] != newest[:-1]) + 1)
+            keys, sort_bytes = arrays.take(block.keys, firsts), coded.dictionary
+        return self._regroup(block, keys, sort_bytes, ids.astype(np.intp), None)
 
     def by_sort(self, block: Block) -> tuple[Block, Vector | None]:
         """One group for each distinct key, and the order in which to take them (None: as they stand)."""
@@ -50,31 +54,26 @@ class Grouper:
             return block, rows
         ids = np.empty(len(rows), np.int64)
         ids[rows] = np.cumsum(differs) - 1
-        return self._regroup(block, rows[differs], ids, rows), None
+        return self._regroup(block, *block.keys_at(rows[differs]), ids, rows), None
 
-    def _regroup(self, block: Block, firsts: Vector, ids: Vector, rows: Vector | None) -> Block:
-        """`ids` gives each old group's new one, `firsts` each new group's first old one; `rows` sorts `ids`."""
+    def _regroup(
+        self, block: Block, keys: Column, sort_bytes: Column | None, ids: Vector, rows: Vector | None
+    ) -> Block:
+        """`ids` gives each old group's place among the new `keys`, and `rows` sorts `ids`."""
         value_ids = block.per_value(ids)
-        counts = np.bincount(value_ids, minlength=len(firsts))
         if self.uncounted:
-            is_all = self.uncounted == len(value_ids)
-            fresh = counts if is_all else np.bincount(value_ids[-self.uncounted :], minlength=len(firsts))
-            self.tally.note_hot_keys(block.keys, firsts, fresh)
+            self.tally.note_hot_keys(keys, np.bincount(value_ids[-self.uncounted :]))
             self.uncounted = 0
         kernel = self.combiner and self.combiner.kernel
-        folded = kernel(block.values, value_ids, len(firsts)) if kernel else None
-        if folded is not None:
-            grouped = block.take_keys(firsts, folded, None)
-        else:
-            if rows is None:
-                rows = order.sort_ids(value_ids)
-            elif block.bounds is not None:
-                rows = arrays.ranges(block.bounds[rows], arrays.offsets_of(block.counts[rows]))
-            grouped = block.take_keys(firsts, arrays.take(block.values, rows), arrays.offsets_of(counts))
-            if self.combiner:
-                grouped = _combine(grouped, self.combiner)
-        grouped.continues = block.continues
-        return grouped
+        if kernel and (folded := kernel(block.values, value_ids, len(keys))) is not None:
+            return Block(keys, folded, None, sort_bytes, block.continues)
+        if rows is None:
+            rows = order.sort_ids(value_ids)
+        elif block.bounds is not None:
+            rows = arrays.ranges(block.bounds[rows], arrays.offsets_of(block.counts[rows]))
+        bounds = arrays.offsets_of(np.bincount(value_ids, minlength=len(keys)))
+        grouped = Block(keys, arrays.take(block.values, rows), bounds, sort_bytes, block.continues)
+        return _combine(grouped, self.combiner) if self.combiner else grouped
 
 
 def _combine(block: Block, combiner: Combiner) -> Block:

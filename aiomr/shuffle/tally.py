@@ -39,13 +39,13 @@ class Tally:
             self.figures[f"seconds.{name}"] += seconds - self._nested
             self._nested = outer + seconds
 
-    def note_hot_keys(self, keys: Column, rows: Vector, counts: Vector) -> None:
-        """The key `keys[rows[i]]` has `counts[i]` values."""
+    def note_hot_keys(self, keys: Column, counts: Vector) -> None:
+        """The key `keys[i]` has `counts[i]` values."""
         floor = max(2, counts.max(initial=0) // 16)
         heavy = np.flatnonzero(counts >= floor)
         if len(heavy) > _HOTTEST:
             heavy = heavy[np.argpartition(counts[heavy], -_HOTTEST)[-_HOTTEST:]]
-        for key, count in zip(columns.to_list(arrays.take(keys, rows[heavy])), counts[heavy].tolist()):
+        for key, count in zip(columns.to_list(arrays.take(keys, heavy)), counts[heavy].tolist()):
             self._hot_keys[brief(key)] += count
         if len(self._hot_keys) > 64 * _HOTTEST:
             self._hot_keys = Counter(dict(self._hot_keys.most_common(8 * _HOTTEST)))
