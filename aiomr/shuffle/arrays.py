@@ -101,7 +101,8 @@ def take(column: Column, indices: Vector) -> Column:
 def join(*parts: Column | bytes, separator: bytes = b"") -> Column:
     """Concatenate string columns and constants, row by row."""
     columns = []
-    for is_constant, run in groupby(parts, lambda part: isinstance(part, bytes)):  # each part costs time in every row
+    for is_constant, alike in groupby(parts, lambda part: isinstance(part, bytes)):  # each part costs time in every row
+        run: list[Any] = list(alike)
         columns += [literal(separator.join(run))] if is_constant else [part.view(BYTES) for part in run]
     return pc.binary_join_element_wise(*columns, literal(separator))
 

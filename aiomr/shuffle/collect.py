@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 from itertools import chain, islice
 from typing import Any
 
@@ -22,6 +23,8 @@ from aiomr.shuffle.loops import BLOCK_BYTES, FULL, Inlined, count_lists, plain_l
 from aiomr.shuffle.shapes import Fields, Same, Scalar, Shape, shape_of, widen
 
 _MOST_ROWS = 8192  # the objects are still in cache when they become columns
+_SHORT_TUPLE = 8
+_IN_TUPLES = columns.SCALARS - {datetime}  # a datetime may have a zone, which its column would drop
 
 
 class Collector:
@@ -65,6 +68,8 @@ class Collector:
     def _hold(self, item: Any, use: Use) -> Any:
         """What stands for an item of no fixed shape: something immutable that has a length."""
         if type(item) is str or type(item) is bytes:
+            return item
+        if type(item) is tuple and 0 < len(item) <= _SHORT_TUPLE and _IN_TUPLES.issuperset(map(type, item)):
             return item
         if use is not Use.VALUE:
             keys.encode(item, use)  # refuse a bad key now, while its record is the current one

@@ -76,12 +76,17 @@ def from_scalars(items: list[Any], kind: type) -> Column:
         return arrays.from_bytes(list(map(pickle.dumps, items)), PICKLED)
 
 
-def from_mixture(items: list[Any]) -> Column:
-    """Like `from_scalars`, for items of several types."""
-    types = list(map(type, items))
-    code_of = {kind: code for code, kind in enumerate(dict.fromkeys(types))}
-    codes = np.frombuffer(bytes(map(code_of.__getitem__, types)), np.int8)
-    parts = [from_scalars(list(compress(items, (codes == code).tobytes())), kind) for kind, code in code_of.items()]
+def from_mixture(items: Sequence[Any]) -> Column:
+    """Like `from_scalars`, for items of several types. They may also be tuples of such items."""
+    kinds: list[Any] = list(map(type, items))
+    if tuple in kinds:
+        kinds = [len(item) if kind is tuple else kind for item, kind in zip(items, kinds)]
+    code_of = {kind: code for code, kind in enumerate(dict.fromkeys(kinds))}
+    codes = np.frombuffer(bytes(map(code_of.__getitem__, kinds)), np.int8)
+    parts = []
+    for kind, code in code_of.items():
+        alike = list(compress(items, (codes == code).tobytes()))
+        parts.append(tuples(list(map(from_mixture, zip(*alike)))) if type(kind) is int else from_scalars(alike, kind))
     return mixed(codes, parts)
 
 

@@ -7,8 +7,10 @@ position into the low half of the integer makes them so.
 from __future__ import annotations
 
 from operator import ne
+from os.path import commonprefix
 
 import numpy as np
+import pyarrow.compute as pc
 
 from aiomr.shuffle import arrays
 from aiomr.shuffle.arrays import Column, Vector
@@ -37,6 +39,13 @@ def sort_within(groups: Vector, numbers: Vector) -> Vector:
     return by_number[sort_ids(groups[by_number])]
 
 
+def _shared_prefix(column: Column) -> int:
+    """The length of the start that all rows share, as URLs do; or 0 if it is too short to be worth a pass."""
+    if len(commonprefix([column[at].as_py() for at in (0, len(column) // 2, -1)])) < 2 * _STEP:
+        return 0
+    return len(commonprefix(list(pc.min_max(column).as_py().values())))
+
+
 def sort_bytes(column: Column) -> tuple[Vector, Vector]:
     """The stable argsort of a binary column, and for each sorted row whether it differs from the one before."""
     offsets, data = arrays.spans(column)
@@ -45,7 +54,8 @@ def sort_bytes(column: Column) -> tuple[Vector, Vector]:
     differs = np.zeros(len(column), bool)
     differs[:1] = True
     # The rows that still tie with a neighbour: their places in `rows`, where they go on, and the bytes they have left.
-    tied, cursors, left = rows.copy(), offsets[:-1].astype(np.int64), np.diff(offsets)
+    shared = _shared_prefix(column) if len(column) > _FEW_ROWS else 0
+    tied, cursors, left = rows.copy(), offsets[:-1].astype(np.int64) + shared, np.diff(offsets) - shared
     heads = differs.copy()
     depth = 0
     while len(tied) > _FEW_ROWS and depth < _DEEPEST:

@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+import uvloop
+
 from aiomr.errors import UsageError
 from aiomr.shuffle.collect import snapshot
 from aiomr.worker.walk import Walk
@@ -31,7 +33,7 @@ class _Call:
 class Awaiter:
     def __init__(self, concurrency: int) -> None:
         self._concurrency = concurrency
-        self._runner = asyncio.Runner()
+        self._runner = asyncio.Runner(loop_factory=uvloop.new_event_loop)
         self._loop = self._runner.get_loop()
 
     def __enter__(self) -> Self:

@@ -22,6 +22,8 @@ OnError = Callable[[Exception], None]
 
 def yielded(returned: Any, role: str) -> Iterable[Any]:
     """What a function returned, as its pairs."""
+    if type(returned) is list:
+        return returned
     if returned is None:
         return ()
     if isinstance(returned, tuple):
