@@ -72,8 +72,8 @@ def from_terminated(kind: pa.DataType, data: bytes, terminator: bytes) -> Column
     """The pieces of `data`, each of which ends in the one-byte `terminator`."""
     ends = np.flatnonzero(np.frombuffer(data, np.uint8) == terminator[0])
     offsets = np.zeros(len(ends) + 1, np.int64)
-    np.subtract(ends, np.arange(len(ends)), out=offsets[1:])
-    return from_spans(kind, offsets, data.replace(terminator, b""))
+    np.add(ends, 1, out=offsets[1:])
+    return pc.binary_slice(from_spans(BYTES, offsets, data), 0, -1).view(kind)
 
 
 def from_matrix(rows: Vector) -> Column:

@@ -18,7 +18,7 @@ from aiomr.shuffle.runs import FIRST_BYTES, RunWriter
 from aiomr.shuffle.tally import Tally
 
 # Bytes of index vectors and hash table that sorting needs for a row, and of Python objects for a block.
-_ROW_COST = 24
+_ROW_COST = 16
 _BLOCK_COST = 2048
 _SAMPLES_PER_PARTITION = 32
 
