@@ -32,6 +32,7 @@ class Surroundings:
 
     folder: str
     sys_path: list[str]
+    argv: list[str]
     environ: dict[str, str] | None
     log_levels: dict[str, int]
 
@@ -40,7 +41,7 @@ class Surroundings:
         loggers = {"": logging.root, **logging.root.manager.loggerDict}
         levels = {name: each.level for name, each in loggers.items() if isinstance(each, logging.Logger)}
         chosen = {name: level for name, level in levels.items() if level or not name}
-        return cls(os.getcwd(), list(map(str, sys.path)), dict(os.environ), chosen)
+        return cls(os.getcwd(), list(map(str, sys.path)), list(sys.argv), dict(os.environ), chosen)
 
 
 @dataclass

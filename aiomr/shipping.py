@@ -21,7 +21,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, TypeGuard
 
 import cloudpickle
 import numpy as np
@@ -99,7 +99,7 @@ class Freezer(cloudpickle.Pickler):  # type: ignore[misc]
         return self._buffer.getvalue()
 
 
-def _needs_token(obj: object) -> bool:
+def _needs_token(obj: object) -> TypeGuard[type]:
     return isinstance(obj, type) and obj.__module__ != "builtins"
 
 

@@ -64,6 +64,7 @@ class Staging:
             self.check()  # again, since something may have been put there while the job ran
             self.final.parent.mkdir(parents=True, exist_ok=True)
             if replaces := self.final.exists():
+                shutil.copymode(self.final, ready)
                 self.final.rename(aside)
             try:
                 ready.rename(self.final)

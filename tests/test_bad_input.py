@@ -4,7 +4,9 @@ import functools
 import os
 import sys
 import threading
+from fractions import Fraction
 
+import numpy as np
 import pytest
 from helpers import WORDCOUNT, listed, pairs, parts_of, words
 
@@ -35,6 +37,11 @@ def test_a_mappers_error_has_the_path_line_record_and_traceback(pool, tmp_path, 
     assert isinstance(error.__cause__, ValueError)
     assert error.history.state == "failed"
     assert [attempt.outcome for attempt in error.history.attempts if attempt.task == error.task] == ["failed"] * 2
+
+
+class Backwards(str):
+    def __lt__(self, other):
+        return str.__gt__(self, other)
 
 
 def fail_on_b(key, *_):
@@ -88,6 +95,9 @@ def test_something_that_is_no_pair_names_its_record(pool, bad, message):
         (Job(words, listed, partitioner=lambda key, count: 0.0), "returned 0.0"),
         (Job(words, listed, sort_key=lambda key: functools.cmp_to_key(min)(key)), "aiomr.desc"),
         (Job(lambda line: [(line, {})], listed, sort_values=True), "a dict cannot be ordered by"),
+        (Job(words, listed, sort_key=lambda key: Backwards(key)), "its own __lt__"),
+        (Job(lambda line: [(np.datetime64("NaT"), 1)], listed), "NaT cannot be a key"),
+        (Job(lambda line: [(line, Fraction(1))], aiomr.Median()), "takes ints, floats"),
         (Job(lambda line: [(line, "3")], aiomr.Sum()), "'3' is not a number"),
         (Job(lambda line: [(line, threading.Lock())]), "cannot be pickled"),
         (Job(aiomr.batched(lambda batch: (batch, [1, 2, 3]))), "unequal lengths"),
@@ -247,8 +257,10 @@ def test_only_an_earlier_jobs_output_is_replaced_and_only_on_success(pool, tmp_p
     assert parts_of(out) == before
 
     (out / "notes.txt").unlink()
+    out.chmod(0o700)
     pool.run_sync(WORDCOUNT, items(["new"]), output=out, overwrite=True, partitions=1)
     assert parts_of(out) == [b"new\t1\n"]
+    assert out.stat().st_mode & 0o777 == 0o700
     assert list(tmp_path.iterdir()) == [out]
 
 

@@ -217,3 +217,33 @@ def test_warm_workers_follow_the_hosts_environment(pool, monkeypatch):
     assert pool.run_sync(Job(lambda name: [(name, os.environ[name])]), items(["SHOP_REGION"])).to_dict() == {
         "SHOP_REGION": "north"
     }
+
+
+def test_a_task_group_that_fails_is_its_records_error(pool):
+    async def fetch(number):
+        await asyncio.sleep(0)
+        return 1 / (number != 40)
+
+    async def mapper(number):
+        async with asyncio.TaskGroup() as group:
+            group.create_task(fetch(number))
+        yield "done", 1
+
+    with pytest.raises(aiomr.TaskFailed, match="ExceptionGroup"):
+        pool.run_sync(Job(mapper), items(range(5000)))
+    assert pool.run_sync(Job(mapper, aiomr.Sum()), items(range(5000)), skip_bad_records=1).to_dict() == {"done": 4999}
+
+
+def test_later_calls_may_yield_much_while_holding_what_the_first_needs(pool):
+    class Mapper:
+        async def setup(self):
+            self.turns = asyncio.Semaphore(2)
+
+        async def __call__(self, number):
+            await asyncio.sleep(0.05 * (number == 0))
+            async with self.turns:
+                for step in range(10_000):
+                    yield number, [step]
+
+    found = pool.run_sync(Job(Mapper()), items(range(8)), split_size=8)
+    assert list(found) == [(number, [step]) for number in range(8) for step in range(10_000)]

@@ -4,6 +4,8 @@ import gc
 import math
 import operator
 import statistics
+import sys
+import threading
 from collections import Counter, namedtuple
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
@@ -12,6 +14,7 @@ from enum import Enum
 from uuid import UUID
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
@@ -61,6 +64,18 @@ def test_each_attempt_gets_a_fresh_object_with_setup_and_finish(backend):
     assert result.counters == {"setups": 3}
 
 
+def test_an_inline_object_is_fresh_even_if_it_holds_a_lock():
+    mapper = InMapperCombining()
+    mapper.lock = threading.Lock()
+    assert aiomr.run_sync(Job(mapper, aiomr.Sum()), items(list("aaaa")), split_size=1, backend="inline").to_dict() == {
+        "a": 4
+    }
+
+
+def test_tasks_see_the_hosts_arguments(pool):
+    assert pool.run_sync(Job(lambda _: [(0, sys.argv)]), items([0])).to_dict() == {0: sys.argv}
+
+
 def test_inline_functions_are_the_hosts_own():
     seen = []
     aiomr.run_sync(Job(seen.append), items([1, 2, 3]), backend="inline")
@@ -93,6 +108,9 @@ def test_context_names_the_file_of_each_record(pool, tmp_path):
         (lambda b: (b.cast(pa.large_string()), np.array([2**64 - 1, 0], "u8")), [("a", 2**64 - 1), ("bb", 0)]),
         (lambda b: ("all", b), [("all", "a"), ("all", "bb")]),
         (lambda b: (b, 2**70), [("a", 2**70), ("bb", 2**70)]),
+        (lambda b: (Counter(b.to_pylist()).keys(), map(len, b.to_pylist())), [("a", 1), ("bb", 2)]),
+        (lambda b: (b, pd.Series([1, (2, 0.5)])), [("a", 1), ("bb", (2, 0.5))]),
+        (lambda b: (pd.MultiIndex.from_arrays([b.to_pylist(), [1, 2]]), 0), [(("a", 1), 0), (("bb", 2), 0)]),
         (lambda b: None, []),
     ],
 )
@@ -126,6 +144,11 @@ def test_a_batch_mapper_may_reuse_its_buffer(pool, tmp_path):
         (aiomr.Sum(), [(1.5, 1), (2.5, 1)], (4.0, 2)),
         (aiomr.Sum(), [Decimal("0.1")] * 3, Decimal("0.3")),
         (aiomr.Sum(), [Counter("ab"), Counter("b")], Counter("bba")),
+        (aiomr.Sum(), [np.array([True, False])] * 3, np.array([3, 0])),
+        (aiomr.Sum(), [np.array([2**62])] * 3, np.array([3 * 2**62], object)),
+        (aiomr.Mean(), [np.array([200], np.uint8)] * 2, np.array([200.0])),
+        (aiomr.Max(), [(1.0, "a"), (math.nan, "b"), (2.0, "c")], (math.nan, "b")),
+        (aiomr.Min(), [Decimal(1), Decimal("nan"), Decimal(0)], Decimal("nan")),
         (aiomr.Count(), [None, "x", []], 3),
         (aiomr.Mean(), [2**62, 2**62, 2**62 + 3], (3 * 2**62 + 3) / 3),
         (aiomr.Mean(), [timedelta(1), timedelta(2)], timedelta(1.5)),
@@ -294,25 +317,6 @@ def test_merges_work_under_a_low_limit_on_open_files(tmp_path):
         print(result.stats.spills, result.stats.merge_passes > 0)
     """
     assert run_script(tmp_path, program)[0] == "300 True\n"
-
-
-def test_one_key_far_larger_than_memory_is_streamed():
-    def mapper(n):
-        for i in range(1000):
-            yield "hot", f"{(n * 1000 + i) * 7919 % 200_000:06}" + "x" * 1000
-
-    def reducer(key, values):
-        yield sum(value.startswith(f"{n:06}") for n, value in enumerate(values)), peak_memory()
-
-    job = Job(mapper, reducer, sort_values=True)
-    ((in_order, peak),) = aiomr.run_sync(job, items(range(200)), workers=1, worker_memory="32MiB")
-    assert in_order == 200_000
-    assert peak < 32 * 2**20 + 150e6  # the values are 200 MB
-
-
-def peak_memory():
-    with open("/proc/self/status") as status:
-        return next(int(line.split()[1]) * 1024 for line in status if line.startswith("VmHWM"))
 
 
 @pytest.mark.parametrize("value", [lambda n: n * 7919 % 30_000, lambda n: n * 7919 % 30_001 / 2])

@@ -61,7 +61,7 @@ def test_joins_match_the_reference(small_pool, how, count):
         [(rng.randrange(40), rng.choice([f"{side}.{row}", (side, row), row / 2])) for row in range(50)]
         for side in range(count)
     ]
-    tables[0] += [("hot", row) for row in range(5000)]  # more than a Join holds in memory
+    tables[0] += [("hot", row) for row in range(5000)]  # more than a block
     for table in tables[1:]:
         table += [("hot", "x"), ("hot", "y")]
     job = Job({f"t{side}": pairs for side in range(count)}, aiomr.Join(how))

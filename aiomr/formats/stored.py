@@ -23,7 +23,7 @@ def store(path: str, pairs: Pairs) -> RunWriter:
         for keys, values in pairs:
             block = Block(keys, values)
             for piece in [block] if block.nbytes + 8 * len(block) <= _BLOCK_BYTES else block.pieces(_BLOCK_BYTES):
-                run.write(piece, is_sorted=False)
+                run.write(piece)
     return run
 
 

@@ -11,6 +11,8 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from datetime import timedelta
+from decimal import Decimal
 from functools import reduce
 from itertools import islice, pairwise
 from typing import Any, ClassVar
@@ -22,6 +24,8 @@ from aiomr.shuffle import arrays, columns, order
 from aiomr.shuffle.arrays import BOOL, FLOAT, INT, Column, Vector
 from aiomr.shuffle.block import Block
 from aiomr.shuffle.collect import to_column
+
+_MAY_BE_NAN = (float, np.floating, Decimal)
 
 
 class Aggregator:
@@ -56,7 +60,10 @@ def _add(a: Any, b: Any) -> Any:
         if not isinstance(b, tuple) or len(a) != len(b):
             raise TypeError(f"Sum() adds tuples field by field, so they must be alike: {brief(a)} and {brief(b)}")
         return getattr(type(a), "_make", tuple)(map(_add, a, b))
-    return a + b
+    total = a + b
+    if isinstance(total, np.ndarray) and total.dtype == np.int64 and ((a ^ total) & (b ^ total) < 0).any():
+        return np.add(a, b, dtype=object)  # it has wrapped
+    return total
 
 
 def _summable(value: Any) -> Any:
@@ -65,6 +72,8 @@ def _summable(value: Any) -> Any:
         raise UsageError(f"{brief(value)} is not a number. Convert values in the mapper, with int() or float()")
     if isinstance(value, tuple):
         return getattr(type(value), "_make", tuple)(map(_summable, value))
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biu":
+        return value.astype(np.int64 if int(value.max(initial=0)) < 2**63 else object)
     return int(value) if isinstance(value, bool | np.bool_ | np.integer) else value
 
 
@@ -94,7 +103,7 @@ class Sum(Aggregator):
     def merge(self, states: Iterable[Any]) -> list[Any]:
         states = iter(states)
         first = next(states)
-        return [reduce(_add if isinstance(first, tuple) else operator.add, states, first)]
+        return [reduce(_add if isinstance(first, tuple | np.ndarray) else operator.add, states, first)]
 
     def merge_kernel(self, states: Column, ids: Vector, groups: int) -> Column | None:
         if columns.class_of(states) is tuple:
@@ -147,11 +156,14 @@ def _divide(total: Any, count: int) -> Any:
 
 
 def _is_nan(value: Any) -> bool:
-    return isinstance(value, float | np.floating) and value != value
+    """Or holds one, and so has no place in any order."""
+    if isinstance(value, _MAY_BE_NAN):
+        return bool(value != value)
+    return isinstance(value, tuple) and any(map(_is_nan, value))
 
 
 class _Extreme(Aggregator):
-    """A NaN wins, as in NumPy. Python's own `min` and `max` would make that depend on the order of the values."""
+    """The first NaN wins. With Python's own `min` and `max`, that would depend on the order of the values."""
 
     serves_as_combiner = True
     _beats: ClassVar[Callable[[Any, Any], Any]]
@@ -160,8 +172,12 @@ class _Extreme(Aggregator):
     def merge(self, states: Iterable[Any]) -> list[Any]:
         states, beats = iter(states), type(self)._beats
         best = next(states)
+        if _is_nan(best):
+            return [best]
         for state in states:
-            if beats(state, best) or _is_nan(state):
+            if _is_nan(state):
+                return [state]
+            if beats(state, best):
                 best = state
         return [best]
 
@@ -246,11 +262,15 @@ class Median(Aggregator):
     combines = False
 
     def lift(self, values: Column) -> Column:
-        return _numbers(values)
+        numbers = _numbers(values)
+        for number in () if numbers.type in (INT, FLOAT) else columns.iterate(numbers):
+            if not isinstance(number, int | float | np.floating | Decimal | timedelta):
+                raise UsageError(f"Median() takes ints, floats, Decimals or timedeltas, not {brief(number)}")
+        return numbers
 
     def result(self, states: Iterable[Any]) -> Any:
-        ordered = sorted(states)
-        return self.of_sorted(iter(ordered), len(ordered))
+        values = list(states)
+        return math.nan if any(map(_is_nan, values)) else self.of_sorted(iter(sorted(values)), len(values))
 
     def of_sorted(self, values: Iterator[Any], count: int) -> Any:
         """The median of `count` values that come in order, apart from any NaNs."""

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from array import array as TypedList
+from collections import deque
+from collections.abc import Iterator, MappingView
 from functools import reduce
 from typing import Any
 
@@ -21,12 +24,24 @@ _HOW = "a batch mapper must return (keys, values): each an Arrow array, a NumPy 
 def pairs_from_batch(returned: Any, key_use: Use) -> tuple[Column, Column]:
     if not isinstance(returned, tuple) or len(returned) != 2:
         raise UsageError(f"{_HOW}, but it returned {brief(returned)}")
+    returned = _listed(returned)
     length = _length(returned[0])
     if length is None:
         length = _length(returned[1])
     if length is None:
         raise UsageError(f"{_HOW}, but it returned {brief(returned)}")
     return _column(returned[0], key_use, length), _column(returned[1], Use.VALUE, length)
+
+
+def _listed(data: Any) -> Any:
+    """Whatever holds Python objects, or can be read only once, as a list. Arrow would coerce them to one type."""
+    if isinstance(data, tuple):
+        return tuple(map(_listed, data))
+    if isinstance(data, Iterator | MappingView | deque | TypedList) or (
+        _is_column(data) and str(getattr(data, "dtype", "")) == "object"
+    ):
+        return list(data)
+    return data
 
 
 def _is_column(data: Any) -> bool:
@@ -56,7 +71,7 @@ def _column(data: Any, use: Use, length: int) -> Column:
     if isinstance(data, np.ma.MaskedArray):
         return to_column(data.tolist(), use)
     if isinstance(data, np.ndarray):
-        if data.ndim > 1 or data.dtype.kind in "OUSVc":
+        if data.ndim > 1 or data.dtype.kind in "USVc":
             return to_column(data if data.ndim > 1 else data.tolist(), use)
         # A copy, because the mapper may fill the same buffer for its next batch.
         native = data.astype(data.dtype.newbyteorder("="))

@@ -13,6 +13,7 @@ from aiomr.shuffle.arrays import BYTES, TEXT, Column, Vector
 from aiomr.shuffle.keys import canonical
 
 _ROW_OVERHEAD = 8  # so that rows of no size, such as None, still fill a block
+_MOST_GROWTH = 32  # of a piece when `pairs` repeats its keys
 
 
 @dataclass(slots=True)
@@ -107,12 +108,16 @@ class Block:
         return arrays.take(self.keys, groups), None if self.sort_bytes is None else arrays.take(self.sort_bytes, groups)
 
     def group_sizes(self) -> Vector:
-        value_sizes = columns.row_sizes(self.values) + _ROW_OVERHEAD
+        value_sizes, key_sizes = columns.row_sizes(self.values) + _ROW_OVERHEAD, columns.row_sizes(self.keys)
         if self.bounds is not None:
-            uniform = isinstance(value_sizes, int)
-            value_sizes = np.diff(self.bounds * value_sizes if uniform else arrays.offsets_of(value_sizes)[self.bounds])  # type: ignore[arg-type]
+            filled = (
+                self.bounds * value_sizes
+                if isinstance(value_sizes, int)
+                else arrays.offsets_of(value_sizes)[self.bounds]
+            )
+            value_sizes = np.diff(filled) + self.counts * (key_sizes // _MOST_GROWTH)
         order_sizes = 0 if self.sort_bytes is None else columns.row_sizes(self.sort_bytes)
-        return np.broadcast_to(value_sizes + order_sizes + columns.row_sizes(self.keys), len(self))
+        return np.broadcast_to(value_sizes + order_sizes + key_sizes, len(self))
 
     def pieces(self, size: int, groups: Vector | None = None, sizes: Vector | None = None) -> Iterator[Block]:
         """The block, or its `groups` in that order, in pieces of about `size` bytes.
@@ -140,7 +145,8 @@ class Block:
 
     def _cut_group(self, size: int) -> Iterator[Block]:
         count = len(self.values)
-        filled = arrays.offsets_of(np.broadcast_to(columns.row_sizes(self.values) + _ROW_OVERHEAD, count))
+        sizes = columns.row_sizes(self.values) + _ROW_OVERHEAD + columns.row_sizes(self.keys) // _MOST_GROWTH
+        filled = arrays.offsets_of(np.broadcast_to(sizes, count))
         size = max(size, len(self.order_at(0)))  # each piece repeats the key
         start = 0
         while start < count:

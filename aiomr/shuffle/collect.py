@@ -10,6 +10,7 @@ import copy
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import chain, islice
+from sys import getsizeof
 from typing import Any
 
 import pyarrow as pa
@@ -23,7 +24,6 @@ from aiomr.shuffle.loops import BLOCK_BYTES, FULL, Inlined, count_lists, plain_l
 from aiomr.shuffle.shapes import Fields, Same, Scalar, Shape, shape_of, widen
 
 _MOST_ROWS = 8192  # the objects are still in cache when they become columns
-_SHORT_TUPLE = 8
 _IN_TUPLES = columns.SCALARS - {datetime}  # a datetime may have a zone, which its column would drop
 
 
@@ -69,15 +69,23 @@ class Collector:
         """What stands for an item of no fixed shape: something immutable that has a length."""
         if type(item) is str or type(item) is bytes:
             return item
-        if type(item) is tuple and 0 < len(item) <= _SHORT_TUPLE and _IN_TUPLES.issuperset(map(type, item)):
+        if type(item) is tuple and _is_small_and_flat(item):
             return item
         if use is not Use.VALUE:
             keys.encode(item, use)  # refuse a bad key now, while its record is the current one
         self._freeze = self._freeze or Freezer()
-        try:
-            return columns.Pickle(self._freeze(item))
-        except Exception as error:
-            raise UsageError(f"{brief(item)} cannot be pickled, so it cannot leave this process: {error}") from error
+        return pickled(item, self._freeze)
+
+
+def _is_small_and_flat(item: tuple[Any, ...]) -> bool:
+    return 0 < len(item) <= 8 and _IN_TUPLES.issuperset(map(type, item)) and sum(map(getsizeof, item)) < 1024
+
+
+def pickled(item: Any, freeze: Freezer) -> columns.Pickle:
+    try:
+        return columns.Pickle(freeze(item))
+    except Exception as error:
+        raise UsageError(f"{brief(item)} cannot be pickled, so it cannot leave this process: {error}") from error
 
 
 class PairCollector(Collector):

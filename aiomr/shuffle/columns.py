@@ -155,7 +155,9 @@ def concat(columns: Sequence[Column]) -> Column:
     columns = [column for column in columns if len(column)] or columns[:1]
     if len(columns) == 1:
         return columns[0]
-    kind = columns[0].type
+    kind, names = columns[0].type, _names(columns[0])
+    if names and all(_names(column) == names for column in columns):
+        return pa.StructArray.from_arrays([concat(parts) for parts in zip(*map(fields, columns))], names)
     # Arrow would keep the whole of each sliced union, so those are rebuilt too.
     if all(column.type == kind for column in columns) and not isinstance(columns[0], pa.UnionArray):
         return pa.concat_arrays(columns)
@@ -173,7 +175,11 @@ def concat(columns: Sequence[Column]) -> Column:
         if len({part.type for part in parts}) < len(parts):  # two variants of one type would lose their order
             return concat([_pickled(each) if each is column else each for each in columns])
         codes.append(new_codes[old_codes])
-    return mixed(np.concatenate(codes), [pa.concat_arrays(parts) for parts in by_type.values()])
+    return mixed(np.concatenate(codes), [concat(parts) for parts in by_type.values()])
+
+
+def _names(column: Column) -> list[str]:
+    return [field.name for field in column.type] if isinstance(column, pa.StructArray) else []
 
 
 def _pickled(column: Column) -> Column:

@@ -18,7 +18,7 @@ from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import cmp_to_key, lru_cache, total_ordering
-from types import NoneType
+from types import FunctionType, NoneType
 from typing import Any
 from uuid import UUID
 
@@ -42,6 +42,8 @@ _EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
 _NUMBER_ROW = np.dtype([("tag", "u1"), ("floor", ">u8"), ("excess", ">u2")])
 _INSTANT_ROW = np.dtype([("tag", "u1"), ("count", ">u8")])
+
+_NO_NAT = "NaT cannot be a key, or be ordered by; use None for a missing time"
 
 CMP_KEY = type(cmp_to_key(lambda a, b: 0)(0))
 NO_CMP_TO_KEY = (
@@ -112,6 +114,8 @@ def _instant(tag: bytes, count: int) -> bytes:
 
 
 def _datetime(moment: datetime) -> bytes:
+    if moment != moment:
+        raise UsageError(_NO_NAT)
     offset = moment.utcoffset()
     since = datetime.combine(moment.date(), moment.time()) - _EPOCH - (offset or timedelta())
     nanoseconds = getattr(moment, "nanosecond", 0)  # pandas' Timestamp
@@ -121,6 +125,8 @@ def _datetime(moment: datetime) -> bytes:
 
 
 def _numpy_scalar(scalar: np.generic, use: Use) -> bytes:
+    if scalar.dtype.kind in "mM" and np.isnat(scalar):
+        raise UsageError(_NO_NAT)
     if isinstance(scalar, np.datetime64) and scalar.astype("M8[us]") == scalar and isinstance(scalar.item(), int):
         scalar = scalar.astype("M8[us]")
     plain = scalar.item()
@@ -148,7 +154,9 @@ def _encoder(kind: Any, use: Use) -> Callable[[Any], bytes]:
         # By size first, which agrees with Python wherever one set contains the other.
         frozenset: lambda items: _instant(_FROZENSET, len(items)) + b"".join(sorted(encode(i, use) for i in items)),
     }
-    if use is Use.RANK:
+    if use is Use.RANK and _has_own_order(kind):
+        return _refuse_own_order
+    if use is not Use.KEY:
         encoders |= {
             list: encoders[tuple],
             desc: lambda field: _DESC + encode(field.value, use).translate(_INVERT),
@@ -167,15 +175,30 @@ def _encoder(kind: Any, use: Use) -> Callable[[Any], bytes]:
     if issubclass(kind, enum.Enum):
         positions = {member.name: position for position, member in enumerate(kind)}
         return lambda member: _ENUM + name + _number(positions[member.name])
-    if _compares_by_fields(kind) and (use is Use.RANK or kind.__dataclass_params__.frozen):
+    if _compares_by_fields(kind) and (use is not Use.KEY or kind.__dataclass_params__.frozen):
         compared = [field.name for field in dataclasses.fields(kind) if field.compare]
         return lambda instance: _DATACLASS + name + fields(getattr(instance, field) for field in compared)
     return lambda key: _refuse(key, use)
 
 
 def _compares_by_fields(kind: type) -> bool:
-    code = getattr(kind.__eq__, "__code__", None)  # the one that `dataclass` writes has no source file
-    return dataclasses.is_dataclass(kind) and code is not None and code.co_filename.startswith("<string")
+    return dataclasses.is_dataclass(kind) and kind.__eq__ is not object.__eq__ and not _is_handwritten(kind.__eq__)
+
+
+def _has_own_order(kind: Any) -> bool:
+    return _is_handwritten(kind.__lt__) and kind.__lt__ not in (desc.__lt__, UUID.__lt__)
+
+
+def _is_handwritten(method: object) -> bool:
+    """Those that `dataclass` writes have no source file."""
+    return isinstance(method, FunctionType) and not method.__code__.co_filename.startswith("<string")
+
+
+def _refuse_own_order(rank: Any) -> bytes:
+    raise UsageError(
+        f"a {type(rank).__qualname__} has its own __lt__, but values and keys are ordered as bytes and never "
+        "compared in pairs. Have sort_key or sort_values return the plain fields to order by"
+    )
 
 
 def _refuse(key: Any, use: Use) -> bytes:
@@ -234,7 +257,7 @@ def _parts(keys: Column) -> list[Column | bytes]:
         return _parts(keys.field(0))
     if isinstance(keys, pa.UnionArray):
         return [columns.map_variants(as_fields, keys)]
-    return [_each_distinct(keys, lambda key: encode(key, Use.RANK))]
+    return [_each_distinct(keys, lambda key: encode(key, Use.VALUE))]  # each was checked as it was collected
 
 
 def _each_distinct(pickles: Column, convert: Callable[[Any], bytes]) -> Column:

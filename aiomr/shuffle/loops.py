@@ -28,7 +28,6 @@ from types import CodeType, FunctionType, NoneType
 from typing import Any
 
 from aiomr.shuffle.inlining import PREFIX, nested_code
-from aiomr.shuffle.keys import Use
 from aiomr.shuffle.shapes import Anything, Fields, Same, Scalar, Shape
 
 BLOCK_BYTES = 1 << 20
@@ -67,7 +66,7 @@ class _Writer:
                 stores.append(
                     f"if $type({x}) not in $small: {x} = $hold({x}, {self._name(shape.use)}); $room -= $len({x})"
                 )
-            elif shape.kind in (str, bytes) and shape.use is Use.VALUE:
+            elif shape.kind in (str, bytes):
                 stores.append(f"if $len({x}) > 1024: $room -= $len({x})")
             stores.append(f"$list{number}.append({x})")
         return checks + stores, len(stores) > len(leaves)

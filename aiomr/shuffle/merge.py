@@ -21,7 +21,7 @@ from aiomr.shuffle.sorter import Shuffle
 
 _ROUND_BYTES = 1 << 21  # enough to hide the cost of each call, and little enough to stay in cache
 _MOST_RUNS = 256
-_COPIES = 8  # of a block that a merge may hold at its worst: read ahead, joined, sorted and converted
+_COPIES = 5  # of a block that a merge may hold at its worst: read ahead, joined, sorted and converted
 
 
 class _Cursor:

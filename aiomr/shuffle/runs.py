@@ -1,15 +1,6 @@
 """Run files: blocks of pairs, ordered by partition and then by key, with an index.
 
-    run    = frame* index footer                 integers are little-endian
-    frame  = crc:u32 packed:u8 size:u64 body     size is that of the body once unpacked
-    index  = a frame holding [codec, [[partition, offset, length, size, records, first], ...]]
-    footer = index_offset:u64 "AMR1"
-
-    block  = [keys, values, bounds | nil, sort_bytes | nil, continues]        each body is msgpack
-    column = [type, length, buffer...] | ["struct", names, column...] | ["union", codes, column...]
-
-The CRC-32 covers the rest of its frame. `packed` is 1 if the body was compressed by the run's codec. `first` is
-the start of the block's first sort bytes. A missing, cut or damaged run raises CorruptRun.
+The layout is in docs/architecture.md. A missing, cut or damaged run raises CorruptRun.
 
 A reader holds no descriptor between blocks, so no merge can run into the limit on open files.
 """
@@ -49,7 +40,7 @@ class Entry(NamedTuple):
     length: int
     size: int  # of the body once unpacked
     records: int
-    first: bytes
+    first: bytes  # the start of its first sort bytes, in a run that will be cut into ranges
 
 
 def _dump(column: Column) -> list[Any]:
@@ -80,11 +71,12 @@ def _load(dumped: list[Any]) -> Column:
 class RunWriter:
     """Leaving the `with` block without an error completes the file."""
 
-    def __init__(self, path: str, codec: str = "none") -> None:
+    def __init__(self, path: str, codec: str = "none", *, has_ranges: bool = False) -> None:
         self.path = path
         self.entries: list[Entry] = []
         self.size = 0
         self.digest = 0  # of everything written
+        self._has_ranges = has_ranges
         self._codec_name = codec
         self._codec = None if codec == "none" else codecs.get(codec)
         self._packer = msgpack.Packer(autoreset=False)
@@ -100,13 +92,13 @@ class RunWriter:
                 self._write_frame([self._codec_name, self.entries], None)
                 self.size += self._file.write(_FOOTER.pack(index_offset, _MAGIC))
 
-    def write(self, block: Block, partition: int = 0, *, is_sorted: bool = True) -> None:
+    def write(self, block: Block, partition: int = 0) -> None:
         offset = self.size
         bounds = None if block.bounds is None else block.bounds.astype(np.int32).data.cast("B")
         sort_bytes = None if block.sort_bytes is None else _dump(block.sort_bytes)
         content = [_dump(block.keys), _dump(block.values), bounds, sort_bytes, block.continues]
         size = self._write_frame(content, self._codec)
-        first = block.order_at(0)[:FIRST_BYTES] if is_sorted else b""
+        first = block.order_at(0)[:FIRST_BYTES] if self._has_ranges else b""
         self.entries.append(Entry(partition, offset, self.size - offset, size, len(block.values), first))
 
     def _write_frame(self, content: list[Any], codec: codecs.Codec | None) -> int:

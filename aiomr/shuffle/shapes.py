@@ -64,7 +64,12 @@ def shape_of(item: Any, use: Use, depth: int = 0, *, stored: bool = False) -> Sh
     if not 0 < len(contents) <= _MOST_FIELDS or depth >= _DEEPEST:
         return Anything(use)
     parts = [shape_of(part, use, depth + 1, stored=stored and not at) for at, part in enumerate(contents)]
-    return Fields(kind, names, tuple(parts), use)
+    shape = Fields(kind, names, tuple(parts), use)
+    return shape if _leaves(shape) <= 4 * _MOST_FIELDS else Anything(use)
+
+
+def _leaves(shape: Shape) -> int:
+    return sum(map(_leaves, shape.parts)) if isinstance(shape, Fields) else 1
 
 
 def widen(shape: Shape, item: Any) -> Shape:

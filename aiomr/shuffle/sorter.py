@@ -47,10 +47,10 @@ class Shuffle:
 
     @property
     def block_bytes(self) -> int:
-        return min(max(self.memory // 1024, 1 << 12), 1 << 18)
+        return min(max(self.memory // 512, 1 << 12), 1 << 18)
 
     def new_run(self) -> RunWriter:
-        return RunWriter(os.path.join(self.folder, f"run-{next(self._names)}"), self.codec)
+        return RunWriter(os.path.join(self.folder, f"run-{next(self._names)}"), self.codec, has_ranges=self.by_range)
 
     def plain(self) -> Shuffle:
         """A shuffle in the same folder that only sorts, in half the memory."""

@@ -9,44 +9,50 @@ import asyncio
 import inspect
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from types import AsyncGeneratorType
 from typing import Any, Self
 
 import uvloop
 
 from aiomr.errors import UsageError
-from aiomr.shuffle.collect import snapshot
+from aiomr.worker.spool import Spool, Spooler
 from aiomr.worker.walk import Walk
 
-_HELD_PAIRS = 1024  # that one call may hold before it waits for them to be taken
 _CALLS_AHEAD = 32  # times the concurrency: how far the others may run ahead of one slow call
 
 
 @dataclass(slots=True)
 class _Call:
     index: int
-    pairs: list[Any] = field(default_factory=list)
+    pairs: Spool
     error: BaseException | None = None
     is_done: bool = False
 
 
 class Awaiter:
-    def __init__(self, concurrency: int) -> None:
+    def __init__(self, concurrency: int, spooler: Spooler) -> None:
         self._concurrency = concurrency
+        self._spooler = spooler
         self._runner = asyncio.Runner(loop_factory=uvloop.new_event_loop)
         self._loop = self._runner.get_loop()
+        self._is_closing = False
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._is_closing = True
         self._runner.close()
 
     def one(self, pending: Any) -> Any:
         """The result of a coroutine, or the items of an async generator."""
 
-        async def drain() -> list[Any]:
-            return [snapshot(pair) async for pair in pending]
+        async def drain() -> Spool:
+            pairs = Spool(self._spooler)
+            async for pair in pending:
+                pairs.append(pair)
+            return pairs
 
         return self._loop.run_until_complete(drain() if inspect.isasyncgen(pending) else pending)
 
@@ -57,74 +63,82 @@ class Awaiter:
         walk: Walk,
         checked: Callable[[Any], Iterable[Any]],
         on_error: Callable[[Exception], None] | None,
-    ) -> Iterator[list[Any]]:
-        loop, calls, drained = self._loop, deque[_Call](), asyncio.Event()
+    ) -> Iterator[Spool]:
+        loop, spooler, calls, drained = self._loop, self._spooler, deque[_Call](), asyncio.Event()
         numbered = enumerate(arguments, walk.started)
         most_calls = _CALLS_AHEAD * self._concurrency
-        # A call that may yet be skipped must keep all its pairs.
-        most_pairs = _HELD_PAIRS if on_error is None else float("inf")
         lanes_left, waiting = self._concurrency, 0
 
-        async def wait_for_consumer() -> None:
+        async def wait_for_consumer(*, has_pairs: bool) -> None:
             nonlocal waiting
             waiting += 1
-            if calls[0].is_done or len(calls[0].pairs) >= most_pairs:
+            if has_pairs:
                 loop.stop()
             await drained.wait()
             waiting -= 1
+
+        async def run(call: _Call, pending: Any) -> None:
+            async for pair in pending:
+                call.pairs.append(pair)
+                # Only the first call is ever held up, and only for a moment: a later one might hold a lock that
+                # the first needs. And a call that may yet be skipped must keep all its pairs.
+                if call is calls[0] and call.pairs.is_large and not on_error:
+                    await wait_for_consumer(has_pairs=True)
 
         async def lane() -> None:
             nonlocal lanes_left
             try:
                 for index, args in numbered:
-                    calls.append(call := _Call(index))
+                    calls.append(call := _Call(index, Spool(spooler)))
                     try:
-                        pending = function(*args)
-                        if inspect.isasyncgen(pending):
-                            async for pair in pending:
-                                call.pairs.append(snapshot(pair))
-                                while len(call.pairs) >= most_pairs:
-                                    await wait_for_consumer()
+                        if type(pending := function(*args)) is AsyncGeneratorType:
+                            await run(call, pending)
                         else:
-                            call.pairs = [snapshot(pair) for pair in checked(await pending)]
+                            for pair in checked(await pending):
+                                call.pairs.append(pair)
                     except BaseException as error:
-                        if task.cancelling() if (task := asyncio.current_task()) else False:
+                        if self._is_closing:
                             raise
                         call.error = error
+                        _forget_cancellation()
                     call.is_done = True
                     if call is calls[0] and (waiting or call.error):
                         loop.stop()
                     if call.error and not on_error:
                         return
-                    while len(calls) >= most_calls:
-                        await wait_for_consumer()
+                    while calls and (len(calls) >= most_calls or spooler.is_full):
+                        await wait_for_consumer(has_pairs=calls[0].is_done)
             finally:
                 lanes_left -= 1
-                if not lanes_left and not is_closing:
+                if not lanes_left and not self._is_closing:
                     loop.stop()
 
-        is_closing = False
         lanes = [loop.create_task(lane()) for _ in range(self._concurrency)]
-        try:
-            while lanes_left:
-                loop.run_forever()
-                while calls:
-                    call = calls[0]
-                    walk.blamed = call.index
-                    if isinstance(call.error, Exception) and on_error and not isinstance(call.error, UsageError):
-                        on_error(call.error)
-                    elif call.error:
-                        raise call.error
-                    elif call.pairs and (call.is_done or not on_error):
-                        pairs, call.pairs = call.pairs, []
-                        yield pairs
-                    if not call.is_done:
-                        break
-                    calls.popleft()
-                drained.set()
-                drained.clear()
-            for finished in lanes:
-                finished.result()
-            walk.blamed = None
-        finally:
-            is_closing = True
+        while lanes_left:
+            loop.run_forever()
+            while calls and (calls[0].is_done or not on_error):
+                call = calls[0]
+                walk.blamed = call.index
+                if isinstance(call.error, Exception) and on_error and not isinstance(call.error, UsageError):
+                    on_error(call.error)
+                elif call.error:
+                    raise call.error
+                else:
+                    yield call.pairs
+                call.pairs.release()
+                if not call.is_done:
+                    call.pairs = Spool(spooler)
+                    break
+                calls.popleft()
+            drained.set()
+            drained.clear()
+        for finished in lanes:
+            finished.result()
+        walk.blamed = None
+
+
+def _forget_cancellation() -> None:
+    """A TaskGroup that failed can leave its task marked as cancelled, which would confuse the next call's."""
+    task = asyncio.current_task()
+    while task and task.uncancel():
+        pass

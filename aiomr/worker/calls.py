@@ -11,10 +11,12 @@ from typing import Any
 from aiomr.errors import UsageError, brief
 from aiomr.formats.base import Pairs
 from aiomr.job import batched, is_async
-from aiomr.shuffle.collect import PairCollector, snapshot
+from aiomr.shuffle.collect import PairCollector
 from aiomr.shuffle.inlining import inlinable
 from aiomr.shuffle.loops import Inlined
+from aiomr.worker.attempt import Attempt
 from aiomr.worker.awaiting import Awaiter
+from aiomr.worker.spool import Spool, Spooler
 from aiomr.worker.walk import Walk
 
 OnError = Callable[[Exception], None]
@@ -41,15 +43,13 @@ def yielded(returned: Any, role: str) -> Iterable[Any]:
 class Caller(ExitStack):
     """One user function for the length of one attempt."""
 
-    def __init__(
-        self, function: Any, role: str, concurrency: int = 1, sources: Mapping[str, str] | None = None
-    ) -> None:
+    def __init__(self, function: Any, role: str, attempt: Attempt) -> None:
         super().__init__()
         self._owner = function.mapper if isinstance(function, batched) else function
         self._role = role
         self._is_async = is_async(function)
-        self._concurrency = concurrency
-        self._sources = sources or {}
+        self._concurrency, self._sources = attempt.plan.concurrency, attempt.plan.sources
+        self._spooler = self.enter_context(Spooler(attempt.order.folder))
         self._awaiter: Awaiter | None = None
         # A bound `__call__` is quicker to call than its object.
         self.function = function.__call__ if inspect.isfunction(getattr(type(function), "__call__", None)) else function  # noqa: B004
@@ -57,7 +57,7 @@ class Caller(ExitStack):
 
     @property
     def awaiter(self) -> Awaiter:
-        self._awaiter = self._awaiter or self.enter_context(Awaiter(self._concurrency))
+        self._awaiter = self._awaiter or self.enter_context(Awaiter(self._concurrency, self._spooler))
         return self._awaiter
 
     def hook(self, name: str) -> Any:
@@ -107,11 +107,14 @@ class Caller(ExitStack):
 
     def _all_or_nothing(self, calls: Iterator[tuple[Any, ...]], on_error: OnError) -> Iterator[Iterable[Any]]:
         for arguments in calls:
+            pairs = Spool(self._spooler)
             try:
-                pairs = [snapshot(pair) for pair in yielded(self.function(*arguments), self._role)]
+                for pair in yielded(self.function(*arguments), self._role):
+                    pairs.append(pair)
             except UsageError:
                 raise  # the job is at fault, not the record
             except Exception as error:
                 on_error(error)
             else:
                 yield pairs
+            pairs.release()

@@ -83,7 +83,7 @@ class MapTask:
         is_batched = is_batch_mapper(self._mapper)
         feed = Feed(attempt, "batch" if is_batched else "records")
         collector = PairCollector("mapper", self._key_use)
-        with Caller(self._mapper, "mapper", attempt.plan.concurrency, attempt.plan.sources) as caller:
+        with Caller(self._mapper, "mapper", attempt) as caller:
             caller.hook("setup")
             for chunk in feed.chunks():
                 if is_batched:

@@ -25,6 +25,7 @@ from aiomr.worker.blame import blaming
 from aiomr.worker.calls import Caller, yielded
 from aiomr.worker.joining import join_reducer
 from aiomr.worker.shuffling import shuffle_for, value_ranker
+from aiomr.worker.spool import Spooler
 from aiomr.worker.walk import Walk
 
 
@@ -73,14 +74,18 @@ class ReduceTask:
             yield from _with_first_keys(blocks)
         elif isinstance(reducer, Aggregator):
             yield from self._aggregate(reducer, blocks)
+        elif isinstance(reducer, Join):
+            with Spooler(attempt.order.folder) as spooler:
+                yield from self._call_each(join_reducer(reducer, len(self._job.mappers), spooler), blocks)
         else:
-            if isinstance(reducer, Join):
-                reducer = join_reducer(reducer, len(self._job.mappers), attempt.order.folder)
-            with Caller(reducer, "reducer", attempt.plan.concurrency, attempt.plan.sources) as caller:
-                caller.hook("setup")
-                for whole in whole_groups(blocks):
-                    yield from self._call(caller, whole)
-                yield from self._collector.pairs(yielded(caller.hook("finish"), "reducer's finish()"))
+            yield from self._call_each(reducer, blocks)
+
+    def _call_each(self, reducer: Any, blocks: Iterator[Block]) -> Pairs:
+        with Caller(reducer, "reducer", self._attempt) as caller:
+            caller.hook("setup")
+            for whole in whole_groups(blocks):
+                yield from self._call(caller, whole)
+            yield from self._collector.pairs(yielded(caller.hook("finish"), "reducer's finish()"))
 
     def _call(self, caller: Caller, whole: Block | Iterator[Block]) -> Pairs:
         if isinstance(whole, Block):
@@ -99,7 +104,7 @@ class ReduceTask:
         def reduce(key: Any, states: Iterator[Any]) -> Iterator[Any]:
             yield key, aggregator.result(states)
 
-        caller = Caller(reduce, "reducer")
+        caller = Caller(reduce, "reducer", self._attempt)
         for whole in whole_groups(blocks, self._shuffle.buffer_bytes // 8):
             if not isinstance(whole, Block):
                 yield from (

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from aiomr import broadcasts, codecs, shipping, task_context
 from aiomr.errors import UsageError
@@ -72,7 +73,8 @@ class Runner:
 
     def _run(self, attempt: Attempt) -> Succeeded:
         order, digest, key_types = attempt.order, 0, set[str]()
-        attempt.plan = _fresh_copy(order.plan) if isinstance(order.plan, Plan) else self._load(order.plan, order)
+        plan = order.plan
+        attempt.plan = replace(plan, job=_fresh_copy(plan.job)) if isinstance(plan, Plan) else self._load(plan, order)
         if self._follower:
             attempt.classes = [shipping.unship(shipped) for shipped in order.classes]
         attempt.context.partitions = attempt.plan.partitions
@@ -116,9 +118,15 @@ class Runner:
         return plan
 
 
-def _fresh_copy(plan: Plan) -> Plan:
+def _fresh_copy(obj: Any) -> Any:
     """Objects start each attempt as they were given, as in a worker process. Functions stay the host's own."""
     try:
-        return replace(plan, job=copy.deepcopy(plan.job))
-    except TypeError:  # it holds a lock or the like, which is harmless here
-        return plan
+        return copy.deepcopy(obj)
+    except TypeError:  # it holds a lock or the like, which is harmless here, and can be shared
+        if isinstance(obj, dict):
+            return {key: _fresh_copy(value) for key, value in obj.items()}
+        with suppress(TypeError):
+            fresh = copy.copy(obj)
+            vars(fresh).update(_fresh_copy(vars(obj)))
+            return fresh
+        return obj

@@ -37,6 +37,7 @@ class Follower:
         last, self._last = self._last or wanted, wanted
         with suppress(FileNotFoundError):  # on another host, which has been checked to see the inputs all the same
             os.chdir(wanted.folder)
+        sys.argv[:] = wanted.argv
         sys.path[:] = dict.fromkeys(wanted.sys_path + self._own_path)
         if wanted.environ is not None and os.environ != (
             environ := THREAD_LIMITS | wanted.environ | self._own_variables

@@ -36,6 +36,7 @@ class DaskBackend(Backend):
         self._handler = f"aiomr_{uuid.uuid4().hex}"
         self._links: dict[str, Link] = {}
         self._known: set[str] = set()  # addresses that are linked, being linked, or unfit
+        self._lost: set[str] = set()
         self._unfit: dict[str, str] = {}
         self._homes: dict[int, Link] = {}  # of each worker
         self._orders: dict[int, tuple[int, Order]] = {}  # by attempt, with its worker
@@ -94,6 +95,8 @@ class DaskBackend(Backend):
             self._known.discard(address)
             return
         relay = lambda call: self._to_node(address, {"op": self._handler, "call": call})  # noqa: E731
+        if address in self._lost:
+            self._tell_peers(address, is_lost=False)
         link = self._links[address] = Link(address, root, relay)
         self._spawn(link, self._listen(link))
         self.listener(NodeJoined(address, self.settings.workers or threads))
@@ -123,7 +126,13 @@ class DaskBackend(Backend):
                 task.cancel()
             for worker in [worker for worker, home in self._homes.items() if home is link]:
                 self._forget(worker)
+            self._tell_peers(link.address, is_lost=True)
             self.listener(NodeLost(link.address, reason))
+
+    def _tell_peers(self, address: str, *, is_lost: bool) -> None:
+        (self._lost.add if is_lost else self._lost.discard)(address)
+        for peer in self._links.values():
+            self._spawn(peer, peer.call("note_peer", address, is_lost))
 
     def poll(self) -> None:
         if self._links:

@@ -52,6 +52,7 @@ class Node:
         self._orders: dict[int, Order] = {}  # by worker
         self._fetching: dict[int, asyncio.Task[None]] = {}  # by worker
         self._outputs: defaultdict[str, set[str]] = defaultdict(set)  # by job: the only files that can be read
+        self._lost_peers: set[str] = set()
         self._replies: list[object] = []
         self._has_replies = asyncio.Event()
         self._polled = time.monotonic()
@@ -60,7 +61,7 @@ class Node:
     async def handle(self, call: bytes) -> bytes:
         name, *arguments = protocol.unpack(bytes(call))
         calls = (self.start, self.send, self.kill, self.replies, self.unseen, self.put, self.locate, self.read)
-        method: Any = {each.__name__: each for each in (*calls, self.remove, self.close)}[name]
+        method: Any = {each.__name__: each for each in (*calls, self.remove, self.note_peer, self.close)}[name]
         return protocol.pack(await method(*arguments))
 
     # Workers
@@ -186,12 +187,22 @@ class Node:
         else:
             self._workers.send(worker, replace(order, inputs=[task.result() for task in inputs]))
 
+    async def note_peer(self, address: str, is_lost: bool) -> None:
+        """Dask alone would go on trying to reach a dead peer for half a minute."""
+        (self._lost_peers.add if is_lost else self._lost_peers.discard)(address)
+
     async def _ask(self, source: Input, *call: object) -> Any:
+        pending = getattr(self._host.rpc(source.node), self._handler)(call=protocol.pack(list(call)))
+        asking = asyncio.create_task(asyncio.wait_for(pending, self._timeout))
         try:
-            pending = getattr(self._host.rpc(source.node), self._handler)(call=protocol.pack(list(call)))
-            return protocol.unpack(bytes(await asyncio.wait_for(pending, self._timeout)))
+            while not (await asyncio.wait([asking], timeout=_POLL_SECONDS))[0]:
+                if source.node in self._lost_peers:
+                    raise ConnectionError("the node has been lost")
+            return protocol.unpack(bytes(asking.result()))
         except Exception as error:
             raise _Unavailable(source, f"could not be fetched ({error!r})") from None
+        finally:
+            asking.cancel()
 
     # The end
 

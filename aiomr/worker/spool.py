@@ -1,0 +1,100 @@
+"""Items that must wait before they are collected: kept as they were when added, and on disk once there are many."""
+
+from __future__ import annotations
+
+import pickle
+import tempfile
+from collections.abc import Iterator
+from itertools import chain
+from sys import getsizeof
+from typing import IO, Any, Self
+
+from aiomr.shipping import Freezer
+from aiomr.shuffle.collect import pickled
+from aiomr.shuffle.columns import SCALARS, Pickle
+
+_ROOM = 4 << 20  # bytes that the spools of one Spooler hold in memory together
+_LARGE = 1 << 16
+
+
+class Spooler:
+    """The memory and the one file that a set of spools share."""
+
+    def __init__(self, folder: str) -> None:
+        self.room = _ROOM
+        self.freeze = Freezer()
+        self._folder = folder
+        self._file: IO[bytes] | None = None
+        self._extents = 0  # in use
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._file:
+            self._file.close()
+
+    @property
+    def is_full(self) -> bool:
+        return self.room < 0 or self._extents > 0
+
+    def write(self, items: list[Any]) -> int:
+        self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115 - closed in __exit__
+        if not self._extents:
+            self._file.truncate(0)
+        offset = self._file.seek(0, 2)
+        pickle.dump(items, self._file)
+        self._extents += 1
+        return offset
+
+    def read(self, offset: int) -> Any:
+        assert self._file
+        self._file.seek(offset)
+        return pickle.load(self._file)
+
+    def free(self, size: int, extents: int) -> None:
+        self.room += size
+        self._extents -= extents
+
+
+class Spool:
+    """A list that can be appended to, and then read any number of times."""
+
+    __slots__ = ("_has_pickles", "_items", "_offsets", "_size", "_spooler")
+
+    def __init__(self, spooler: Spooler) -> None:
+        self._spooler = spooler
+        self._items: list[Any] = []
+        self._offsets: tuple[int, ...] | list[int] = ()
+        self._size = 0
+        self._has_pickles = False
+
+    @property
+    def is_large(self) -> bool:
+        return self._size > _LARGE or bool(self._offsets)
+
+    def append(self, item: Any) -> None:
+        spooler = self._spooler
+        if type(item) is tuple and SCALARS.issuperset(map(type, item)):
+            size = sum(map(getsizeof, item), 64)
+        else:
+            item, self._has_pickles = pickled(item, spooler.freeze), True
+            size = len(item) + 64
+        self._items.append(item)
+        self._size += size
+        spooler.room -= size
+        if spooler.room < 0 and self._size > _LARGE:
+            self._offsets = offsets = self._offsets if isinstance(self._offsets, list) else []
+            offsets.append(spooler.write(self._items))
+            spooler.free(self._size, 0)
+            self._items, self._size = [], 0
+
+    def __iter__(self) -> Iterator[Any]:
+        items: Iterator[Any] = iter(self._items)
+        if self._offsets:
+            items = chain(chain.from_iterable(map(self._spooler.read, self._offsets)), items)
+        return (pickle.loads(item) if type(item) is Pickle else item for item in items) if self._has_pickles else items
+
+    def release(self) -> None:
+        """Give its room back. It is not used again."""
+        self._spooler.free(self._size, len(self._offsets))

@@ -1,0 +1,86 @@
+"""A worker stays within `worker_memory` plus 150 MB, though each of these jobs moves far more than that."""
+
+import psutil
+import pytest
+from helpers import pairs
+
+import aiomr
+from aiomr import Job, items
+
+pytestmark = pytest.mark.skipif(not psutil.LINUX, reason="the peak is read from /proc")
+
+
+def large(number, size=200_000):
+    return f"{number * 7919 % 200_000:06}".ljust(size, "x")
+
+
+def one_key(_):
+    for number in range(200_000):
+        yield "hot", large(number, 1000)
+
+
+def large_keys(_):
+    for number in range(1000):
+        yield large(number), 1
+
+
+def large_after_small(_):
+    yield 0, None
+    for number in range(1000):
+        yield 0, (number, large(number))
+
+
+def optional_field(_):
+    for number in range(100_000):
+        yield 0, {"id": number, "note": large(number, 2000) if number % 2 else None}
+
+
+async def large_later(number):
+    yield 0, large(number)
+
+
+def count(key, values):
+    yield 0, sum(1 for _ in values)
+
+
+def count_in_order(key, values):
+    yield 0, sum(value.startswith(f"{number:06}") for number, value in enumerate(values))
+
+
+def once(job, **options):
+    return job, items([0]), options
+
+
+CASES = {
+    "one key, sorted": (*once(Job(one_key, count_in_order, sort_values=True)), 200_000),
+    "large keys": (*once(Job(large_keys, count)), 1000),
+    "large values after a small one": (*once(Job(large_after_small, count)), 1001),
+    "an optional field": (*once(Job(optional_field, count, sort_values=lambda row: -row["id"])), 100_000),
+    "a record that may be skipped": (*once(Job(large_after_small, count), skip_bad_records=1), 1001),
+    "async": (Job(large_later, count), items(range(1000)), {}, 1000),
+    "a long key, repeated": (
+        *once(
+            Job(lambda _: (("k" * 20_000, n) for n in range(10_000)), aiomr.identity) | Job(lambda _: [(0, 1)], count)
+        ),
+        10_000,
+    ),
+    "a join": (
+        Job({"left": large_after_small, "right": pairs}, aiomr.Join()) | Job(lambda _: [(0, 1)], count),
+        {"left": items([0]), "right": items([(0, 0)])},
+        {},
+        1001,
+    ),
+}
+
+
+def peak(_):
+    with open("/proc/self/status") as status:
+        yield 0, next(int(line.split()[1]) * 1024 for line in status if line.startswith("VmHWM"))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_peak(case):
+    job, source, options, expected = CASES[case]
+    with aiomr.Pool(workers=1, worker_memory="32MiB") as pool:
+        assert sum(value for _, value in pool.run_sync(job, source, speculation=False, **options)) == expected
+        assert pool.run_sync(Job(peak), items([0])).to_dict()[0] < 32 * 2**20 + 150e6
