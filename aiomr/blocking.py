@@ -18,8 +18,36 @@ import uvloop
 
 T = TypeVar("T")
 
-# Runs a function in the thread that is waiting. A database cursor, for one, works in no other.
-in_callers_thread: ContextVar[Callable[[Callable[[], Any]], Awaitable[Any]] | None] = ContextVar("caller", default=None)
+
+class Errands:
+    """Functions for one particular thread to run. A database cursor, for one, works in no thread but its own."""
+
+    def __init__(self, *, is_served: bool = False) -> None:
+        self._queue: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = queue.SimpleQueue()
+        self._is_served = is_served
+
+    def ask(self, errand: Callable[[], Any]) -> Awaitable[Any]:
+        if not self._is_served:  # a daemon, since the user's iterable may block for ever
+            self._is_served = True
+            threading.Thread(target=self.serve, name="aiomr-items", daemon=True).start()
+        self._queue.put((errand, answer := Future[Any]()))
+        return asyncio.wrap_future(answer)
+
+    def serve(self) -> None:
+        while asked := self._queue.get():
+            errand, answer = asked
+            if answer.set_running_or_notify_cancel():
+                try:
+                    answer.set_result(errand())
+                except Exception as error:
+                    answer.set_exception(error)
+
+    def close(self) -> None:
+        self._queue.put(None)
+
+
+# Those of the thread that is blocked, waiting for this task.
+callers_errands: ContextVar[Errands | None] = ContextVar("caller", default=None)
 
 
 class LoopThread:
@@ -39,27 +67,17 @@ class LoopThread:
 
     def call(self, work: Coroutine[Any, Any, T]) -> T:
         """Run `work` and wait for it. If the wait is interrupted, cancel it and wait for it to clean up."""
-        errands: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = queue.SimpleQueue()
-        ended, tasks = threading.Event(), list[asyncio.Task[T]]()
-
-        def ask_caller(errand: Callable[[], Any]) -> Awaitable[Any]:
-            errands.put((errand, answer := Future[Any]()))
-            return asyncio.wrap_future(answer)
+        errands, ended, tasks = Errands(is_served=True), threading.Event(), list[asyncio.Task[T]]()
 
         def start() -> None:
-            in_callers_thread.set(ask_caller)
+            callers_errands.set(errands)
             tasks.append(self._loop.create_task(work))
-            tasks[0].add_done_callback(lambda _: (ended.set(), errands.put(None)))  # type: ignore[func-returns-value]
+            tasks[0].add_done_callback(lambda _: ended.set())
+            tasks[0].add_done_callback(lambda _: errands.close())
 
         self._loop.call_soon_threadsafe(start)
         try:
-            while asked := errands.get():
-                errand, answer = asked
-                if answer.set_running_or_notify_cancel():
-                    try:
-                        answer.set_result(errand())
-                    except Exception as error:
-                        answer.set_exception(error)
+            errands.serve()
         except BaseException:
             self._loop.call_soon_threadsafe(lambda: tasks[0].cancel())
             ended.wait()

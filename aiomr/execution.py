@@ -12,7 +12,6 @@ import random
 import shutil
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, suppress
 from functools import partial
 from typing import Any
@@ -25,7 +24,7 @@ from aiomr.coordinator import Coordinator, to_the_end
 from aiomr.errors import Error, OutputError
 from aiomr.failures import error_for
 from aiomr.faults import Injector
-from aiomr.formats.base import Planning, Segment, Source
+from aiomr.formats.base import Format, Planning, Segment, Source
 from aiomr.formats.sources import as_output
 from aiomr.formats.stored import StoredFile
 from aiomr.history import History, Progress
@@ -79,7 +78,7 @@ class Execution:
             files = await self._prepare()
             outputs = [committed.output for committed in await self._schedule(files)]
             if self._staging and self._output:
-                publish = partial(self._staging.publish, [output.paths for output in outputs], self._output.suffix)
+                publish = partial(_publish, self._staging, self._output, [output.paths for output in outputs])
                 await to_the_end(self._coordinator.in_thread(publish))
                 return Holdings(output=str(self._staging.final))
             stored = [StoredFile(path, output.records, output.size) for output in outputs for path in output.paths]
@@ -177,9 +176,8 @@ class Execution:
 
     async def _feed(self, files: list[list[Segment]]) -> None:
         coordinator = self._coordinator
-        # A thread of its own, because the user's iterable may block for ever, and may be tied to one thread.
-        drawer = ThreadPoolExecutor(1, "aiomr-items")
-        in_callers_thread = blocking.in_callers_thread.get() or partial(coordinator.loop.run_in_executor, drawer)
+        own = blocking.Errands()
+        in_callers_thread = (blocking.callers_errands.get() or own).ask
         try:
             for number, (source, mapper) in enumerate(zip(self._sources, self._job.mappers)):
                 whole = isinstance(mapper, Program)
@@ -198,7 +196,7 @@ class Execution:
         except Exception as error:
             self.conclude(error)
         finally:
-            drawer.shutdown(wait=False)
+            own.close()
 
     async def _add(self, splits: list[list[Segment]], source: int, *, divisible: bool) -> None:
         """Hand splits to the scheduler, and hold the source back until the workers need more."""
@@ -287,6 +285,11 @@ class Execution:
         await asyncio.gather(*self._discards)
         await self._coordinator.backend.remove(self._work.path)
         await self._coordinator.in_thread(remove)
+
+
+def _publish(staging: Staging, output: Format, parts: list[list[str]]) -> None:
+    output.reconcile([path for paths in parts for path in paths])
+    staging.publish(parts, output.suffix)
 
 
 def _source_texts(job: Job) -> dict[str, str]:

@@ -29,7 +29,9 @@ def error_for(failed: JobFailed, *, has_output: bool, is_inline: bool) -> Error:
     if failure.frames:
         lines += ["  traceback:", *(textwrap.indent(_frame(*frame), "    ") for frame in failure.frames)]
     advice = ["No output was published."] * has_output
-    advice += ['To debug in this process, pass backend="inline".'] * (bool(failure.frames) and not is_inline)
+    advice += ['To debug in this process, pass backend="inline" (--backend inline).'] * (
+        bool(failure.frames) and not is_inline
+    )
     error = TaskFailed(printable("\n".join([*lines, " ".join(advice)]).rstrip()))
     error.task, error.path, error.place = failed.task, failure.path, failure.place
     error.record, error.key = failure.record, failure.key

@@ -211,7 +211,9 @@ class History:
         return f"<History of {self.name!r}: {self.state}, {len(self.attempts)} attempts, {self.seconds:.2f} s>"
 
 
-def _fields_of(instance: Any) -> dict[str, Any]:
+def _fields_of(instance: Any) -> Any:
+    if hasattr(instance, "item"):  # a NumPy number, from the description of a simulated job
+        return instance.item()
     return {each.name: getattr(instance, each.name) for each in fields(instance)}  # `asdict` would copy every trace
 
 

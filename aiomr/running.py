@@ -42,6 +42,7 @@ class Running:
         self._latest = Progress("map", 0.0, 0.0, 0.0, 0.0, 0, 0, 0)
         self.history = History(self._jobs[0].name)  # of the current job; it fills in as that runs
         self._task = asyncio.create_task(self._run(start, _sources_for(self._jobs[0], source)))
+        self._task.add_done_callback(self._note_end)
 
     def __await__(self) -> Generator[Any, None, Result]:
         return self._task.__await__()
@@ -63,6 +64,10 @@ class Running:
             await asyncio.wait([self._task], timeout=interval)
         yield self._snapshot()
 
+    def _note_end(self, task: asyncio.Task[Result]) -> None:
+        if task.cancelled():  # perhaps before the scheduler had heard of it
+            self.history.state = "cancelled"
+
     def _snapshot(self) -> Progress:
         if self.history.state == "succeeded" and self._step == len(self._jobs) - 1:
             tasks = len(self.history.committed)
@@ -81,9 +86,6 @@ class Running:
             return await self._run_steps(await start(), sources)
         except Error as error:
             error.history = self.history
-            raise
-        except asyncio.CancelledError:
-            self.history.state = "cancelled"
             raise
         finally:
             if watcher:

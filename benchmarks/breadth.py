@@ -6,6 +6,7 @@ import json
 import multiprocessing
 import operator
 import shutil
+import struct
 import subprocess
 import sys
 import tempfile
@@ -79,11 +80,39 @@ def by_row(row):
     yield row["customer"], float(row["amount"])
 
 
+def by_pair(pair):
+    yield pair
+
+
 BY_ROW = Workload("", by_row, operator.add, itself)
+BY_PAIR = Workload("", by_pair, operator.add, itself)
+AWK_MAPPER = ["awk", "-F,", '{ print $2 "\\t" $5 }']
+AWK_REDUCER = ["awk", '{ total[$1] += $2 } END { for (key in total) print key "\\t" total[key] }']
+
+
+def sequence_pairs(path):
+    """Of an uncompressed SequenceFile of longs and doubles."""
+    content, record = path.read_bytes(), struct.Struct(">iiqd")
+    at = content.index(b"DoubleWritable") + len(b"DoubleWritable") + 22
+    while at < len(content):
+        if content[at] == 0xFF:  # a sync marker
+            at += 20
+        else:
+            yield record.unpack_from(content, at)[2:]
+            at += record.size
+
+
+def awk_and_sort(source, span):
+    with source.open("rb") as file:
+        file.seek(span[0])
+        printed = subprocess.run(AWK_MAPPER, input=file.read(span[1] - span[0]), stdout=subprocess.PIPE, check=True)
+    return sorted(printed.stdout.splitlines(keepends=True))
 
 
 def gather_rows(kind, path):
     """One file of a folder that has one for each worker."""
+    if kind == "sequencefile":
+        return gather(BY_PAIR, sequence_pairs(path))
     with open(path, "rb" if kind in ("parquet", "avro") else "r") as file:
         if kind == "parquet":
             return gather(BY_ROW, chain.from_iterable(b.to_pylist() for b in pq.ParquetFile(file).iter_batches(4096)))
@@ -161,6 +190,26 @@ class Bench:
             lambda output: write(self.reduce_by_hand(BY_ROW, partial(gather_rows, kind), parts), output),
         )
 
+    def sequence_file(self):
+        folder = self.sales.with_name("sales-sequencefile")
+        if not folder.exists():
+            self.ours.run_sync(
+                aiomr.Job(cases.by_customer), self.sales, output=aiomr.sequencefile(folder), speculation=False
+            )
+        parts = sorted(folder.glob("part-*"))
+        return (
+            self.on_pool(aiomr.Job(by_pair, aiomr.Sum()), aiomr.sequencefile(folder)),
+            lambda output: write(self.reduce_by_hand(BY_PAIR, partial(gather_rows, "sequencefile"), parts), output),
+        )
+
+    def streaming(self):
+        def by_hand(output):
+            lines = sorted(chain.from_iterable(self.theirs.map(partial(awk_and_sort, self.sales), self.spans, 1)))
+            with open(output / "part-0", "wb") as file:
+                subprocess.run(AWK_REDUCER, input=b"".join(lines), stdout=file, check=True)
+
+        return self.on_pool(aiomr.Job(aiomr.Command(AWK_MAPPER), aiomr.Command(AWK_REDUCER))), by_hand
+
     def command_line(self):
         """Whole processes, start-up included."""
         script = Path(__file__).with_name("breadth_script.py")
@@ -178,6 +227,7 @@ class Bench:
         yield "a list in, a dict out", self.in_memory
         for kind in ("csv", "jsonl", "parquet", "avro"):
             yield kind, partial(self.table_format, kind)
+        yield from {"sequencefile": self.sequence_file, "Streaming": self.streaming}.items()
         yield "the command line, from start to exit", self.command_line
 
 

@@ -301,3 +301,11 @@ def test_an_error_in_the_items_fails_the_job(pool):
         pool.run_sync(WORDCOUNT, source)
     with pytest.raises(aiomr.UsageError, match="used up"):
         pool.run_sync(WORDCOUNT, source)
+
+
+@pytest.mark.parametrize(("name", "advice"), [("logs.tar.gz", "Unpack it"), ("sales.PARQUET", r"aiomr\.parquet")])
+def test_an_archive_or_a_table_is_not_read_as_text(pool, tmp_path, name, advice):
+    (tmp_path / name).write_text("a\n")
+    with pytest.raises(aiomr.InputError, match=advice):
+        pool.run_sync(WORDCOUNT, tmp_path / name)
+    assert pool.run_sync(WORDCOUNT, aiomr.text(tmp_path / name, codec="none")).to_dict() == {"a": 1}

@@ -32,6 +32,7 @@ def wait(line):
 count = aiomr.Job(words, lambda word, ones: [(word.text, sum(ones))])
 broken = aiomr.Job(lambda line: [(int(line), 1)])
 endless = aiomr.Job(wait)
+both = aiomr.Job(dict.fromkeys(["old", "new"], lambda line: [(line, len(line))]), aiomr.Join())
 many = aiomr.Job(lambda line: [(n, n) for n in range(100_000)])
 """
 
@@ -108,3 +109,19 @@ def test_a_terminal_gets_a_progress_bar_and_no_escape_codes_from_the_data():
     os.close(screen)
     assert b"100%" in shown
     assert rb"\x1b[2J" + b"\t1" in shown
+
+
+def test_named_sources(tmp_path):
+    (tmp_path / "more.txt").write_text("b a\n")
+    done = cli("run", "code/jobs.py:both", "old=in.txt", "new=more.txt", "-w1")
+    assert done.stdout == "b a\t3\t3\n"
+    assert "give old=PATH new=PATH" in cli("run", "code/jobs.py:both", "in.txt").stderr
+
+
+def test_a_report_never_replaces_an_input(tmp_path):
+    (tmp_path / "in.csv").write_text("a\n")
+    assert cli("run", "code/jobs.py:count", "in.csv", "--report", "in.csv").returncode == 2
+    assert (
+        cli("compare", "code/jobs.py:count", "in.csv", "--vary", "combine=yes,no", "--save", "in.csv").returncode == 2
+    )
+    assert (tmp_path / "in.csv").read_text() == "a\n"

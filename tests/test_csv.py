@@ -3,7 +3,7 @@ import csv as reference
 import gzip
 import io
 import random
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 
 import pytest
@@ -260,3 +260,17 @@ def test_the_command_line_reads_stdin_and_prints_one_table(tmp_path):
     assert (header, sorted(lines)) == ("who,total", ["Ann,7", "Bob,2", "Zoë,3"])
     assert not list((tmp_path / "new").iterdir())
     assert "<html" in (tmp_path / "report.html").read_text()
+
+
+def test_one_column_that_holds_semicolons_is_not_taken_for_a_title_and_a_table(pool, tmp_path):
+    (file := tmp_path / "tags.csv").write_text("tags\nred;blue\ncat;dog\nx;y\n")
+    with pytest.raises(aiomr.TaskFailed, match="could be a title or the header"):
+        records_of(pool, aiomr.csv(file))
+    assert records_of(pool, aiomr.csv(file, delimiter=","))[0] == {"tags": "red;blue"}
+
+
+def test_times_keep_their_zones(pool, tmp_path):
+    times = ["2024-01-01T05:00:00Z", "2024-01-01 05:00:00+02:00", "2024-01-01T05:00"]
+    (tmp_path / "in.csv").write_text("\n".join(["t", *times]))
+    found = records_of(pool, aiomr.csv(tmp_path / "in.csv", types={"t": datetime}))
+    assert repr(found) == repr([{"t": datetime.fromisoformat(time)} for time in times])

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 import uvloop
-from helpers import WORDCOUNT, eventually, listed, records_of, words
+from helpers import WORDCOUNT, eventually, listed, records_of, run_script, words
 
 import aiomr
 from aiomr import Job, items
@@ -247,3 +247,17 @@ def test_later_calls_may_yield_much_while_holding_what_the_first_needs(pool):
 
     found = pool.run_sync(Job(Mapper()), items(range(8)), split_size=8)
     assert list(found) == [(number, [step]) for number in range(8) for step in range(10_000)]
+
+
+def test_an_iterable_that_blocks_for_ever_does_not_keep_the_program_alive(tmp_path):
+    program = """
+        import asyncio, queue, aiomr
+        async def main():
+            async with asyncio.timeout(0.5):
+                await aiomr.run(aiomr.Job(print), aiomr.items(iter(queue.Queue().get, None)), backend="inline")
+        try:
+            asyncio.run(main())
+        except TimeoutError:
+            print("gave up")
+    """
+    assert run_script(tmp_path, program)[0] == "gave up\n"

@@ -122,3 +122,16 @@ def test_to_pandas_keeps_plain_columns_typed(pool):
 
     assert (frame.dtypes.tolist(), frame.values.tolist()) == (["int64", "float64"], [[0, 0.5], [1, 1.5]])
     assert result_of(pool, []).to_pandas().shape == (0, 2)
+
+
+def test_periods_intervals_and_an_index_of_labels_arrive_as_they_are(pool):
+    rows = [{"index": "a", "month": pd.Period("2024-01"), "band": pd.Interval(0, 5)}]
+    assert records_of(pool, pd.DataFrame(rows).set_index("index").rename_axis(None)) == rows
+
+
+def test_pandas_missing_values_are_written_as_none_and_frames_are_refused(pool, tmp_path):
+    job = aiomr.Job(lambda pair: [pair])
+    pool.run_sync(job, aiomr.items([(pd.NA, [pd.NaT])]), output=tmp_path / "out")
+    assert (tmp_path / "out" / "part-00000").read_text() == "\t[null]\n"
+    with pytest.raises(aiomr.TaskFailed, match="only some of its rows"):
+        pool.run_sync(job, aiomr.items([(0, pd.DataFrame({"a": range(99)}))]), output=aiomr.jsonl(tmp_path / "more"))

@@ -97,3 +97,44 @@ def test_the_output_folder_is_one_table(pool, tmp_path):
         == records_of(pool, aiomr.parquet(tmp_path / "out"))
         == [{"city": "Oslo", "year": 2024, "n": 2}]
     )
+
+
+def test_int96_timestamps_far_from_today(pool, tmp_path):
+    rows = [{"t": datetime(9999, 12, 31)}, {"t": datetime(1, 1, 1)}]
+    pq.write_table(pa.Table.from_pylist(rows), tmp_path / "f", use_deprecated_int96_timestamps=True, store_schema=False)
+    assert records_of(pool, aiomr.parquet(tmp_path / "f")) == rows
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([{"a": 1}, {"a": 2, "b": 3}], [{"a": 1, "b": None}, {"a": 2, "b": 3}]),
+        ([Decimal("9.5"), Decimal("12345.25")], [Decimal("9.5"), Decimal("12345.25")]),
+        ([None, "a"], [None, "a"]),
+        ([1, 1.5], [1.0, 1.5]),
+        ([[], [1]], [[], [1]]),
+    ],
+)
+def test_the_parts_of_an_output_read_as_one_table(pool, tmp_path, values, expected):
+    job = aiomr.Job(pairs, aiomr.identity, partitioner=lambda key, count: key)
+    pool.run_sync(job, aiomr.items(list(enumerate(values))), partitions=2, output=aiomr.parquet(tmp_path / "out"))
+    assert pq.read_table(tmp_path / "out")["value"].to_pylist() == expected
+
+
+def test_parts_that_cannot_be_one_table_are_not_published(pool, tmp_path):
+    with pytest.raises(aiomr.OutputError, match="do not fit one table"):
+        pool.run_sync(
+            aiomr.Job(pairs), aiomr.items([(0, 1), (1, "a")]), split_size=1, output=aiomr.parquet(tmp_path / "out")
+        )
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("value", "kind"),
+    [(datetime(2024, 1, 1, 5), date), (datetime.fromisoformat("2024-01-01T05:00Z"), datetime), (5, bool)],
+)
+def test_a_named_type_never_changes_a_value(pool, tmp_path, value, kind):
+    with pytest.raises(aiomr.TaskFailed, match="would change"):
+        pool.run_sync(
+            aiomr.Job(pairs), aiomr.items([(0, value)]), output=aiomr.parquet(tmp_path / "out", types={"value": kind})
+        )

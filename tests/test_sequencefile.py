@@ -2,6 +2,7 @@ import json
 import random
 import struct
 
+import numpy as np
 import pytest
 from format_helpers import GOLDEN, batches_of, cuts_that_pass, golden, read_in_spans, write
 from helpers import pairs, records_of
@@ -127,3 +128,9 @@ def test_an_unknown_writable_is_refused_or_given_as_bytes(tmp_path):
 def test_a_value_is_never_altered_to_fit_its_class(tmp_path, value, cls):
     with pytest.raises(aiomr.OutputError, match="Writable"):
         write(aiomr.sequencefile(tmp_path / "part", value_class=cls), [("key", value)])
+
+
+def test_numpy_numbers_are_written_as_numbers(pool, tmp_path):
+    data = aiomr.items([(np.int64(1), np.float32(0.5))])
+    pool.run_sync(aiomr.Job(lambda pair: [pair]), data, output=aiomr.sequencefile(tmp_path / "out"))
+    assert records_of(pool, aiomr.sequencefile(tmp_path / "out")) == [(1, 0.5)]

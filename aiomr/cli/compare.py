@@ -60,6 +60,10 @@ def main(argv: Sequence[str]) -> int:
         if not Path(path).parent.is_dir():
             raise UsageError(f"the folder for {path} does not exist")
     with redirect_stdout(sys.stderr), inputs.open_source(arguments) as source:
+        read = {Path(file.path).resolve() for file in source.files()}
+        for path in arguments.save:
+            if Path(path).resolve() in read:
+                raise UsageError(f"--save would replace the input {path}; choose another name")
         job, thread = load_job(arguments.job), LoopThread()
         try:
             found = thread.call(

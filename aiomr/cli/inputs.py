@@ -7,7 +7,7 @@ import inspect
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from datetime import date, datetime
 from decimal import Decimal
@@ -16,6 +16,7 @@ from typing import Any
 import aiomr
 from aiomr.errors import UsageError
 from aiomr.formats.base import Format
+from aiomr.job import Job, Pipeline
 from aiomr.scratch import Scratch
 
 FORMATS = ("text", "csv", "jsonl", "parquet", "avro", "sequencefile")
@@ -56,7 +57,8 @@ def add_input_flags(parser: argparse.ArgumentParser) -> None:
 def open_source(arguments: argparse.Namespace) -> Iterator[Format]:
     """The source can be read any number of times, because standard input is saved to a file first."""
     options = {name: getattr(arguments, name) for name in _OPTIONS}
-    source = make_format(arguments.format, arguments.inputs, **options)
+    paths = ["-" if path == "/dev/stdin" else path for path in arguments.inputs]
+    source = make_format(arguments.format, paths, **options)
     if source.paths.count("-") > 1:
         raise UsageError("standard input (-) can be read only once")
     with ExitStack() as stack:
@@ -66,6 +68,22 @@ def open_source(arguments: argparse.Namespace) -> Iterator[Format]:
                 shutil.copyfileobj(sys.stdin.buffer, file)
             source.paths[source.paths.index("-")] = saved
         yield source
+
+
+@contextmanager
+def open_sources(arguments: argparse.Namespace, job: Job | Pipeline) -> Iterator[Format | dict[str, Format]]:
+    """For a job with named sources, each input is NAME=PATH."""
+    mapper = (job.jobs[0] if isinstance(job, Pipeline) else job).mapper
+    with ExitStack() as stack:
+        if not isinstance(mapper, Mapping):
+            yield stack.enter_context(open_source(arguments))
+            return
+        given = [each.partition("=") for each in arguments.inputs]
+        if {name for name, _, path in given if path} != set(mapper) or not all(path for _, _, path in given):
+            raise UsageError(f"this job has named sources; give {' '.join(f'{name}=PATH' for name in mapper)}")
+        paths = {name: [path for each, _, path in given if each == name] for name in mapper}
+        each_own = {name: argparse.Namespace(**vars(arguments) | {"inputs": paths[name]}) for name in mapper}
+        yield {name: stack.enter_context(open_source(own)) for name, own in each_own.items()}
 
 
 def make_format(name: str, paths: Any, **options: Any) -> Format:

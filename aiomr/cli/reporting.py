@@ -16,6 +16,8 @@ def run_reported(job: Job | Pipeline, source: Any, report: str | None, **options
     """`run_sync`, saving the job's page at `report` whether it succeeds or fails."""
     if report and not Path(report).parent.is_dir():  # now, and not when the work is done
         raise UsageError(f"the folder for the report {report} does not exist")
+    if report and Path(report).is_file() and Path(report).suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"the report would replace {report}, which is not an HTML file; choose another name")
     history = None
     try:
         result = run_sync(job, source, **options)

@@ -57,7 +57,7 @@ def main(argv: Sequence[str]) -> int:
         codec=arguments.codec,
     )
     options = flags.options_from(arguments) | {"progress": sys.stderr.isatty() and not arguments.quiet}
-    with results, inputs.open_source(arguments) as source:
+    with results, inputs.open_sources(arguments, job) as source:
         run = partial(run_reported, job, source, arguments.report, **options)
         if arguments.output:
             history = run(output=output).history

@@ -175,6 +175,9 @@ class Format(Source):
         with open(path, "wb") as file:
             self.write_pairs(file, chain.from_iterable(zip(*map(columns.iterate, block)) for block in pairs))
 
+    def reconcile(self, parts: Sequence[str]) -> None:
+        """Make the written parts agree with each other, before they are published. Runs in a thread of the host."""
+
     def files(self) -> list[Segment]:
         if not self.paths:
             raise UsageError("no input was named. For no records at all, pass aiomr.items([])")
@@ -225,6 +228,10 @@ def _is_collection(given: object) -> bool:
 
 
 def _path(path: object) -> str:
+    if isinstance(path, Source) or hasattr(path, "as_source"):
+        raise UsageError(
+            "a list holds paths only. To read several sources, give the job a dict of mappers, one for each"
+        )
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"{brief(path)} is not a path. To use data in memory as the records, pass aiomr.items(data)")
     return os.fspath(path)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
@@ -60,7 +61,8 @@ class csv(StreamFormat):
             raise UsageError(f"decimal= is '.' or ',', not {brief(decimal)}")
         self.dialect = Dialect(delimiter, quoting, header, skip_rows)
         self.columns, self.types = rows.column_names(columns), rows.arrow_types(types)
-        self.decimals = {name for name in self.types if isinstance(types, Mapping) and types[name] is Decimal}
+        given = types if isinstance(types, Mapping) else {}
+        self.python_types = {name: kind for name, kind in given.items() if kind is Decimal or kind is datetime}
         self.decimal, self.raw = decimal, raw
 
     def read(self, span: Span) -> Iterator[Chunk]:

@@ -66,7 +66,9 @@ class Dialect:
         header = rows[titles := self._count_titles(rows)]
         line = next(islice(lines, header.first_line - 1, None))
         is_spaced = len(header.cells) > 1 and line.count(f"{delimiter} ") == line.count(delimiter)
-        if titles and _may_be_data(header, rows, is_spaced):
+        if titles and (
+            _may_be_data(header, rows, is_spaced) or (delimiter != "," and _may_be_one_column(header, rows))
+        ):
             raise InputError(
                 f"line {rows[0].first_line} could be a title or the header. Say how many rows come above the header "
                 "with skip_rows=, and name the delimiter with delimiter="
@@ -138,6 +140,14 @@ def _may_be_data(header: _Row, rows: list[_Row], is_spaced: bool) -> bool:
     is_next = header.first_line == rows[0].last_line + 1
     names = header.cells[: 2 if is_next and header.extent == 2 else 1]
     return any(map(_NUMBER.fullmatch, names)) or (is_next and len(rows[0].cells) == 1 and (is_spaced or len(rows) == 2))
+
+
+def _may_be_one_column(header: _Row, rows: list[_Row]) -> bool:
+    """A comma-separated file need not quote red;blue, so a one-word title above rows of mere text may be its header."""
+    is_name = (
+        len(rows[0].cells) == 1 and len(rows[0].cells[0].split()) == 1 and header.first_line == rows[0].last_line + 1
+    )
+    return is_name and not any(_NUMBER.fullmatch(cell) for row in rows for cell in row.cells)
 
 
 def _named(header: _Row, delimiter: str, is_spaced: bool) -> Layout:

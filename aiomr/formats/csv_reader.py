@@ -7,6 +7,7 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from decimal import Decimal
 from functools import cache, cached_property, partial
 from itertools import chain, islice
@@ -131,8 +132,8 @@ class _Parser:
 
     @cached_property
     def _exact(self) -> list[str]:
-        """The columns that a record holds as Decimal, with the digits that the file gives."""
-        return [] if self._span.form == "batch" else [name for name in self._names if name in self._source.decimals]
+        """The columns that Python parses for a record: Decimals keep their digits, and datetimes any zone."""
+        return [] if self._span.form == "batch" else [name for name in self._names if name in self._source.python_types]
 
     @cached_property
     def _options(self) -> tuple[Any, Any]:
@@ -167,13 +168,16 @@ class _Parser:
             return pa.RecordBatch.from_arrays(found, self._names)
         values = dict(zip(self._names, map(rows.to_values, found)))
         for name in self._exact:
+            kind = self._source.python_types[name]
+            parse = self._decimal if kind is Decimal else datetime.fromisoformat
             try:
-                values[name] = [
-                    Decimal(text.replace(self._source.decimal, ".")) if text else None for text in values[name]
-                ]
-            except ArithmeticError:
-                raise ValueError(f"in the column {brief(name)}, the value is not a Decimal") from None
+                values[name] = [parse(text.strip()) if text else None for text in values[name]]
+            except (ArithmeticError, ValueError):
+                raise ValueError(f"in the column {brief(name)}, the value is not a {kind.__name__}") from None
         return rows.to_dicts(self._names, values.values())
+
+    def _decimal(self, text: str) -> Decimal:
+        return Decimal(text.replace(self._source.decimal, "."))
 
     def _explain(self, error: ValueError) -> str:
         names = self._layout.names

@@ -21,7 +21,13 @@ def jsonable(value: Any) -> Any:
         return plain
     if isinstance(value, bytes | bytearray):
         raise TypeError("JSON has no bytes")
-    return value.isoformat() if hasattr(value, "isoformat") else str(value)
+    return value.isoformat() if hasattr(value, "isoformat") else _printed(value)
+
+
+def _printed(value: Any) -> str:
+    if getattr(value, "shape", ()):
+        raise TypeError(f"a {type(value).__name__} prints only some of its rows")
+    return str(value)
 
 
 to_json = json.JSONEncoder(ensure_ascii=False, default=jsonable).encode
@@ -34,7 +40,7 @@ def field_text(value: Any) -> bytes:
     try:
         if isinstance(value, dict | list | tuple | set | frozenset | np.ndarray) or dataclasses.is_dataclass(value):
             return to_json(value).encode(errors="surrogateescape")
-        return b"" if value is None else str(value).encode(errors="surrogateescape")
+        return b"" if stand_in(value) is None else _printed(value).encode(errors="surrogateescape")
     except (TypeError, ValueError) as error:
         raise OutputError(f"{brief(value)} cannot be written as text ({error}). Convert it in the reducer") from None
 

@@ -6,6 +6,7 @@ import os
 import sys
 import uuid
 from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -98,22 +99,25 @@ def _named_columns(frame: Any) -> list[tuple[str, Any]]:
         return list(frame.to_dict().items())
     if not _is_a(frame, "pandas", "DataFrame"):
         return list(zip(frame.column_names, frame.columns))
-    # A named index holds data, as after set_index or groupby. One with no name only numbers the rows.
-    levels = [(level, name) for level, name in enumerate(frame.index.names) if name is not None]
+    # An index holds data, as after set_index or groupby, unless it has no name and only numbers the rows.
+    names = ["index"] if frame.index.names == [None] and frame.index.dtype.kind not in "iu" else frame.index.names
+    levels = [(level, name) for level, name in enumerate(names) if name is not None]
     index = [(name, frame.index.get_level_values(level).to_series()) for level, name in levels if name not in frame]
     return [(str(name), column) for name, column in (*index, *frame.items())]
 
 
 def _to_arrow(column: Any) -> tuple[Any, dict[bytes, bytes] | None]:
     if _is_a(column, "polars", "Series"):
-        return (to_column(column.to_list()), _OBJECTS) if column.dtype.is_object() else (column.to_arrow(), None)
+        if not column.dtype.is_object():
+            with suppress(pa.ArrowInvalid):  # such as Int128
+                return column.to_arrow(), None
+        return to_column(column.to_list()), _OBJECTS
     if not _is_a(column, "pandas", "Series"):
         return column, None
-    if column.dtype != object:
-        try:
+    if column.dtype != object and not str(column.dtype).startswith(("period", "interval")):  # Arrow gives their insides
+        with suppress(pa.ArrowException, TypeError):  # such as complex numbers, or sparse data
             return pa.array(column), None
-        except (pa.ArrowException, TypeError):  # such as complex numbers, or sparse data
-            column = column.astype(object)
+    column = column.astype(object)
     # Arrow would refuse a mixture, and make lists of tuples.
     values = column.to_numpy(object, copy=True)
     values[column.isna().to_numpy()] = None

@@ -8,7 +8,7 @@ import time
 import uuid
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Sized
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
@@ -52,17 +52,18 @@ class items(Source):
         known = len(records) if isinstance(records, Sized) else None
         wanted = planning.size_for(known, 4 * _MOST_ITEMS) if known is not None else planning.split_size or _FIRST_ITEMS
         is_fixed, drawn = known is not None or planning.split_size is not None, 0
-        stream: Any = aiter(records) if isinstance(records, AsyncIterable) else _lazily(records)
-        while known is None or drawn < known or not isinstance(records, list | tuple | range):
+        # Any other iterable runs the user's code, which may block even in `iter()`, or be tied to one thread.
+        is_built_in = type(records) in (list, tuple, range)
+        in_thread = planning.in_thread if is_built_in else planning.in_callers_thread
+        stream: Any = aiter(records) if isinstance(records, AsyncIterable) else chain(records)
+        while not is_built_in or drawn != known:
             began, path = time.monotonic(), os.path.join(planning.folder, f"items-{uuid.uuid4().hex}")
             try:
                 if isinstance(records, AsyncIterable):
                     gathered = await _gather(stream, wanted, is_fixed)
                     segment, size = await planning.in_thread(partial(_spool, path, gathered, drawn))
                 else:
-                    segment, size = await planning.in_callers_thread(
-                        partial(_spool, path, islice(stream, wanted), drawn)
-                    )
+                    segment, size = await in_thread(partial(_spool, path, islice(stream, wanted), drawn))
             except Error:
                 raise
             except Exception as error:
@@ -74,11 +75,6 @@ class items(Source):
             if not is_fixed:
                 quick = time.monotonic() - began < _MOST_SECONDS or segment.size < wanted
                 wanted = min(2 * wanted if quick else wanted, _MOST_ITEMS, _MOST_BYTES * segment.size // size + 1)
-
-
-def _lazily(records: Iterable[Any]) -> Iterator[Any]:
-    """Even `iter()` may block, so only a built-in sequence is opened on the event loop."""
-    return iter(records) if isinstance(records, list | tuple | range) else (record for record in records)
 
 
 async def _gather(stream: AsyncIterator[Any], wanted: int, is_fixed: bool) -> list[Any]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from bisect import bisect_left
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, partial, reduce
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -17,12 +18,19 @@ from aiomr.errors import InputError, OutputError, UsageError, brief
 from aiomr.formats import rows
 from aiomr.formats.base import BadRecord, Chunk, Format, Pairs, PathArgument, Planning, Segment, Span, numbered
 from aiomr.formats.containers import grouped
-from aiomr.formats.tables import typed_batches
+from aiomr.formats.tables import conformed, one_table, typed_batches
+from aiomr.shuffle import schemas
 from aiomr.sizes import format_size, parse_size
 
 _CODECS = ("none", "snappy", "gzip", "zstd", "lz4", "brotli")
 _CHUNK_ROWS = {"records": 4096, "lines": 4096, "batch": 65536}
 _CHUNK_BYTES = 4 << 20
+_READING = {
+    "buffer_size": 1 << 20,
+    "pre_buffer": False,
+    "page_checksum_verification": True,
+    "coerce_int96_timestamp_unit": "us",  # as nanoseconds, Spark's 9999-12-31 would wrap round to 1816
+}
 
 
 class parquet(Format):
@@ -94,16 +102,30 @@ class parquet(Format):
 
     def write(self, path: str, pairs: Pairs) -> None:
         with typed_batches(path, pairs, self.columns, self.types) as (schema, batches):
-            if not schema:  # a part with no types would stop other tools from reading the folder as one table
-                return
-            options = {"compression": self.codec, "compression_level": self.level, "write_page_checksum": True}
-            try:
-                writer = pq.ParquetWriter(path, schema, **options)
-            except pa.ArrowException as error:
-                raise OutputError(f"the pairs cannot be written as Parquet: {error}") from None
-            with writer:
-                for group in grouped(batches, lambda batch: batch.nbytes, self.row_group_size):
-                    writer.write_table(pa.Table.from_batches(group))
+            if schema:  # a part with no types would stop other tools from reading the folder as one table
+                self._write_table(path, schema, batches)
+
+    def reconcile(self, parts: Sequence[str]) -> None:
+        """Other tools read a folder by the schema of its first part, and would drop or refuse what differs."""
+        found = [pq.read_schema(part) for part in parts]
+        with one_table():
+            schema = pa.schema(reduce(schemas.common_fields, found, []))
+            for part, own in zip(parts, found):
+                if own != schema:
+                    with _opened(part) as file:
+                        batches = (conformed(batch, schema) for batch in file.iter_batches(4096, use_threads=False))
+                        self._write_table(f"{part}-again", schema, batches)
+                    os.replace(f"{part}-again", part)
+
+    def _write_table(self, path: str, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> None:
+        options = {"compression": self.codec, "compression_level": self.level, "write_page_checksum": True}
+        try:
+            writer = pq.ParquetWriter(path, schema, **options)
+        except pa.ArrowException as error:
+            raise OutputError(f"the pairs cannot be written as Parquet: {error}") from None
+        with writer:
+            for group in grouped(batches, lambda batch: batch.nbytes, self.row_group_size):
+                writer.write_table(pa.Table.from_batches(group))
 
 
 class _Ruler:
@@ -123,10 +145,7 @@ class _Ruler:
 @contextmanager
 def _opened(path: str) -> Iterator[pq.ParquetFile]:
     try:
-        with (
-            pa.OSFile(path) as handle,
-            pq.ParquetFile(handle, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True) as file,
-        ):
+        with pa.OSFile(path) as handle, pq.ParquetFile(handle, **_READING) as file:
             yield file
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is cut short, damaged or not a Parquet file: {error}") from None

@@ -24,10 +24,12 @@ from aiomr.errors import OutputError, UsageError, brief
 from aiomr.formats import writables
 from aiomr.formats.base import BadRecord, Chunk, Format, Pairs, PathArgument, Span
 from aiomr.formats.containers import Container, grouped
+from aiomr.formats.fields import may_hide_tuples
 from aiomr.formats.sequencefile_layout import CODEC_CLASSES, Header, Reader, Records, hadoop_codec
 from aiomr.shuffle import arrays, batches, columns
 from aiomr.shuffle.arrays import BYTES, TEXT, Column
 from aiomr.shuffle.block import Block
+from aiomr.shuffle.collect import to_column
 from aiomr.sizes import parse_size
 
 _SYNC_INTERVAL = 100_000
@@ -109,6 +111,7 @@ class sequencefile(Format):
         return column if span.form == "batch" else columns.to_list(column)
 
     def write(self, path: str, pairs: Pairs) -> None:
+        pairs = ((_plain(keys), _plain(values)) for keys, values in pairs)
         first = next(pairs, None)
         if first is None and not all(self.classes):  # Hadoop refuses a folder whose parts differ in class
             return
@@ -122,6 +125,15 @@ class sequencefile(Format):
         with open(path, "wb") as file:
             file.write(header.to_bytes())
             (_write_blocks if self.compression == "block" else _write_records)(file, header.escape, compress, encoded)
+
+
+def _plain(column: Column) -> Column:
+    """With Python's numbers in place of NumPy's."""
+    if not may_hide_tuples(column):
+        return column
+    return to_column(
+        item.item() if isinstance(item, np.number | np.bool_) else item for item in columns.iterate(column)
+    )
 
 
 def _class_for(column: Column) -> str:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import codecs as encodings
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from aiomr import codecs
 from aiomr.codecs.lzop import INDEX_SUFFIX
-from aiomr.errors import OutputError, UsageError, brief
+from aiomr.errors import InputError, OutputError, UsageError, brief
 from aiomr.formats.base import Format, PathArgument, Segment, Span
 from aiomr.formats.lines import LineReader
 from aiomr.formats.pieces import Piece, decoding_advice, read_pieces, transcoded
 from aiomr.sizes import parse_size
 
+_NOT_TEXT = re.compile(r"\.(?:(parquet|avro)|zip|xlsx|tgz|tar(?:\.\w+)?)$", re.IGNORECASE)
 _STATEFUL = ("iso2022", "hz", "utf-7")  # what a line means depends on the lines before it
 
 
@@ -55,7 +57,14 @@ class StreamFormat(Format):
     # Reading
 
     def files(self) -> list[Segment]:
-        return [file for file in super().files() if not file.path.lower().endswith(".lzo" + INDEX_SUFFIX)]
+        files = [file for file in super().files() if not file.path.lower().endswith(".lzo" + INDEX_SUFFIX)]
+        for file in files if self._goes_by_extension else ():
+            if match := _NOT_TEXT.search(file.path):
+                advice = f"Read it with aiomr.{match[1].lower()}(...)" if match[1] else "Unpack it, or save it as text"
+                raise InputError(
+                    f"{file.path} is not a text file, by its name. {advice}; or, if it is one, pass codec='none'"
+                )
+        return files
 
     def codec_for(self, path: str) -> codecs.Codec | None:
         return codecs.for_path(path) if self._goes_by_extension else self.codec

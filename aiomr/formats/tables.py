@@ -77,19 +77,28 @@ def typed_batches(
     the batches wait in a temporary file beside `path`.
     """
     fields: list[pa.Field] = []
+    with one_table(), tempfile.TemporaryFile(dir=os.path.dirname(path)) as spool:
+        for keys, values in pairs:
+            batch = _to_batch(named_columns(keys, values, names), types)
+            fields = schemas.common_fields(fields, batch.schema)
+            with pa.ipc.new_stream(spool, batch.schema) as writer:
+                writer.write_batch(batch)
+        schema = pa.schema(fields)
+        if fields and (unknown := [name for name in types if name not in schema.names]):
+            raise OutputError(f"types= has {brief(unknown[0])}, but the columns are {brief(schema.names)}")
+        yield schema, _replay(spool, schema)
+
+
+@contextmanager
+def one_table() -> Iterator[None]:
     try:
-        with tempfile.TemporaryFile(dir=os.path.dirname(path)) as spool:
-            for keys, values in pairs:
-                batch = _to_batch(named_columns(keys, values, names), types)
-                fields = schemas.common_fields(fields, batch.schema)
-                with pa.ipc.new_stream(spool, batch.schema) as writer:
-                    writer.write_batch(batch)
-            schema = pa.schema(fields)
-            if fields and (unknown := [name for name in types if name not in schema.names]):
-                raise OutputError(f"types= has {brief(unknown[0])}, but the columns are {brief(schema.names)}")
-            yield schema, _replay(spool, pa.struct(fields))
+        yield
     except schemas.Mismatch as error:
         raise OutputError(f"the pairs do not fit one table: {error}. Give each column one type") from None
+
+
+def conformed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    return pa.RecordBatch.from_struct_array(schemas.conform(batch.to_struct_array(), pa.struct(list(schema))))
 
 
 def _to_batch(named: dict[str, Column], types: Mapping[str, pa.DataType]) -> pa.RecordBatch:
@@ -99,9 +108,9 @@ def _to_batch(named: dict[str, Column], types: Mapping[str, pa.DataType]) -> pa.
     return pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays))
 
 
-def _replay(spool: BinaryIO, kind: pa.DataType) -> Iterator[pa.RecordBatch]:
+def _replay(spool: BinaryIO, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     size = spool.tell()
     spool.seek(0)
     while spool.tell() < size:
         for batch in pa.ipc.open_stream(spool):
-            yield pa.RecordBatch.from_struct_array(schemas.conform(batch.to_struct_array(), kind))
+            yield conformed(batch, schema)

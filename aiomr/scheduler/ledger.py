@@ -54,7 +54,8 @@ class Ledger:
         if not task.runs:
             del task.stage.running[task.name]
         self.fleet.release(attempt.worker, reserve=run.on_reserve)
-        job.idle_since = self.now
+        if not run.on_reserve:  # a job that has waited for the reserve does not wait again for each task
+            job.idle_since = self.now
         attempt.ended, attempt.outcome, attempt.error = self.now - job.began, outcome, error
         attempt.cpu_seconds = run.pace.cpu
         attempt.trace = [(round(time - job.began, 4), done) for time, done in run.pace.trace]

@@ -99,7 +99,7 @@ class Job:
     input_done: int = 0
     skipped: int = 0
     last_served: int = 0
-    idle_since: float = 0.0  # when it last had an attempt running
+    idle_since: float = 0.0  # when it last had an attempt running in a slot
     _reduce_inputs: list[Committed] | None = None
 
     def add_splits(self, event: SplitsAdded) -> None:

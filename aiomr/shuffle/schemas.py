@@ -24,6 +24,7 @@ from aiomr.shuffle.arrays import FLOAT, INT, NONE
 
 _MOST_FIELDS = 1024  # dicts with more keys than this between them make a map
 _STAND_INS = (enum.Enum, np.generic, np.ndarray, set, frozenset)
+_MISSING = ("NAType", "NaTType")  # of pandas, which need not be imported
 _BASES = (bool, int, float, str, bytes, dict, tuple, list, datetime)
 
 
@@ -34,7 +35,9 @@ class Mismatch(ValueError):
 def from_objects(items: list[Any]) -> pa.Array:
     """Dicts, tuples and dataclasses become structs. The fields of a plain tuple are "0", "1" and so on."""
     kinds = set(map(type, items)) - {NoneType}
-    if any(issubclass(kind, _STAND_INS) or dataclasses.is_dataclass(kind) for kind in kinds):
+    if any(
+        issubclass(kind, _STAND_INS) or dataclasses.is_dataclass(kind) or kind.__name__ in _MISSING for kind in kinds
+    ):
         plain = list(map(stand_in, items))
         if any(map(is_not, plain, items)):
             return from_objects(plain)
@@ -57,15 +60,22 @@ def from_objects(items: list[Any]) -> pa.Array:
         if column.type != arrays.PICKLED:
             return column
     try:
-        return pa.array(items)
+        return _widest(pa.array(items))
     except OverflowError:
         raise Mismatch("an int is too large for 64 bits") from None
     except (pa.ArrowException, TypeError, ValueError) as error:
         raise Mismatch(str(error)) from None
 
 
+def _widest(array: pa.Array) -> pa.Array:
+    """Decimals of one scale then have one type, however large."""
+    return array.cast(pa.decimal128(38, array.type.scale)) if pa.types.is_decimal128(array.type) else array
+
+
 def stand_in(item: Any) -> Any:
     """The built-in value that takes the place of an Enum, a set, a dataclass or a NumPy object. Else `item`."""
+    if type(item).__name__ in _MISSING:
+        return None
     if isinstance(item, enum.Enum):
         return item.value
     if isinstance(item, np.datetime64 | np.timedelta64):  # tolist() would make an int of nanoseconds
@@ -128,9 +138,7 @@ def common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType:
         if pa.types.is_list(one):
             return pa.list_(common_type(one.value_type, other.value_type))
         if pa.types.is_decimal128(one):
-            scale = max(one.scale, other.scale)
-            if (digits := scale + max(one.precision - one.scale, other.precision - other.scale)) <= 38:
-                return pa.decimal128(digits, scale)
+            return pa.decimal128(38, max(one.scale, other.scale))  # `conform` refuses a value that does not fit
         if pa.types.is_timestamp(one) and one.tz and other.tz:
             return pa.timestamp(one.unit, "UTC")
     for empty, filled in ((one, other), (other, one)):
@@ -165,6 +173,8 @@ def conform(array: pa.Array, kind: pa.DataType) -> pa.Array:
     if pa.types.is_list(array.type) and pa.types.is_list(kind):
         offsets = arrays.from_numpy(arrays.to_numpy(array.offsets))  # a mask cannot go with a slice's offsets
         return pa.ListArray.from_arrays(offsets, conform(array.values, kind.value_type), type=kind, mask=absent)
+    if _would_change(array.type, kind):
+        raise Mismatch(f"{array.type} values would change if they were made {kind}")
     try:
         if pa.types.is_struct(array.type) and pa.types.is_map(kind):
             rows = array.to_pylist()
@@ -172,3 +182,10 @@ def conform(array: pa.Array, kind: pa.DataType) -> pa.Array:
         return array.cast(kind)
     except pa.ArrowException as error:
         raise Mismatch(str(error)) from None
+
+
+def _would_change(old: pa.DataType, new: pa.DataType) -> bool:
+    """The casts that Arrow counts as safe, though they lose a time of day, a zone or a number."""
+    if pa.types.is_timestamp(old) and pa.types.is_temporal(new):
+        return not pa.types.is_timestamp(new) or (old.tz is None) != (new.tz is None)
+    return pa.types.is_boolean(new) and old in (INT, FLOAT)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
 
 import tblib.pickling_support
 
@@ -67,7 +67,7 @@ def describe(raised: BaseException, order: Order, cpu_seconds: float) -> Failed:
     frames = [
         [frame.filename, frame.lineno, frame.name, frame.line]
         for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith(_PACKAGE)
+        if not frame.filename.startswith((_PACKAGE, contextlib.__file__))
     ]
     signature = f"{type(error).__qualname__} {where}" if where.get("record") or where.get("key") else None
     failure = Failure(frames=frames[-30:], exception=_pickled(error), **where)
@@ -75,7 +75,7 @@ def describe(raised: BaseException, order: Order, cpu_seconds: float) -> Failed:
 
 
 def _pickled(error: BaseException) -> bytes | None:
-    with suppress(Exception):  # the summary and the frames say enough on their own
+    with contextlib.suppress(Exception):  # the summary and the frames say enough on their own
         tblib.pickling_support.install(error)
         if len(pickled := Freezer()(error)) <= _LARGEST_PICKLE:
             return pickled
