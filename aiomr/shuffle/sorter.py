@@ -20,6 +20,7 @@ from aiomr.shuffle.tally import Tally
 # Bytes of index vectors and hash table that sorting needs for a row, and of Python objects for a block.
 _ROW_COST = 16
 _BLOCK_COST = 2048
+_FIRST_BUFFER = 20 << 20
 _SAMPLES_PER_PARTITION = 32
 
 
@@ -67,12 +68,17 @@ class Sorter:
         self._held: list[Block] = []
         self._held_bytes = 0
 
+    @property
+    def _limit(self) -> int:
+        """Fresh memory is slow to touch and a small buffer stays in cache, so it grows only as the runs mount up."""
+        return min(self._shuffle.buffer_bytes, _FIRST_BUFFER << len(self.runs) // 4)
+
     def add(self, block: Block) -> None:
         if self._shuffle.combiner or self._shuffle.stream_combiner:
             self._tally.count("combine.in", len(block.values), block.nbytes)
         self._hold(block)
         self._grouper.uncounted += len(block.values)
-        if self._held_bytes >= self._shuffle.buffer_bytes:
+        if self._held_bytes >= self._limit:
             self._spill(last=False)
 
     def finish(self) -> None:
@@ -93,7 +99,7 @@ class Sorter:
                 if shuffle.combiner and not last:
                     # Where combining frees most of the buffer, fill it again and spare a run.
                     self._hold(block)
-                    if self._held_bytes < shuffle.buffer_bytes // 2:
+                    if self._held_bytes < self._limit // 2:
                         return
                     self._held, self._held_bytes = [], 0
             block, groups = self._sort(block)
