@@ -244,7 +244,7 @@ def test_a_traceback_shows_the_source_of_the_cell(notebook, way):
     assert error["ename"] == "TaskFailed"
     assert "ZeroDivisionError" in error["evalue"]
     assert "yield n, 100 / (n - 3)  # the culprit" in error["evalue"]
-    assert "the culprit" in cell.traceback.split("The above exception")[0]
+    assert "100 / (n - 3)" in cell.traceback.split("The above exception")[0]
 
 
 @pytest.mark.parametrize("way", POOLED)

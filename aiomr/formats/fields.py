@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from aiomr.errors import OutputError, brief
 from aiomr.shuffle import arrays, columns
-from aiomr.shuffle.arrays import BYTES, DATE, FLOAT, INT, PICKLED, TEXT, Column
+from aiomr.shuffle.arrays import BYTES, DATE, FLOAT, INT, NONE, PICKLED, TEXT, Column
 from aiomr.shuffle.schemas import stand_in
 
 
@@ -63,6 +63,8 @@ def column_text(column: Column) -> Column:
         return column.view(BYTES)
     if column.type in (INT, DATE):
         return column.cast(TEXT).view(BYTES)
+    if column.type == NONE:
+        return columns.constant(b"", len(column))
     if column.type == FLOAT:  # Arrow would write 1.0 as "1"
         return columns.from_scalars(list(map(repr, columns.to_list(column))), str).view(BYTES)
     if isinstance(column, pa.UnionArray):

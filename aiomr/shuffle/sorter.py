@@ -59,7 +59,8 @@ class Shuffle:
 
 
 class Sorter:
-    def __init__(self, shuffle: Shuffle) -> None:
+    def __init__(self, shuffle: Shuffle, tasks_before: int = 0) -> None:
+        self._tasks_before = tasks_before  # in the job; each has made a run at least
         self.runs: list[RunWriter] = []
         self.samples: list[Sample] = []
         self._shuffle = shuffle
@@ -71,7 +72,7 @@ class Sorter:
     @property
     def _limit(self) -> int:
         """Fresh memory is slow to touch and a small buffer stays in cache, so it grows only as the runs mount up."""
-        return min(self._shuffle.buffer_bytes, _FIRST_BUFFER << len(self.runs) // 4)
+        return min(self._shuffle.buffer_bytes, _FIRST_BUFFER << min(max(len(self.runs), self._tasks_before) // 4, 8))
 
     def add(self, block: Block) -> None:
         if self._shuffle.combiner or self._shuffle.stream_combiner:

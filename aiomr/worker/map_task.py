@@ -44,7 +44,7 @@ class MapTask:
         pairs = self._from_program(self._mapper) if isinstance(self._mapper, Program) else self._from_function()
         if self._job.reducer is None:
             return attempt.deliver("map", pairs)
-        sorter = Sorter(shuffle_for(attempt))
+        sorter = Sorter(shuffle_for(attempt), attempt.order.split)
         for keys, values in attempt.timed("map", pairs):
             if len(keys):
                 attempt.tally.count("map.out", len(keys), keys.nbytes + values.nbytes)

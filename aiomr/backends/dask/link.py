@@ -28,7 +28,7 @@ class Link:
         self._uploads: dict[str, tuple[str, asyncio.Task[None]]] = {}  # path there -> path here, and the upload
 
     async def call(self, *call: object) -> Any:
-        return protocol.unpack(bytes(await self._relay(protocol.pack(list(call)))))
+        return protocol.unpack(await self._relay(protocol.pack(list(call))))
 
     async def localize(self, order: Order) -> Order:
         """The order with the node's paths for the coordinator's, once the node has the files that it needs."""

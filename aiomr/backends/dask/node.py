@@ -59,7 +59,7 @@ class Node:
         self._watching = asyncio.create_task(self._watch())
 
     async def handle(self, call: bytes) -> bytes:
-        name, *arguments = protocol.unpack(bytes(call))
+        name, *arguments = protocol.unpack(call)
         calls = (self.start, self.send, self.kill, self.replies, self.unseen, self.put, self.locate, self.read)
         method: Any = {each.__name__: each for each in (*calls, self.remove, self.note_peer, self.close)}[name]
         return protocol.pack(await method(*arguments))
@@ -198,7 +198,7 @@ class Node:
             while not (await asyncio.wait([asking], timeout=_POLL_SECONDS))[0]:
                 if source.node in self._lost_peers:
                     raise ConnectionError("the node has been lost")
-            return protocol.unpack(bytes(asking.result()))
+            return protocol.unpack(asking.result())
         except Exception as error:
             raise _Unavailable(source, f"could not be fetched ({error!r})") from None
         finally:
