@@ -274,3 +274,11 @@ def test_times_keep_their_zones(pool, tmp_path):
     (tmp_path / "in.csv").write_text("\n".join(["t", *times]))
     found = records_of(pool, aiomr.csv(tmp_path / "in.csv", types={"t": datetime}))
     assert repr(found) == repr([{"t": datetime.fromisoformat(time)} for time in times])
+
+
+def test_a_hexadecimal_int_is_a_bad_record_and_never_wraps(pool, tmp_path):
+    (tmp_path / "in.csv").write_text("id,n\n0x1F,1\nb,0xFFFFFFFFFFFFFFFF\n")
+    source = aiomr.csv(tmp_path / "in.csv", types={"n": int})
+    with pytest.raises(aiomr.TaskFailed, match=r"(?s)'n', the value is hexadecimal.*line 3"):
+        records_of(pool, source)
+    assert records_of(pool, source, skip_bad_records=1) == [{"id": "0x1F", "n": 1}]

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from aiomr.errors import InputError, brief
@@ -159,7 +160,21 @@ class _Parser:
             text = b"\n" + text
         names = list(map(str, range(self._width)))
         reading = pyarrow.csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names)
-        return pyarrow.csv.read_csv(pa.BufferReader(text), reading, *self._options)
+        table = pyarrow.csv.read_csv(pa.BufferReader(text), reading, *self._options)
+        integers = [field.name for field in table.schema if pa.types.is_integer(field.type)]
+        if integers and (b"0x" in text or b"0X" in text):
+            self._refuse_hexadecimal(text, reading, integers)
+        return table
+
+    def _refuse_hexadecimal(self, text: bytes, reading: Any, integers: list[str]) -> None:
+        """Arrow takes it for the bits of an int, so that a large number would wrap round to a negative one."""
+        as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(integers, TEXT), include_columns=integers)
+        for at, cells in zip(integers, pyarrow.csv.read_csv(pa.BufferReader(text), reading, self._options[0], as_text)):
+            if pc.any(pc.match_substring(cells, "x", ignore_case=True)).as_py():
+                name = brief(self._layout.names[int(at)])
+                raise ValueError(
+                    f"in the column {name}, the value is hexadecimal. Read it as str, and use int(text, 16)"
+                )
 
     def _convert(self, table: pa.Table) -> Any:
         found = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
