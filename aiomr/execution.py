@@ -61,6 +61,7 @@ class Execution:
         self._plan: str | Plan = ""
         self._classes: set[type] = set()
         self._record_classes: list[bytes] = []
+        self._used: list[Broadcast[Any]] = []  # held, since their files last only as long as they do
         self._broadcasts: dict[str, str] = {}
         self._splits: list[list[Segment]] = []
         self._cuts: list[bytes | None] = []
@@ -100,18 +101,15 @@ class Execution:
             *(settings.shuffle_codec, settings.combine, settings.skip_bad_records, settings.concurrency),
         )
         self._classes = plan.classes
-        files, shipped, used = await to_the_end(coordinator.in_thread(partial(self._check_and_ship, plan)))
-        inputs, staging = (
-            [file.path for listed in files for file in listed],
-            self._staging.path if self._staging else None,
-        )
+        files, shipped = await to_the_end(coordinator.in_thread(partial(self._check_and_ship, plan)))
+        inputs = [file.path for listed in files for file in listed]
+        staging = self._staging.path if self._staging else None
         surroundings = await coordinator.backend.admit(self._work.path, inputs, staging, self._surroundings)
         if shipped:
-            self._used = used  # their files last as long as they do
             self._plan = os.path.join(self._work.path, "plan")
             try:
-                self._broadcasts = {each.token: await coordinator.share(each) for each in used}
-                self._classes.update(shipping.classes_in(shipped), *(each.classes for each in used))
+                self._broadcasts = {each.token: await coordinator.share(each) for each in self._used}
+                self._classes.update(shipping.classes_in(shipped), *(each.classes for each in self._used))
                 await to_the_end(self._write_plan(self._plan, pickle.dumps((surroundings, shipped))))
             except OSError as error:
                 raise _no_scratch(self._work.path, error) from None
@@ -121,18 +119,12 @@ class Execution:
         async with aiofiles.open(path, "wb", executor=self._coordinator.executor) as file:
             await file.write(content)
 
-    def _check_and_ship(self, plan: Plan) -> tuple[list[list[Segment]], bytes | None, list[Broadcast[Any]]]:
+    def _check_and_ship(self, plan: Plan) -> tuple[list[list[Segment]], bytes | None]:
         files = [source.files() for source in self._sources]
         if self._output:
             self._staging = Staging(self._output.paths[0], overwrite=self._settings.overwrite)
             self._staging.check(file.path for listed in files for file in listed)
-        if not self._coordinator.backend.in_process:  # a debugger should see the user's functions as they are
-            plan.codecs, plan.sources = codecs.registered(), _source_texts(self._job)
-        with broadcasts.recording() as used:
-            try:
-                shipped = None if self._coordinator.backend.in_process else shipping.ship(plan)
-            except Exception as error:
-                raise shipping.explain_unshippable(self._job.parts(), error) from None
+        shipped = None if self._coordinator.backend.in_process else self._ship(plan)
         try:
             os.mkdir(self._work.path)
             if self._staging:
@@ -143,7 +135,16 @@ class Execution:
             raise _no_scratch(self._work.path, error) from None
         if self._staging:
             self._staging.create()
-        return files, shipped, used
+        return files, shipped
+
+    def _ship(self, plan: Plan) -> bytes:
+        """An inline job gets no sources, so its functions are never inlined, and a debugger sees them as they are."""
+        plan.codecs, plan.sources = codecs.registered(), _source_texts(self._job)
+        with broadcasts.recording() as self._used:
+            try:
+                return shipping.ship(plan)
+            except Exception as error:
+                raise shipping.explain_unshippable(self._job.parts(), error) from None
 
     # During
 
@@ -220,7 +221,7 @@ class Execution:
         is_last = attempt.kind == ("reduce" if self._partitions else "map")
         order = Order(
             *(attempt.id, attempt.task, attempt.kind, attempt.number, self._plan, self._broadcasts),
-            folder=os.path.join(self._work.path, str(attempt.id)),
+            folder=self._folder(attempt.id),
             target=self._target(attempt.id) if is_last else None,
             target_is_shared=is_last and self._staging is not None,
             affliction=self._injector.affliction(attempt.task, attempt.number, attempt.worker),
@@ -248,6 +249,9 @@ class Execution:
             samples = random.Random(0).sample(samples, most)
         return [None, *choose_cuts(samples, self._partitions), None]
 
+    def _folder(self, attempt: int) -> str:
+        return os.path.join(self._work.path, str(attempt))
+
     def _target(self, attempt: int) -> str:
         return os.path.join((self._staging or self._kept).path, str(attempt))
 
@@ -264,7 +268,7 @@ class Execution:
 
     async def _discard(self, command: e.Discard) -> None:
         attempt, backend = command.attempt, self._coordinator.backend
-        folder = os.path.join(self._work.path, str(attempt.id))
+        folder = self._folder(attempt.id)
 
         def remove() -> None:
             shutil.rmtree(folder, ignore_errors=True)
