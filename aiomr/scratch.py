@@ -7,17 +7,22 @@ that the folder can be removed. A link inside names each staging folder that lie
 from __future__ import annotations
 
 import fcntl
+import json
 import os
 import shutil
 import tempfile
 import weakref
 from contextlib import suppress
 from itertools import count
+from pathlib import Path
 
 from aiomr.errors import UsageError
 
 _PREFIX = "aiomr-scratch-"
 STAGING_MARK = ".aiomr-staging-"
+READY = "ready"  # in a staging folder: the new output, or the earlier one once they have been exchanged
+ASIDE = "aside"  # in a staging folder: the earlier output, on a file system that cannot exchange two folders
+_NOTE = "replacing.json"
 
 
 class Scratch:
@@ -101,4 +106,39 @@ def _remove_staging(folder: str) -> None:
     with suppress(OSError):
         staging = os.readlink(os.path.join(folder, "staging"))
         if os.path.basename(staging).startswith(STAGING_MARK):
-            shutil.rmtree(staging)
+            remove_staging(staging)
+
+
+def note_replacement(staging: str, output: Path, disposable: list[str]) -> None:
+    """Record that the folder `output` is about to be moved into `staging`, and which names in it may be deleted."""
+    draft = Path(staging, f"{_NOTE}.new")
+    draft.write_text(json.dumps([str(output), disposable]))
+    draft.rename(Path(staging, _NOTE))
+
+
+def remove_staging(staging: str) -> None:
+    """Remove a staging folder, at whatever point its job stopped. If a user's file cannot be saved, it all stays."""
+    with suppress(OSError, ValueError):
+        if (note := Path(staging, _NOTE)).exists():
+            output, disposable = json.loads(note.read_text())
+            _rescue(Path(staging), Path(output), set(disposable))
+        shutil.rmtree(staging)
+
+
+def _rescue(staging: Path, output: Path, disposable: set[str]) -> None:
+    """Put back an earlier output that nothing has replaced, or else any file that was put in it at the last moment."""
+    if (staging / ASIDE).exists() and not os.path.lexists(output):
+        (staging / ASIDE).rename(output)
+    for folder in filter(Path.exists, (staging / READY, staging / ASIDE)):
+        for name in os.listdir(folder):
+            if name in disposable:
+                remove_entry(folder / name)
+            elif not os.path.lexists(output / name):
+                (folder / name).rename(output / name)
+        folder.rmdir()
+
+
+def remove_entry(path: Path) -> None:
+    """Remove a file or a folder, if it is still there."""
+    with suppress(FileNotFoundError):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import ctypes
+import errno
 import fcntl
 import math
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -13,6 +16,10 @@ from contextlib import suppress
 from pathlib import Path
 
 _POLL_SECONDS = 0.02
+_MOUNTS = Path("/proc/self/mountinfo")
+_AT_FDCWD = -100
+_RENAME_NOREPLACE = 1
+_RENAME_EXCHANGE = 2
 
 
 def usable_cores() -> int:
@@ -51,6 +58,57 @@ def enlarge_pipe(descriptor: int, size: int) -> None:
     if sys.platform == "linux":
         with suppress(OSError):
             fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, size)
+
+
+def exchange(one: Path, other: Path) -> bool:
+    """Swap two folders in one step. Returns False, having done nothing, if the system cannot do that."""
+    return _rename(one, other, _RENAME_EXCHANGE)
+
+
+def rename_to_new(source: Path, target: Path) -> None:
+    """Rename a folder, but raise an OSError if anything is at `target`."""
+    if not _rename(source, target, _RENAME_NOREPLACE):
+        if os.path.lexists(target):
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(target))
+        os.rename(source, target)  # which replaces at worst an empty folder that has just appeared
+
+
+def _rename(source: Path, target: Path, flag: int) -> bool:
+    """Call renameat2. Returns False if the C library, the kernel or the file system does not support the flag."""
+    call = getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None) if sys.platform == "linux" else None
+    if call is None:
+        return False
+    sys.audit("os.rename", source, target, -1, -1)
+    if call(_AT_FDCWD, os.fsencode(source), _AT_FDCWD, os.fsencode(target), flag) == 0:
+        return True
+    # A container's filter gives EPERM for a call that it does not know. A real refusal comes again from os.rename.
+    if (number := ctypes.get_errno()) in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EPERM):
+        return False
+    raise OSError(number, os.strerror(number), str(target))
+
+
+def is_mount_point(path: Path) -> bool:
+    """Whether something is mounted at this real path. `os.path.ismount` alone would miss a bind mount."""
+    with suppress(OSError):
+        escaped = re.sub(rb"[ \t\n\\]", lambda match: b"\\%03o" % ord(match[0]), os.fsencode(path))
+        if any(line.split(b" ")[4] == escaped for line in _MOUNTS.read_bytes().split(b"\n") if line):
+            return True
+    return os.path.ismount(path)
+
+
+def set_attribute(path: Path, name: str, value: bytes) -> None:
+    """Give a file an extended attribute, where the file system allows it."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            os.setxattr(path, name, value)
+
+
+def get_attribute(path: Path, name: str) -> bytes | None:
+    """Return a file's extended attribute, or None if it has none of that name."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            return os.getxattr(path, name)
+    return None
 
 
 async def until_exit(process: subprocess.Popen[bytes]) -> None:

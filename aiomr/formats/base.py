@@ -234,4 +234,5 @@ def _path(path: object) -> str:
         )
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"{brief(path)} is not a path. To use data in memory as the records, pass aiomr.items(data)")
-    return os.fspath(path)
+    # A library's cloud path would give the name of a local copy, and so hide that it is a URL.
+    return str(path) if "://" in str(path) else os.fspath(path)
