@@ -317,6 +317,14 @@ def test_a_false_bzip2_marker_is_passed_over(tmp_path, marker):
         assert read(path, step) == [used.decode()] * 3
 
 
+def test_bzip2_with_randomised_blocks():
+    """Hadoop 3.5 wrote this file from 100,000 nearly equal lines."""
+    path = DATA.parent / "randomised_block.txt.bz2"
+    expected = bz2.decompress(path.read_bytes()).decode().splitlines()
+    assert len(expected) == 100_000
+    assert read(path) == read(path, 7000) == expected
+
+
 def test_a_bzip2_file_that_lacks_its_end_fails_at_any_split(tmp_path):
     packed = bz2.compress(prose(12_000), 1)
     last = [block.position for block in codecs.get("bzip2").blocks(str(saved(tmp_path, "bzip2", packed)), 0)][-1]

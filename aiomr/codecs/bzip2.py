@@ -17,6 +17,7 @@ import io
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from typing import Any, BinaryIO
 
@@ -91,8 +92,6 @@ def _blocks(bits: _Bits, origin: int) -> Iterator[Block]:
 
 def _unpack(bits: _Bits, start: int, crc: int) -> tuple[bytes, int]:
     """The block whose marker is at the bit `start`, and the bit at which it ends."""
-    import indexed_bzip2  # four times as fast as the standard library
-
     end = start
     for attempt in range(_MOST_FALSE_MARKERS):
         following = bits.marker_from(end + 1, before=start + _LARGEST_BLOCK * 8)
@@ -103,13 +102,27 @@ def _unpack(bits: _Bits, start: int, crc: int) -> tuple[bytes, int]:
         end = following
         length = end - start + _MARKER_BITS + _CRC_BITS
         stream = bits.read(start, end - start) << _MARKER_BITS + _CRC_BITS | _END << _CRC_BITS | crc
-        wrapped = io.BytesIO(b"BZh9" + (stream << -length % 8).to_bytes(-(-length // 8)))
-        try:
-            with indexed_bzip2.IndexedBzip2File(wrapped, parallelization=1) as block:
-                return block.read(), end
-        except (ValueError, RuntimeError, OSError, EOFError, IndexError):
-            continue
+        if (data := _decoded(b"BZh9" + (stream << -length % 8).to_bytes(-(-length // 8)))) is not None:
+            return data, end
     raise Damaged(f"the block at byte {start // 8} does not unpack")
+
+
+def _decoded(stream: bytes) -> bytes | None:
+    """The contents of a stream of one block, or None if it is not valid.
+
+    indexed_bzip2 is four times as fast as the standard library, but refuses some valid blocks, such as the
+    "randomised" ones that Hadoop writes for repetitive data. So the standard library has the last word.
+    """
+    import bz2
+
+    import indexed_bzip2
+
+    refusals = ValueError, RuntimeError, OSError, EOFError, IndexError
+    with suppress(*refusals), indexed_bzip2.IndexedBzip2File(io.BytesIO(stream), parallelization=1) as block:
+        return bytes(block.read())
+    with suppress(*refusals):
+        return bz2.decompress(stream)
+    return None
 
 
 class _Bits:
