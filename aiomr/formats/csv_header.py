@@ -16,7 +16,9 @@ from aiomr.formats.rows import first_duplicate
 
 DELIMITERS = ",;\t|"
 _SAMPLE_ROWS = 40
-_NUMBER = re.compile(r"[-+]?[\d.,]+")
+_FIGURE = re.compile(r"[-+(]?[$€£]?\s?[.,]?\d[\d.,:/'\s+\-eETZ]*[%$€£)]?")  # a number, an amount, a date or a time
+_MISSING = {"", "na", "n/a", "nan", "null", "none", "-", "?"}
+_YEAR = re.compile(r"(19|20)\d\d")
 _DECLARATION = re.compile(r'"?sep=(.)"?[\r\n]+', re.IGNORECASE)  # Excel's way to name the delimiter
 
 
@@ -33,6 +35,7 @@ class _Row(NamedTuple):
     cells: list[str]
     first_line: int  # from 1
     last_line: int
+    number: int  # of rows before it, empty ones included
     extent: int  # the number of cells, up to the last that holds anything
 
 
@@ -45,8 +48,11 @@ class Dialect:
     header: bool
     skip_rows: int | None
 
-    def layout(self, lines: Iterable[str], names: list[str] | None) -> Layout | None:
-        """None if the file has no rows. `lines` can be read many times; `names` are for a file with no header."""
+    def layout(self, lines: Iterable[str], names: list[str]) -> Layout | None:
+        """The layout of a file, or None if it has no rows. `lines` can be read many times.
+
+        `names` are columns that the user expects in the header. In a file with no header, they name them all.
+        """
         declared = None if self.skip_rows else _DECLARATION.fullmatch(next(iter(lines), ""))
         choices = self.delimiter or (declared[1] if declared else DELIMITERS)
         skipped = self.skip_rows or bool(declared)
@@ -55,10 +61,7 @@ class Dialect:
         samples |= {other: self._sample(lines, other, skipped) for other in choices[1:] if other in seen}
         delimiter = self._choose(samples)
         if not (rows := samples[delimiter]):
-            if any(line.strip(choices + ' "\r\n') for line in islice(lines, skipped, None)) and not self.skip_rows:
-                raise InputError(
-                    "its first row has no end. Is a quote left open? If quotes are just text, pass quoting=False"
-                )
+            self._check_empty(lines, choices, skipped)
             return None
         if not self.header:
             names = names or [f"column{number + 1}" for number in range(len(rows[0].cells))]
@@ -66,14 +69,26 @@ class Dialect:
         header = rows[titles := self._count_titles(rows)]
         line = next(islice(lines, header.first_line - 1, None))
         is_spaced = len(header.cells) > 1 and line.count(f"{delimiter} ") == line.count(delimiter)
-        if titles and (
-            _may_be_data(header, rows, is_spaced) or (delimiter != "," and _may_be_one_column(header, rows))
-        ):
+        # With a delimiter that is usual or was named, a file of one column would have put its values in quotes.
+        is_sure = (delimiter in ",\t" or len(choices) == 1) and not is_spaced
+        is_expected = bool(names) and set(names) <= set(map(str.strip, header.cells))
+        if titles and not is_expected and not _is_clearly_header(rows, titles, is_sure):
             raise InputError(
-                f"line {rows[0].first_line} could be a title or the header. Say how many rows come above the header "
-                "with skip_rows=, and name the delimiter with delimiter="
+                f"line {rows[0].first_line} could be a title or the header. If it is the header, pass skip_rows=0. "
+                f"If the header is on line {header.first_line}, pass skip_rows={header.number}"
+                f" and delimiter={delimiter!r}"
             )
         return _named(header, delimiter, is_spaced)
+
+    def _check_empty(self, lines: Iterable[str], delimiters: str, skipped: int) -> None:
+        """Raise if a file in which no row was found does hold some."""
+        is_filled = [bool(line.strip(delimiters + ' "\r\n')) for line in lines]
+        if any(is_filled[skipped:]):
+            raise InputError(
+                "its first row has no end. Is a quote left open? If quotes are just text, pass quoting=False"
+            )
+        if self.skip_rows and any(is_filled) and (self.header or len(is_filled) < skipped):
+            raise InputError(f"skip_rows={skipped} passes over the whole file. Count only the rows above the header")
 
     def _sample(self, lines: Iterable[str], delimiter: str, skipped: int) -> list[_Row]:
         """The first rows that are not empty."""
@@ -86,7 +101,7 @@ class Dialect:
                 while extent and not cells[extent - 1].strip():
                     extent -= 1
                 if extent and number >= skipped:
-                    rows.append(_Row(cells, before + 1, reader.line_num, extent))
+                    rows.append(_Row(cells, before + 1, reader.line_num, number, extent))
                     if len(rows) == _SAMPLE_ROWS:
                         break
                 before = reader.line_num
@@ -108,7 +123,7 @@ class Dialect:
         return best[0]
 
     def _count_titles(self, rows: list[_Row]) -> int:
-        """A title is a row with one cell filled, a # comment, or a short row that an empty row sets apart."""
+        """How many rows may be titles: rows with one cell filled, # comments, and short rows above an empty one."""
         width, _ = _usual_width(rows)
         if self.skip_rows is not None or not self.header or width < 2:
             return 0
@@ -135,19 +150,26 @@ def _usual_width(rows: list[_Row]) -> tuple[int, int]:
     return widths.most_common(1)[0] if widths else (1, len(rows))
 
 
-def _may_be_data(header: _Row, rows: list[_Row], is_spaced: bool) -> bool:
-    """One column whose values hold the delimiter, as 1,5 or Doe, Jane do, looks like a title above a table."""
-    is_next = header.first_line == rows[0].last_line + 1
-    names = header.cells[: 2 if is_next and header.extent == 2 else 1]
-    return any(map(_NUMBER.fullmatch, names)) or (is_next and len(rows[0].cells) == 1 and (is_spaced or len(rows) == 2))
+def _is_clearly_header(rows: list[_Row], at: int, is_delimiter_sure: bool) -> bool:
+    """Whether the row at an index is the header, so that those above it are titles.
 
-
-def _may_be_one_column(header: _Row, rows: list[_Row]) -> bool:
-    """A comma-separated file need not quote red;blue, so a one-word title above rows of mere text may be its header."""
-    is_name = (
-        len(rows[0].cells) == 1 and len(rows[0].cells[0].split()) == 1 and header.first_line == rows[0].last_line + 1
-    )
-    return is_name and not any(_NUMBER.fullmatch(cell) for row in rows for cell in row.cells)
+    Shape alone cannot tell: a single column of values such as `red|blue` has the shape of a title above a table. So
+    the row must hold names, and either stand above a column of figures or follow rows that are marked as titles.
+    """
+    titles, header, below = rows[:at], rows[at], rows[at + 1 :]
+    names, heads_figures = list(map(str.strip, header.cells)), False
+    years = set(filter(_YEAR.fullmatch, names[1:]))  # a table may have a column for each of several years
+    for column, name in enumerate(names):
+        cells = [row.cells[column].strip() for row in below if column < len(row.cells)]
+        values = [cell for cell in cells if cell.lower() not in _MISSING]
+        if _FIGURE.fullmatch(name) and (name not in years or len(years) < 2 or any(map(_YEAR.fullmatch, values))):
+            return False
+        heads_figures |= name.lower() not in _MISSING and bool(values) and all(map(_FIGURE.fullmatch, values))
+    gaps = [lower.number - upper.number for upper, lower in pairwise(rows)]
+    is_apart = max(gaps[:at]) > min(gaps[at:], default=1) and all(row.extent == 1 for row in titles)
+    is_comment = all(row.cells[0].startswith("#") for row in titles)
+    is_padded = len(titles[0].cells) > 1
+    return heads_figures or ((is_apart or is_comment) and (is_delimiter_sure or is_padded))
 
 
 def _named(header: _Row, delimiter: str, is_spaced: bool) -> Layout:

@@ -59,7 +59,8 @@ def read(source: csv, span: Span) -> Iterator[Chunk]:
     head = _Head(source, span)
     if not source.is_transcoded and next(head.raw(), b"").startswith((b"\xff\xfe", b"\xfe\xff")):
         raise InputError("it starts with the byte-order mark of UTF-16, so pass encoding='utf-16'")
-    layout = source.dialect.layout(head, None if source.dialect.header else source.columns)
+    wanted = [*(source.columns or ()), *source.types]
+    layout = source.dialect.layout(head, wanted if source.dialect.header else source.columns or [])
     if layout is None:
         return
     delimiter = (layout.delimiter + " " * layout.is_spaced).encode() if source.dialect.quoting else None
@@ -70,7 +71,7 @@ def read(source: csv, span: Span) -> Iterator[Chunk]:
         raise InputError(f"in the header, {error}") from None
     if Quoting(above, delimiter, False).ends_inside:
         raise InputError(f"a quote in the header is never closed. {NO_QUOTING}")
-    rows.require_columns([*(source.columns or ()), *source.types], layout.names)
+    rows.require_columns(wanted, layout.names)
     parser, finder = _Parser(source, span, layout), RowFinder(source, span, delimiter, layout.lines, head.end)
     for lines in finder:
         yield from parser.chunks(lines)
