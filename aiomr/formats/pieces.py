@@ -8,11 +8,13 @@ ends between the CR and the LF of a CRLF.
 from __future__ import annotations
 
 import codecs as encodings
+import io
 from collections.abc import Iterable, Iterator
 
 from aiomr.codecs.base import Block, Codec, Damaged, checked, gathered
 from aiomr.errors import InputError
 from aiomr.formats.base import Span
+from aiomr.formats.recognition import recognise
 
 Piece = Block  # in a file that cannot be split, every position is 0, and `end` only shows progress
 
@@ -20,14 +22,18 @@ _READ_BYTES = {"records": 1 << 18, "batch": 1 << 20, "lines": 1 << 20}
 _TAIL_BYTES = 1 << 12
 
 
-def read_pieces(span: Span, codec: Codec | None) -> Iterator[Piece]:
+def read_pieces(span: Span, codec: Codec | None, *, as_it_is: bool = False) -> Iterator[Piece]:
+    """Raises if the bytes are recognised as something other than text, unless the file is wanted `as_it_is`."""
     if span.start >= span.end and span.size:
         return iter(())
-    return _plain(span) if codec is None else _keeping_crlf(_unpacked(span, codec))
+    return _plain(span, as_it_is) if codec is None else _keeping_crlf(_unpacked(span, codec))
 
 
-def _plain(span: Span) -> Iterator[Piece]:
+def _plain(span: Span, as_it_is: bool) -> Iterator[Piece]:
     with open(span.path, "rb") as file:
+        # Every span looks, so that the job fails with this cause whichever task is first.
+        if not as_it_is and (kind := recognise(file)):
+            raise InputError(f"{span.path} is not text: it is {kind.description}. {kind.advice}")
         file.seek(position := span.start)
         carried, most = b"", _READ_BYTES[span.form]
         while True:
@@ -49,13 +55,20 @@ def _unpacked(span: Span, codec: Codec) -> Iterator[Piece]:
     try:
         if not span.size:
             raise Damaged("it has no bytes at all, not even a header")
-        for data, position, end in checked(_blocks(span, codec, size)):
+        for number, (data, position, end) in enumerate(checked(_blocks(span, codec, size))):
+            if number == span.start == 0 and (kind := recognise(io.BytesIO(data))):
+                raise InputError(
+                    f"{span.path} is not text: once unpacked as {codec.name}, it is {kind.description}. Unpack it first"
+                )
             if len(data) < 2 * size:
                 yield Piece(data, position, end)
             else:
                 yield from (Piece(data[start : start + size], position, end) for start in range(0, len(data), size))
     except Damaged as error:
-        raise InputError(f"{span.path} cannot be read as {codec.name}: {error}") from error.__cause__
+        with open(span.path, "rb") as file:
+            kind = recognise(file)
+        hint = f". It is {kind.description}. {kind.advice}" if kind and kind.suffix != codec.suffix else ""
+        raise InputError(f"{span.path} cannot be read as {codec.name}: {error}{hint}") from error.__cause__
 
 
 def _blocks(span: Span, codec: Codec, size: int) -> Iterator[Block]:

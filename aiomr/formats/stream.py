@@ -9,7 +9,7 @@ from typing import Any
 
 from aiomr import codecs
 from aiomr.codecs.lzop import INDEX_SUFFIX
-from aiomr.errors import InputError, OutputError, UsageError, brief
+from aiomr.errors import InputError, InputNotFound, OutputError, UsageError, brief
 from aiomr.formats.base import Format, PathArgument, Segment, Span
 from aiomr.formats.lines import LineReader
 from aiomr.formats.pieces import Piece, decoding_advice, read_pieces, transcoded
@@ -57,7 +57,10 @@ class StreamFormat(Format):
     # Reading
 
     def files(self) -> list[Segment]:
-        files = [file for file in super().files() if not file.path.lower().endswith(".lzo" + INDEX_SUFFIX)]
+        listed = super().files()
+        files = [file for file in listed if not file.path.lower().endswith(".lzo" + INDEX_SUFFIX)]
+        if listed and not files:
+            raise InputNotFound(f"there is nothing to read: {listed[0].path} is only an index. Name its .lzo file")
         for file in files if self._goes_by_extension else ():
             if match := _NOT_TEXT.search(file.path):
                 advice = f"Read it with aiomr.{match[1].lower()}(...)" if match[1] else "Unpack it, or save it as text"
@@ -79,7 +82,7 @@ class StreamFormat(Format):
 
     def pieces(self, span: Span) -> Iterator[Piece]:
         """The unpacked bytes from the span's start to the file's end, for `decode` or `to_utf8` once cut at lines."""
-        pieces = read_pieces(span, self.codec_for(span.path))
+        pieces = read_pieces(span, self.codec_for(span.path), as_it_is=not self._goes_by_extension)
         return transcoded(pieces, self.encoding, self.errors) if self.is_transcoded else pieces
 
     def lines(self, span: Span) -> LineReader:
