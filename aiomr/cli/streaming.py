@@ -40,7 +40,8 @@ streaming options:
   -outputformat CLASS    TextOutputFormat or SequenceFileOutputFormat
   -cmdenv NAME=VALUE     set a variable for the commands
   -lazyOutput            write no empty parts
-  -file, -jobconf        the old forms of -files and -D"""
+  -file, -jobconf, -additionalconfspec
+                         the old forms of -files, -D and -conf"""
 
 
 class _Parser(argparse.ArgumentParser):

@@ -1,55 +1,190 @@
-"""Turn the paths, folders and globs that users name into a list of files."""
+"""Turn the paths, folders and globs that users name into a list of files.
+
+A name that starts with `_` or `.` is *hidden*: folders and wildcards pass over it, because jobs keep their markers
+and unfinished work under such names. An input in which all the data is hidden is an error.
+"""
 
 from __future__ import annotations
 
-import glob
+import fnmatch
 import os
+import re
 import stat
-from collections.abc import Iterable, Iterator
-from fnmatch import fnmatchcase
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
+from glob import has_magic
 
 from aiomr.errors import InputError, InputNotFound, brief
 
+HIDDEN = ("_", ".")
+File = tuple[str, os.stat_result]
 
-def list_files(paths: Iterable[str]) -> Iterator[tuple[str, os.stat_result]]:
-    """In the order named; within a folder or a glob, by name. Names that start with `_` or `.` are left out."""
+_URL = re.compile(r"(?:[a-zA-Z][a-zA-Z0-9+.-]+::?)+/")  # with one slash too, since pathlib drops the second
+_EXTENSION = re.compile(r".\.[^*?]")
+# What Hadoop, Spark and macOS leave in a folder that has no data.
+_MARKER = re.compile(r"_(SUCCESS|logs|(common_)?metadata|(started|committed)_.*)|\.DS_Store|\._.*|\..*\.crc")
+# Their files have the extension of a table's parts, but are not its data.
+_WORK_FOLDERS = {"_temporary", "_logs", "_delta_log", "_change_data", "_spark_metadata"}
+
+
+def is_url(path: str) -> bool:
+    return bool(_URL.match(path))
+
+
+def list_files(paths: Iterable[str]) -> Iterator[File]:
+    """The files that the paths lead to, in the order named, and by name within a folder or a glob.
+
+    A file that is reached in several ways comes once, under the first name that reaches it. Only a file or folder
+    whose own path is given again is listed again.
+    """
+    times_given: Counter[str] = Counter()
+    seen: set[tuple[int, Hashable]] = set()
     for given in paths:
-        path = os.path.expanduser(given)
-        if os.path.lexists(path) or not glob.has_magic(path):
-            yield from _expand(path)
-            continue
-        matches = [match for match in sorted(set(glob.glob(path, recursive=True))) if not _is_hidden(match, path)]
-        if "**" in path:  # it lists the files within the folders too
-            matches = [match for match in matches if not os.path.isdir(match)]
-        if not matches:
-            raise InputNotFound(f"no file matches {brief(given)}{_hint(given)}")
+        path, repeat = os.path.expanduser(given), 0
+        if os.path.lexists(path):
+            repeat = times_given[absolute := os.path.abspath(path)]
+            times_given[absolute] += 1
+        for file in Search(path).files():
+            if (key := (repeat, _identity(*file))) not in seen:
+                seen.add(key)
+                yield file
+
+
+class Search:
+    """The search for the files of one path, folder or glob. Hadoop Streaming's rules are in a subclass."""
+
+    def __init__(self, given: str) -> None:
+        self.given = given
+        self.passed_over: list[str] = []
+
+    def files(self) -> list[File]:
+        """Each file once. Raises if nothing matches, or if all the data is passed over."""
+        if is_url(self.given):
+            raise InputNotFound(
+                f"the input {brief(self.given)} is a URL. Only local files can be read; copy it to this machine first"
+            )
+        matches, found = self.matches(), dict[Hashable, File]()
         for match in matches:
-            yield from _expand(match)
+            for file in self.inside(match) if stat.S_ISDIR((status := _status(match)).st_mode) else [(match, status)]:
+                found.setdefault(_identity(*file), file)
+        if not found and (data := next(filter(_may_hold_data, self.passed_over), None)):
+            problem = "there is nothing to read in" if matches else "no file matches"
+            raise InputNotFound(
+                f"{problem} {brief(self.given)}, because {data} is passed over. {self.how_to_read(data)}"
+            )
+        if not matches:
+            raise InputNotFound(f"no file matches {brief(self.given)}{_hint(self.given)}")
+        return list(found.values())
+
+    def matches(self) -> list[str]:
+        """The files and folders that the input names."""
+        if os.path.lexists(self.given) or not has_magic(self.given):
+            return [self.given]
+        root = os.sep if os.path.isabs(self.given) else ""
+        parts = self.given.removeprefix(root).split(os.sep)
+        matches = sorted(self.matching(root, [*parts, "*"] if parts[-1] == "**" else parts))
+        # `**` has been through the folders already, and has taken the files that it wants from them.
+        return [match for match in matches if not os.path.isdir(match)] if "**" in parts else matches
+
+    def matching(self, folder: str, parts: list[str]) -> Iterator[str]:
+        """The paths below `folder` that match a glob, which is given as the parts between its slashes."""
+        part, *rest = parts
+        literal = os.path.join(folder, part)
+        if part == "**":
+            paths = list(self.folders_from(folder, set()))
+        elif _exists(literal) and (not rest or os.path.isdir(literal)):
+            paths = [literal]
+        else:
+            fits = re.compile(fnmatch.translate(part)).match
+            names = filter(fits, _names(folder)) if has_magic(part) else ()
+            paths = self.visible(folder, names, part)
+        for path in paths:
+            if not rest:
+                yield path
+            elif os.path.isdir(path or os.curdir):
+                yield from self.matching(path, rest)
+
+    def folders_from(self, folder: str, visited: set[Hashable]) -> Iterator[str]:
+        """The folder and all below it, each once. A link that leads back up is not followed."""
+        if (identity := _identity(folder, _status(folder or os.curdir))) in visited:
+            return
+        visited.add(identity)
+        yield folder
+        for name in _names(folder):
+            path = os.path.join(folder, name)
+            if not self.hides(name, "**") and os.path.isdir(path) and not _leads_up(path):
+                yield from self.folders_from(path, visited)
+
+    def inside(self, folder: str) -> Iterator[File]:
+        """The files of a folder that the input names."""
+        for path in self.visible(folder, _names(folder), None):
+            if stat.S_ISDIR((status := _status(path)).st_mode):
+                self.meet_subfolder(path)
+            else:
+                yield path, status
+
+    def visible(self, folder: str, names: Iterable[str], part: str | None) -> list[str]:
+        """The paths of the names that are not passed over. `part` is the piece of a glob that has matched them."""
+        paths: list[str] = []
+        for name in names:
+            (self.passed_over if self.hides(name, part) else paths).append(os.path.join(folder, name))
+        return paths
+
+    def hides(self, name: str, part: str | None) -> bool:
+        return name.startswith(HIDDEN) and (part is None or not self.asks_for(part, name))
+
+    def asks_for(self, part: str, name: str) -> bool:
+        """Whether a hidden name that a part of the glob matches is wanted."""
+        if not part.startswith(("*", "?", "[!")):
+            return True
+        names_extension = _EXTENSION.search(os.path.basename(self.given))
+        return bool(names_extension) and name.startswith("_") and name not in _WORK_FOLDERS
+
+    def meet_subfolder(self, path: str) -> None:
+        """Deal with a folder that lies in a folder that the input names."""
+        folder, name = os.path.split(path)
+        raise InputNotFound(f"the input folder {folder} holds a folder, {name}. {self.how_to_descend(folder)}")
+
+    def how_to_descend(self, folder: str) -> str:
+        return f"To read everything below it, use the glob {os.path.join(folder, '**')!r}"
+
+    def how_to_read(self, passed_over: str) -> str:
+        return "To read a name that starts with _ or a dot, give its path, or a glob such as '_*'"
 
 
-def _is_hidden(match: str, pattern: str) -> bool:
-    """Whether a wildcard has matched a name such as _SUCCESS, which the pattern does not ask for."""
-    asked = [part for part in pattern.split(os.sep) if part.startswith("_")]
-    return any(
-        part.startswith("_") and not any(fnmatchcase(part, each) for each in asked) for part in match.split(os.sep)
-    )
+def _identity(path: str, status: os.stat_result) -> Hashable:
+    """What all the names of one file have in common. Some network file systems give every file the number 0."""
+    return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)
 
 
-def _expand(path: str) -> Iterator[tuple[str, os.stat_result]]:
-    status = _status(path)
-    if not stat.S_ISDIR(status.st_mode):
-        yield path, status
-        return
-    for name in sorted(os.listdir(path)):
-        if not name.startswith(("_", ".")):
-            inner = os.path.join(path, name)
-            if stat.S_ISDIR((status := _status(inner)).st_mode):
-                everything = os.path.join(path, "**")
-                raise InputNotFound(
-                    f"the input folder {path} holds a folder, {name}. "
-                    f"To read everything below it, use the glob {everything!r}"
-                )
-            yield inner, status
+def _leads_up(path: str) -> bool:
+    if not os.path.islink(path):
+        return False
+    target = os.path.realpath(path)
+    return os.path.commonpath([target, os.path.realpath(os.path.dirname(path))]) == target
+
+
+def _may_hold_data(path: str) -> bool:
+    is_marker = _MARKER.fullmatch(os.path.basename(path))
+    return not is_marker and (os.path.isdir(path) or (os.path.isfile(path) and os.path.getsize(path) > 0))
+
+
+def _exists(path: str) -> bool:
+    """Like `os.path.lexists`, but a folder that may not be searched is an error, since it may hold input."""
+    try:
+        os.lstat(path)
+    except PermissionError:
+        raise InputError(f"the input folder {os.path.dirname(path)} cannot be read: permission denied") from None
+    except (OSError, ValueError):
+        return False
+    return True
+
+
+def _names(folder: str) -> list[str]:
+    try:
+        return sorted(os.listdir(folder or os.curdir))
+    except OSError as error:
+        raise InputError(f"the input folder {folder or os.curdir} cannot be read: {error.strerror}") from None
 
 
 def _status(path: str) -> os.stat_result:
@@ -66,7 +201,5 @@ def _status(path: str) -> os.stat_result:
 
 
 def _hint(path: str) -> str:
-    if "://" in path:
-        return ". Only local files can be read; copy it to this machine first"
     where = "" if os.path.isabs(path) else f" (from {os.getcwd()})"
     return f"{where}. If it is a record and not a path, pass aiomr.items([...])"

@@ -11,7 +11,7 @@ from aiomr.hadoop.paths import local_path
 from aiomr.hadoop.properties import Properties
 
 _GENERIC = {"D", "conf", "files", "archives", "libjars", "fs", "jt", "tokenCacheFile"}
-_SWITCHES = {"lazyOutput", "verbose", "background"}
+_SWITCHES = {"lazyOutput", "verbose", "debug", "background"}
 _LISTS = {"input", "file", "cmdenv", "jobconf", "cacheFile", "cacheArchive"}  # each takes one value or more
 _SINGLE = {
     *("output", "mapper", "combiner", "reducer", "numReduceTasks", "partitioner", "inputformat", "outputformat"),
@@ -53,7 +53,7 @@ def parse_arguments(argv: Sequence[str]) -> Arguments:
         elif first_streaming:
             raise UsageError(f"{word} is a generic option, so Hadoop wants it before {first_streaming}. Move it there")
         parsed.options[name] += [word] if name in _SWITCHES else _values(word, words, several=name in _LISTS)
-    for path in parsed.options["conf"]:
+    for path in parsed.options["conf"] + parsed.options["additionalconfspec"][:1]:
         parsed.properties.load(local_path(path, UsageError))
     for assignment in parsed.options["D"] + parsed.options["jobconf"]:
         parsed.properties.assign(assignment)

@@ -16,7 +16,7 @@ from aiomr.formats.base import Chunk, Pairs
 from aiomr.hadoop import programs
 from aiomr.hadoop.child import Child
 from aiomr.hadoop.environment import side_folder, task_variables
-from aiomr.hadoop.fields import Rows, as_text, joined, lines_of, separator_bytes, whole_lines
+from aiomr.hadoop.fields import RecordLines, Rows, as_text, joined, lines_of, separator_bytes, whole_lines
 from aiomr.hadoop.folder import Shipment
 from aiomr.hadoop.stderr import Listener
 from aiomr.job import Program
@@ -63,7 +63,7 @@ class Command(Program):
         return f"Command({self._name!r})"
 
     def map(self, chunks: Iterator[Chunk]) -> Pairs:
-        lines = (chunk.data if isinstance(chunk.data, bytes) else self._record_lines(chunk) for chunk in chunks)
+        lines = map(self._input_lines, chunks)
         first = next(lines, b"")  # only now does the task know its file
         yield from self._run("mapper", chain([first], lines))
 
@@ -83,6 +83,11 @@ class Command(Program):
         else:  # as in Hadoop: it runs, and may fail, but nothing that it prints counts
             for _ in self._run("reducer", lines, counts=False):
                 pass
+
+    def _input_lines(self, chunk: Chunk) -> bytes:
+        if isinstance(chunk.data, RecordLines):
+            return chunk.data.data
+        return chunk.data if isinstance(chunk.data, bytes) else self._record_lines(chunk)
 
     def _record_lines(self, chunk: Chunk) -> bytes:
         """Records that are not lines, as lines. Tuples spread over fields, and dicts and lists become JSON."""

@@ -1,16 +1,51 @@
-"""The variables that tell a script about its task, under Hadoop's names."""
+"""The variables that tell a script about its job and its task, under Hadoop's names."""
 
 from __future__ import annotations
 
 import os
 import re
 import zlib
+from collections import defaultdict
+from string import Template
 
+from aiomr.errors import UsageError
+from aiomr.hadoop.properties import Properties
+from aiomr.sizes import format_size
 from aiomr.task_context import Context
+
+_LONGEST_VARIABLE = (128 << 10) - 2  # Linux's limit for a name and its value
+_TRUNCATE = "stream.jobconf.truncate.limit"
+_INPUT_LISTS = ("mapreduce.input.fileinputformat.inputdir", "mapred.input.dir")
+_ASSIGNMENT = re.compile(r"(?:^|,)\s*([A-Za-z_]\w*)=((?:(?!,\s*[A-Za-z_]\w*=).)*)", re.DOTALL)
 
 
 def variable_name(property_name: str) -> str:
     return re.sub("[^A-Za-z0-9]", "_", property_name)
+
+
+def job_variables(properties: Properties, stage: str) -> dict[str, str]:
+    """The variables that the properties give to every script of the "map" or the "reduce" stage."""
+    limit = properties.integer(_TRUNCATE, least=-1) if _TRUNCATE in properties else -1
+    variables = _container_variables(properties, stage)
+    for name in properties.names():
+        value = properties[name] if limit < 0 else properties[name][:limit]
+        if len(os.fsencode(name + value)) <= _LONGEST_VARIABLE:
+            variables[variable_name(name)] = value
+        elif name not in _INPUT_LISTS:  # which are left out, because a part of the list would pass for the whole
+            raise UsageError(
+                f"the property {name} is longer than {format_size(128 << 10)}, so it cannot be passed to a script. "
+                f"Ship it as a file with -files, or cut it short with -D {_TRUNCATE}=20000"
+            )
+    return variables
+
+
+def _container_variables(properties: Properties, stage: str) -> dict[str, str]:
+    """Those of `mapreduce.STAGE.env`, which is a list such as A=1,B=$HOME, and of `mapreduce.STAGE.env.NAME`."""
+    listing = own if (own := f"mapreduce.{stage}.env") in properties else "mapred.child.env"
+    given = dict(_ASSIGNMENT.findall(properties[listing]))
+    given |= {name[len(own) + 1 :]: properties[name] for name in properties.names() if name.startswith(own + ".")}
+    known = defaultdict(str, os.environ)
+    return {name: Template(value).safe_substitute(known) for name, value in given.items()}
 
 
 def side_folder(task: Context) -> str:

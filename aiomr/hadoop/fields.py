@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -23,6 +24,17 @@ def separator_bytes(separator: str, what: str = "a separator") -> bytes:
     if not isinstance(separator, str) or not separator or "\n" in separator or "\r" in separator:
         raise UsageError(f"{what} must be one or more characters and no line break, not {brief(separator)}")
     return field_text(separator)
+
+
+@dataclass(frozen=True)
+class RecordLines:
+    """Records as a mapper reads them. A record may hold line feeds, so the lines do not tell how many there are."""
+
+    data: bytes
+    records: int
+
+    def __len__(self) -> int:
+        return self.records
 
 
 class Rows:

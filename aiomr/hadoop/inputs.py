@@ -14,8 +14,8 @@ from aiomr.errors import InputError, UsageError
 from aiomr.formats.base import Chunk, Format, Pairs, Planning, Segment, Source, Span
 from aiomr.formats.fields import field_text
 from aiomr.formats.text import text
-from aiomr.hadoop.fields import LONGEST_RECORD, Rows, as_text, lines_of, separator_bytes
-from aiomr.hadoop.paths import input_files
+from aiomr.hadoop.fields import LONGEST_RECORD, RecordLines, Rows, as_text, lines_of, separator_bytes
+from aiomr.hadoop.paths import HadoopSearch
 from aiomr.hadoop.properties import Properties
 from aiomr.job import Program
 from aiomr.shuffle import arrays, columns
@@ -54,17 +54,18 @@ class InputFormat(Source):
         self._least_split = max(properties.integer(_PREFIX + "split.minsize"), 1)
         self._maps = max(properties.integer("mapreduce.job.maps"), 1)
         self._block_size = _block_size(properties)
-        self._separator = separator_bytes(properties["stream.map.input.field.separator"])
-        if "stream.map.input.ignoreKey" in properties:
+        self._separator = separator_bytes(properties.separator("stream.map.input.field.separator"))
+        if properties["stream.map.input.ignoreKey"]:
             self.ignores_key = properties.flag("stream.map.input.ignoreKey")
 
     def records(self, span: Span) -> Records:
         raise NotImplementedError
 
     def files(self) -> list[Segment]:
+        """Each `-input` is listed by itself, so a file that two of them reach is read twice, as in Hadoop."""
         options = {"recursive": self._recursive, "skip_folders": self._skip_folders}
         listing = self.format.reader()
-        listing.paths = [path for pattern in self._patterns for path in input_files(pattern, **options)]
+        listing.paths = [path for pattern in self._patterns for path, _ in HadoopSearch(pattern, **options).files()]
         return listing.files() if listing.paths else []
 
     async def splits(self, files: list[Segment], planning: Planning) -> AsyncIterator[list[list[Segment]]]:
@@ -87,9 +88,9 @@ class InputFormat(Source):
             if span.form == "batch":
                 data = columns.tuples([keys, values])
             elif self.ignores_key:
-                data = arrays.spans(arrays.join(as_text(values), b"\n"))[1].tobytes()
+                data = RecordLines(arrays.spans(arrays.join(as_text(values), b"\n"))[1].tobytes(), len(values))
             else:
-                data = bytes(lines_of(keys, values, self._separator))
+                data = RecordLines(bytes(lines_of(keys, values, self._separator)), len(values))
             yield Chunk(data, chunk.end, chunk.place)
 
 
@@ -149,7 +150,7 @@ class KeyValueTextInputFormat(InputFormat):
     def __init__(self, patterns: list[str], properties: Properties) -> None:
         super().__init__(patterns, properties)
         self.format = text(max_record_size=LONGEST_RECORD)
-        separator = properties["mapreduce.input.keyvaluelinerecordreader.key.value.separator"]
+        separator = properties.separator("mapreduce.input.keyvaluelinerecordreader.key.value.separator")
         self._between = separator_bytes(separator)[:1]  # Hadoop looks at no more
 
     def records(self, span: Span) -> Records:

@@ -8,17 +8,16 @@ import re
 from collections.abc import Iterator
 
 from aiomr.errors import Error, InputNotFound, brief
+from aiomr.formats.listing import HIDDEN, File, Search, is_url
 
-_REMOTE = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*://|hdfs:/")
-_LOCAL = re.compile(r"^file:(//(localhost)?(?=/))?")
-_INNERMOST_BRACES = re.compile(r"\{([^{}]*)\}")
-_HIDDEN = ("_", ".")
+_LOCAL = re.compile(r"file:(?://(?:localhost)?(?=/)|(?!//))")
+_INNERMOST_BRACES = re.compile(r"(?<!\\)\{([^{}]*)\}")
 
 
 def local_path(given: str, error: type[Error]) -> str:
-    if given.startswith("file:"):
-        return _LOCAL.sub("", given)
-    if _REMOTE.match(given):
+    if scheme := _LOCAL.match(given):
+        return given[scheme.end() :]
+    if is_url(given):
         raise error(
             f"{given} is not on this machine, and aiomr uses only local files. "
             "Give a local path; `hadoop fs -get` and `hadoop fs -put` copy from and to a cluster"
@@ -27,7 +26,7 @@ def local_path(given: str, error: type[Error]) -> str:
 
 
 def split_list(paths: str) -> list[str]:
-    """At the commas that are not within braces."""
+    """Split a list of paths at the commas that are not within braces."""
     pieces, depth = [""], 0
     for character in paths:
         depth = max(depth + (character == "{") - (character == "}"), 0)
@@ -38,17 +37,59 @@ def split_list(paths: str) -> list[str]:
     return [piece for piece in pieces if piece]
 
 
-def input_files(pattern: str, *, recursive: bool, skip_folders: bool) -> Iterator[str]:
-    """The files that one input names. Names that start with `_` or `.` are left out."""
-    path = local_path(pattern, InputNotFound)
-    matches = [path] if os.path.exists(path) else sorted({each for one in _expand(path) for each in glob.glob(one)})
-    visible = [match for match in map(os.path.abspath, matches) if not os.path.basename(match).startswith(_HIDDEN)]
-    if not visible:
-        problem = "matches no file" if glob.has_magic(path) or "{" in path else "does not exist"
-        problem = "is hidden, as its name starts with _ or a dot" if matches else problem
-        raise InputNotFound(f"the input {brief(pattern)} {problem} (from {os.getcwd()})")
-    for match in visible:
-        yield from _files_in(match, recursive, skip_folders) if os.path.isdir(match) else [match]
+class HadoopSearch(Search):
+    """The search for the files of one `-input`.
+
+    Hadoop never reads a file or folder whose own name is hidden, however it is asked for, but a glob may lead
+    through hidden folders. `**` means no more than `*`.
+    """
+
+    def __init__(self, given: str, *, recursive: bool, skip_folders: bool) -> None:
+        super().__init__(local_path(given, InputNotFound))
+        self._recursive, self._skip_folders = recursive, skip_folders
+
+    def matches(self) -> list[str]:
+        folder, parts = os.sep if os.path.isabs(self.given) else "", self.given.lstrip(os.sep).split(os.sep)
+        # Braces may span several parts, so those that exist as they are spelled are set aside first.
+        while parts and os.path.lexists(longer := os.path.join(folder, parts[0])):
+            folder, parts = longer, parts[1:]
+        globs = [each.split(os.sep) for each in _expand(os.sep.join(parts))] if parts else []
+        found = {match for each in globs for match in self._matching_from(folder, each)} if parts else {folder}
+        if not found:
+            problem = "matches no file" if glob.has_magic(self.given) or "{" in self.given else "does not exist"
+            raise InputNotFound(f"the input {brief(self.given)} {problem} (from {os.getcwd()})")
+        paths = sorted(map(os.path.abspath, found))
+        if not (visible := [path for path in paths if not os.path.basename(path).startswith(HIDDEN)]):
+            raise InputNotFound(f"the input {brief(self.given)} is hidden. {self.how_to_read(paths[0])}")
+        return visible
+
+    def _matching_from(self, folder: str, parts: list[str]) -> Iterator[str]:
+        if not folder and not parts[0] and parts[1:]:  # an absolute path within braces
+            folder, parts = os.sep, parts[1:]
+        return self.matching(folder, parts) if os.path.isdir(folder or os.curdir) else iter(())
+
+    def asks_for(self, part: str, name: str) -> bool:
+        return part != "**"  # no glob has this part: it stands for the descent into an input folder
+
+    def inside(self, folder: str) -> Iterator[File]:
+        folders = self.folders_from(folder, set()) if self._recursive else [folder]
+        files = [file for each in folders for file in Search.inside(self, each)]
+        return iter(sorted(files, key=lambda file: file[0].split(os.sep)))
+
+    def meet_subfolder(self, path: str) -> None:
+        if self._recursive:
+            return
+        if not self._skip_folders:
+            super().meet_subfolder(path)
+        self.passed_over.append(path)
+
+    def how_to_descend(self, folder: str) -> str:
+        return "To read everything below it, add -D mapreduce.input.fileinputformat.input.dir.recursive=true"
+
+    def how_to_read(self, passed_over: str) -> str:
+        if os.path.basename(passed_over).startswith(HIDDEN):
+            return "Hadoop reads no name that starts with _ or a dot, so rename it"
+        return self.how_to_descend(passed_over)
 
 
 def _expand(pattern: str) -> list[str]:
@@ -56,19 +97,5 @@ def _expand(pattern: str) -> list[str]:
     if braces := _INNERMOST_BRACES.search(pattern):
         before, after = pattern[: braces.start()], pattern[braces.end() :]
         return [each for choice in braces[1].split(",") for each in _expand(before + choice + after)]
-    return [re.sub(r"\\(.)", lambda escaped: glob.escape(escaped[1]), pattern.replace("[^", "[!"))]
-
-
-def _files_in(folder: str, recursive: bool, skip_folders: bool) -> Iterator[str]:
-    for name in sorted(os.listdir(folder)):
-        if name.startswith(_HIDDEN):
-            continue
-        if not os.path.isdir(path := os.path.join(folder, name)):
-            yield path
-        elif recursive:
-            yield from _files_in(path, recursive, skip_folders)
-        elif not skip_folders:
-            raise InputNotFound(
-                f"the input folder {folder} holds a folder, {name}. "
-                "To read everything below it, add -D mapreduce.input.fileinputformat.input.dir.recursive=true"
-            )
+    plain = re.sub(r"(?<!\\)\*+", "*", pattern).replace("[^", "[!")
+    return [re.sub(r"\\(.)", lambda escaped: glob.escape(escaped[1]), plain)]

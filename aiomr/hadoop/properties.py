@@ -5,21 +5,34 @@ from __future__ import annotations
 import getpass
 import os
 import re
+import tempfile
 from collections.abc import Callable
 from typing import TypeVar
-from xml.etree import ElementTree
 
 from aiomr.errors import UsageError, brief
-from aiomr.hadoop.environment import variable_name
+from aiomr.hadoop.configuration import read_configuration
+from aiomr.hadoop.fields import separator_bytes
 
 T = TypeVar("T")
 
 _REFERENCE = re.compile(r"\$\{([^}$ ]+)\}")
+_VARIABLE = re.compile(r"env\.(.*?)(?:(:?)-(.*))?")  # as in a shell: NAME, NAME-DEFAULT or NAME:-DEFAULT
 _MOST_SUBSTITUTIONS = 20
+# Java's system properties, to which a value may refer.
+_SYSTEM: dict[str, Callable[[], str]] = {
+    "user.name": getpass.getuser,
+    "user.home": lambda: os.path.expanduser("~"),
+    "user.dir": os.getcwd,
+    "java.io.tmpdir": tempfile.gettempdir,
+    "file.separator": lambda: os.sep,
+    "path.separator": lambda: os.pathsep,
+    "line.separator": lambda: os.linesep,
+}
 
 # For each property that has one or the other: its default, and its name in Hadoop 1.
 _KNOWN: dict[str, tuple[str | None, str | None]] = {
     "dfs.blocksize": (None, "dfs.block.size"),
+    "fs.defaultFS": (None, "fs.default.name"),
     "fs.local.block.size": ("33554432", None),
     "mapreduce.input.fileinputformat.input.dir.nonrecursive.ignore.subdirs": ("false", None),
     "mapreduce.input.fileinputformat.input.dir.recursive": ("false", "mapred.input.dir.recursive"),
@@ -47,7 +60,9 @@ _KNOWN: dict[str, tuple[str | None, str | None]] = {
     "mapreduce.job.speculative.slowtaskthreshold": ("1.0", "mapred.speculative.execution.slowTaskThreshold"),
     "mapreduce.job.speculative.speculative-cap-running-tasks": ("0.1", "mapred.speculative.execution.speculativeCap"),
     "mapreduce.job.speculative.speculative-cap-total-tasks": ("0.01", None),
+    "mapreduce.job.working.dir": (None, "mapred.working.dir"),
     "mapreduce.map.combine.minspills": ("3", "min.num.spills.for.combine"),
+    "mapreduce.map.env": (None, "mapred.map.child.env"),
     "mapreduce.map.failures.maxpercent": ("0", "mapred.max.map.failures.percent"),
     "mapreduce.map.maxattempts": ("4", "mapred.map.max.attempts"),
     "mapreduce.map.output.compress": ("false", "mapred.compress.map.output"),
@@ -68,6 +83,7 @@ _KNOWN: dict[str, tuple[str | None, str | None]] = {
     "mapreduce.output.textoutputformat.separator": ("\t", "mapred.textoutputformat.separator"),
     "mapreduce.partition.keycomparator.options": (None, "mapred.text.key.comparator.options"),
     "mapreduce.partition.keypartitioner.options": (None, "mapred.text.key.partitioner.options"),
+    "mapreduce.reduce.env": (None, "mapred.reduce.child.env"),
     "mapreduce.reduce.failures.maxpercent": ("0", "mapred.max.reduce.failures.percent"),
     "mapreduce.reduce.maxattempts": ("4", "mapred.reduce.max.attempts"),
     "mapreduce.reduce.skip.maxgroups": ("0", "mapred.skip.reduce.max.skip.groups"),
@@ -93,6 +109,7 @@ class Properties:
     def __init__(self) -> None:
         self._given: dict[str, str] = {}
         self._old_names: set[str] = set()  # those that were used
+        self._final: set[str] = set()  # those that no later configuration file may change
 
     def __setitem__(self, name: str, value: str) -> None:
         if name in _NEW_NAMES:
@@ -118,9 +135,10 @@ class Properties:
         return self._given.get(name, _DEFAULTS.get(name))
 
     def _referent(self, name: str) -> str | None:
-        if name.startswith("env."):
-            return os.environ.get(name.removeprefix("env."))
-        return getpass.getuser() if name == "user.name" else self._raw(name)
+        if variable := _VARIABLE.fullmatch(name):
+            value, default = os.environ.get(variable[1]), variable[3]
+            return (value or default) if variable[2] else os.environ.get(variable[1], default)
+        return _SYSTEM[name]() if name in _SYSTEM else self._raw(name)
 
     def assign(self, assignment: str) -> None:
         name, equals, value = assignment.partition("=")
@@ -129,17 +147,21 @@ class Properties:
         self[name.strip()] = value
 
     def load(self, path: str) -> None:
-        """Read a configuration file of `<property>` elements."""
-        try:
-            root = ElementTree.parse(path)
-        except (OSError, ElementTree.ParseError) as error:
-            raise UsageError(f"the configuration file {path} cannot be read: {error}") from None
-        for element in root.iter("property"):
-            if (name := element.findtext("name")) and (value := element.findtext("value")):
-                self[name.strip()] = value
+        """Read a configuration file. What an earlier entry has marked as final stays as it is."""
+        for name, value, is_final in read_configuration(path):
+            if value is not None and _NEW_NAMES.get(name, name) not in self._final:
+                self[name] = value
+            if is_final:
+                self._final.add(_NEW_NAMES.get(name, name))
 
     def flag(self, name: str) -> bool:
-        return self._parsed(name, lambda text: bool(("false", "true").index(text.lower())), "true or false")
+        """As in Hadoop, an empty value stands for the default."""
+        default = _DEFAULTS.get(name, "")
+        return self._parsed(name, lambda text: bool(("false", "true").index(text.lower() or default)), "true or false")
+
+    def separator(self, name: str) -> str:
+        separator_bytes(value := self[name], name)
+        return value
 
     def integer(self, name: str, least: int = 0) -> int:
         if (number := self._parsed(name, int, "a whole number")) < least:
@@ -155,6 +177,6 @@ class Properties:
         except ValueError:
             raise UsageError(f"{name} must be {kind}, not {brief(self[name])}") from None
 
-    def variables(self) -> dict[str, str]:
-        """Every property, as an environment variable."""
-        return {variable_name(name): self[name] for name in (*_DEFAULTS, *self._old_names, *self._given)}
+    def names(self) -> list[str]:
+        """Every property that has a value, with the old names that were used."""
+        return [*_DEFAULTS, *self._old_names, *self._given]

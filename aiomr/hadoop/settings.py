@@ -28,6 +28,14 @@ _UNSUPPORTED = {
     "mapreduce.input.linerecordreader.line.maxlength": [str(2**31 - 1)],
     "mapreduce.input.pathFilter.class": [],
     "mapred.combiner.class": [],
+    "mapred.mapper.new-api": ["false"],
+    "mapred.reducer.new-api": ["false"],
+    "mapred.map.runner.class": ["org.apache.hadoop.mapred.MapRunner", "org.apache.hadoop.streaming.PipeMapRunner"],
+    "mapred.output.committer.class": ["org.apache.hadoop.mapred.FileOutputCommitter"],
+    "mapreduce.job.working.dir": [],
+    "aggregator.descriptor.num": ["0"],
+    "aggregate.max.num.unique.values": [],
+    "stream.minRecWrittenToEnableSkip_": [],
     "stream.recordreader.class": [],
     "stream.io.identifier.resolver.class": [],
     **{f"stream.{stage}.{side}": ["text"] for stage in ("map", "reduce") for side in ("input", "output")},
@@ -37,8 +45,11 @@ _SPECULATIVE = "mapreduce.job.speculative."
 
 def refuse_unsupported(properties: Properties) -> None:
     for name, harmless in _UNSUPPORTED.items():
-        if name in properties and properties[name].strip().lower() not in harmless:
+        if name in properties and properties[name].strip().lower() not in ["", *map(str.lower, harmless)]:
             raise UsageError(f"{name}={properties[name]} is not supported, and would change the result. Leave it out")
+    for codec in properties["io.compression.codecs"].replace(",", " ").split():
+        if codec not in _CODECS:
+            raise UsageError(f"the codec {codec} is not supported. Take it out of io.compression.codecs")
 
 
 def codec_for(properties: Properties, switch: str) -> str | None:

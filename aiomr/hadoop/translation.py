@@ -14,6 +14,7 @@ from aiomr.hadoop import inputs, settings
 from aiomr.hadoop.aggregate import aggregate
 from aiomr.hadoop.arguments import Arguments
 from aiomr.hadoop.command import Command
+from aiomr.hadoop.environment import job_variables
 from aiomr.hadoop.folder import Shipment
 from aiomr.hadoop.folding import FoldingMapper, UnfoldingReducer
 from aiomr.hadoop.hashing import HashPartitioner
@@ -33,6 +34,7 @@ _KEY_FIELD_COMPARATORS = [
     "org.apache.hadoop.mapreduce.lib.partition.KeyFieldBasedComparator",
 ]
 _TEXT_COMPARATOR = "org.apache.hadoop.io.Text$Comparator"
+_INPUTS = "mapreduce.input.fileinputformat.inputdir"
 _COMPRESS = "mapreduce.output.fileoutputformat.compress"
 
 
@@ -47,12 +49,16 @@ def translate(arguments: Arguments) -> Translation:
     for required in ("input", "output"):
         if not arguments.options[required]:
             raise UsageError(f"-{required} is missing. For the options, see aiomr streaming -help")
+        if not all(map(split_list, arguments.options[required])):
+            raise UsageError(f"-{required} is empty. Give it a path; if that comes from a variable, is it set?")
     _refuse_unsupported(arguments)
     if reduces := "0" if arguments.first("reducer") == "NONE" else arguments.first("numReduceTasks"):
         properties["mapreduce.job.reduces"] = reduces
-    properties["mapreduce.input.fileinputformat.inputdir"] = ",".join(map(_uri, _patterns(arguments)))
+    # Hadoop adds each -input to the paths that the configuration names.
+    patterns = [each for listed in (properties[_INPUTS], *arguments.options["input"]) for each in split_list(listed)]
+    properties[_INPUTS] = ",".join(map(_uri, patterns))
     properties["mapreduce.output.fileoutputformat.outputdir"] = _uri(arguments.options["output"][0])
-    source = _source(arguments)
+    source = _source(arguments, patterns)
     has_offsets_as_keys = source.has_offsets_as_keys and not _line(arguments, "mapper")
     job, output = _job(arguments, has_offsets_as_keys), _output(arguments, has_offsets_as_keys)
     return Translation(job, source, {**settings.run_options(properties), "output": output})
@@ -65,7 +71,8 @@ def _refuse_unsupported(arguments: Arguments) -> None:
     if (encoding := arguments.first("io") or "text").lower() != "text":
         raise UsageError(f"-io {encoding} is not supported: scripts read and print lines of text")
     for system in [*arguments.options["fs"], *arguments.options["dfs"], arguments.properties["fs.defaultFS"]]:
-        local_path(system, UsageError)
+        is_host = system.strip() not in ("", "local") and "/" not in system  # Hadoop takes a bare name for HDFS
+        local_path("hdfs://" * is_host + system.strip(), UsageError)
 
 
 def _known_class(option: str, given: str, known: list[str]) -> str:
@@ -80,12 +87,7 @@ def _known_class(option: str, given: str, known: list[str]) -> str:
 # Input and output
 
 
-def _patterns(arguments: Arguments) -> list[str]:
-    return [pattern for listed in arguments.options["input"] for pattern in split_list(listed)]
-
-
-def _source(arguments: Arguments) -> inputs.InputFormat:
-    patterns = _patterns(arguments)
+def _source(arguments: Arguments, patterns: list[str]) -> inputs.InputFormat:
     names = ["TextInputFormat", "KeyValueTextInputFormat", "lib.NLineInputFormat"]
     names += ["SequenceFileAsTextInputFormat", "SequenceFileInputFormat"]
     known = [_MAPRED + name for name in names]
@@ -126,7 +128,7 @@ def _job(arguments: Arguments, has_offsets_as_keys: bool) -> Job:
     properties = arguments.properties
     if not properties.integer("mapreduce.job.reduces"):
         return Job(_command(arguments, "mapper", Command) or inputs.IdentityMapper())
-    is_aggregate = arguments.first("reducer") == "aggregate"
+    is_aggregate = (arguments.first("reducer") or "").lower() == "aggregate"
     folds = _line(arguments, "mapper") and _line(arguments, "reducer") and not is_aggregate
     mapping, reducing = (FoldingMapper, UnfoldingReducer) if folds else (Command, Command)
     mapper = _command(arguments, "mapper", mapping) or inputs.IdentityMapper()
@@ -144,6 +146,8 @@ def _job(arguments: Arguments, has_offsets_as_keys: bool) -> Job:
 def _line(arguments: Arguments, role: str) -> str | None:
     """The command that plays a role, or None where the pairs pass through."""
     line, identity_class = arguments.first(role), _LIB + ("IdentityMapper" if role == "mapper" else "IdentityReducer")
+    if line is None and (named := arguments.properties[f"mapred.{role}.class"].strip()) not in ("", identity_class):
+        raise UsageError(f"mapred.{role}.class={named} is not supported. Give a command with -{role}")
     if line is None or line == identity_class:
         return None
     if _JAVA_CLASS.fullmatch(line) and not os.path.exists(line):
@@ -160,10 +164,10 @@ def _command(arguments: Arguments, role: str, kind: type[Command]) -> Command | 
     files += arguments.options["file"]
     shipment = Shipment.parse(files, archives)
     options: dict[str, Any] = {
-        "separator": properties[f"stream.{stage}.output.field.separator"],
+        "separator": properties.separator(f"stream.{stage}.output.field.separator"),
         "key_fields": max(properties.integer(f"stream.num.{stage}.output.key.fields"), 1),
-        "input_separator": properties[f"stream.{stage}.input.field.separator"],
-        "env": properties.variables() | arguments.variables,
+        "input_separator": properties.separator(f"stream.{stage}.input.field.separator"),
+        "env": job_variables(properties, "reduce" if role == "reducer" else "map") | arguments.variables,
         "files": files + [name for name in _mentioned(line) if name not in shipment.files | shipment.archives],
         "archives": archives,
         "check": properties.flag("stream.non.zero.exit.is.failure"),
@@ -174,7 +178,7 @@ def _command(arguments: Arguments, role: str, kind: type[Command]) -> Command | 
 
 def _shipped(arguments: Arguments, generic: str, old: str) -> list[str]:
     lists = [
-        arguments.first(generic) or "",
+        arguments.first(generic) or arguments.properties[f"tmp{generic}"],
         *arguments.options[old],
         arguments.properties[f"mapreduce.job.cache.{generic}"],
     ]
@@ -197,7 +201,8 @@ def _partitioner(arguments: Arguments) -> KeyColumns:
     if _known_class("-partitioner", given, known) == "HashPartitioner":
         return HashPartitioner()
     if "num.key.fields.for.partition" in properties:
-        return _key_fields(properties, f"-k1,{properties.integer('num.key.fields.for.partition')}")
+        count = properties.integer("num.key.fields.for.partition")
+        return _key_fields(properties, f"-k1,{count}" if count else "")
     return _key_fields(properties, properties["mapreduce.partition.keypartitioner.options"])
 
 
@@ -213,4 +218,4 @@ def _comparator(properties: Properties) -> KeyFields | None:
 
 
 def _key_fields(properties: Properties, options: str) -> KeyFields:
-    return KeyFields(options, properties["mapreduce.map.output.key.field.separator"])
+    return KeyFields(options, properties.separator("mapreduce.map.output.key.field.separator"))
