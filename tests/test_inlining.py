@@ -1,7 +1,10 @@
 """Running a generator's body in a loop of ours must be just like calling it."""
 
+import json
 import random
+import re
 import traceback
+import weakref
 from itertools import chain
 
 import pytest
@@ -12,11 +15,22 @@ from aiomr.shuffle.collect import PairCollector
 from aiomr.shuffle.inlining import inlinable
 from aiomr.shuffle.keys import Use
 from aiomr.shuffle.loops import Inlined
+from aiomr.worker.purity import is_pure
+
+
+class Thing:
+    pass
+
+
+GLOBALS = {"json": json, "re": re, "WORD": re.compile("[0-5]"), "STOP": {"a", ("b", 1)}, "Thing": Thing}
+GLOBALS |= {"THINGS": {"deep": [Thing()]}, "helper": lambda n: n}
 
 
 def define(source):
-    exec(compile(source, "user.py", "exec"), namespace := {"shared": {}})
-    return namespace["f"], inlinable(namespace["f"].__code__, source, 1)
+    exec(compile(source, "user.py", "exec"), namespace := {"shared": {}} | GLOBALS)
+    function = namespace["f"]
+    definition = inlinable(function.__code__, source, 1)
+    return function, definition if definition and is_pure(function, definition) else None
 
 
 def function_of(body):
@@ -30,7 +44,7 @@ def outcome(function, definition, records):
         for start in range(0, len(records), 7):
             some = records[start : start + 7]
             if definition and collector.has_shape:
-                blocks += collector.inlined_pairs(Inlined(function, definition), iter(some))
+                blocks += collector.inlined_pairs(Inlined(function, definition), iter(some), len(some))
             else:
                 blocks += collector.pairs(chain.from_iterable(map(function, some)))
     except Exception as error:
@@ -64,6 +78,9 @@ def agrees(source):
         "yield n, next(iter(range(n != 33)))",
         "type = len = tuple = n\nyield type, (len, tuple)",
         "yield n, sum(i for i in range(n))",
+        "yield n, json.loads(str(n))",
+        "for digit in WORD.findall(str(n)):\n    yield re.sub('1', 'a', digit) in STOP, 1",
+        "yield (n, 1) if n % 2 else [n, 1]\nyield n, 2",
         "parts = (n, 2)\nyield (*parts,)",
         "while n:\n    n //= 2\n    if n == 3:\n        break\n    yield n, None",
     ],
@@ -87,6 +104,12 @@ def test_a_closure_keeps_its_cells():
         "shared[n] = lambda: n\nyield n, shared[max(n - 1, 0)]()",
         "x = yield n, 1\nyield n, x",
         "yield n, len(locals())",
+        "held = Thing()\nyield n, 1",
+        "yield n, helper(n)",
+        "yield n, len(THINGS)",
+        "yield n, json.decoder.__name__",
+        "yield n, (i for i in ()).gi_running",
+        "yield n, [helper for helper in (1,)] + [helper(n)]",
         "if n < 20 and (x := n) > -1:\n    pass\nyield n, x",
     ],
 )
@@ -131,6 +154,33 @@ def test_random_functions_give_the_same():
         "\n".join([*["a = n"] * rng.randrange(2), "yield n, n", *random_block(rng, 0, False)]) for _ in range(600)
     )
     assert 100 < sum(agrees(function_of(body)) for body in bodies) < 500
+
+
+@pytest.mark.parametrize("skip_bad_records", [0, 1])
+@pytest.mark.parametrize("style", ["yields", "returns"])
+def test_what_a_mapper_made_is_released_before_its_next_record(pool, style, skip_bad_records):
+    class Held:
+        pass
+
+    references = []
+
+    def yields(number):
+        before = sum(each() is not None for each in references)
+        local, yielded = Held(), Held()
+        references[:] = weakref.ref(local), weakref.ref(yielded)
+        yield before, (type(local).__name__, [yielded])
+
+    mapper = yields if style == "yields" else lambda number: list(yields(number))
+    job = aiomr.Job(mapper, aiomr.Count())
+    found = pool.run_sync(job, aiomr.items(range(3000)), split_size=3000, skip_bad_records=skip_bad_records)
+    assert found.to_dict() == {0: 3000}
+
+
+def test_pairs_that_mix_tuples_and_lists_make_full_blocks():
+    mixed = ((number, 1) if number % 2 else [number, 1] for number in range(20_000))
+    blocks = list(PairCollector("mapper", Use.KEY).pairs(mixed))
+    assert [key for keys, _ in blocks for key in columns.to_list(keys)] == list(range(20_000))
+    assert len(blocks) < 10
 
 
 def test_an_error_far_into_a_file_still_names_its_record_and_line(pool, tmp_path):

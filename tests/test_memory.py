@@ -1,5 +1,6 @@
 """A worker stays within `worker_memory` plus 150 MB, though each of these jobs moves far more than that."""
 
+import numpy as np
 import psutil
 import pytest
 from helpers import pairs
@@ -47,6 +48,30 @@ def count_in_order(key, values):
     yield 0, sum(value.startswith(f"{number:06}") for number, value in enumerate(values))
 
 
+def widen(line):
+    text = line.ljust(1000, "x")
+    yield line, (text + "a", text + "b", text + "c", text + "d", text + "e")
+
+
+def wide_after_narrow(_):
+    for number in range(21_000):
+        text = "" if number < 10_000 else "\N{GRINNING FACE}".ljust(600, "x")
+        yield 0, tuple(text + letter for letter in "abcdefghijklmnop")
+
+
+def swelling(key, values):
+    for _ in values:
+        yield key, large(key, 50_000)
+
+
+def twice_each(_):
+    return [(number // 2, "") for number in range(4000)]
+
+
+def large_batch(_):
+    return np.arange(3_000_000), 1
+
+
 def once(job, **options):
     return job, items([0]), options
 
@@ -63,6 +88,23 @@ CASES = {
             Job(lambda _: (("k" * 20_000, n) for n in range(10_000)), aiomr.identity) | Job(lambda _: [(0, 1)], count)
         ),
         10_000,
+    ),
+    "short lines with wide pairs": (
+        Job(widen, aiomr.Count()),
+        items([str(n) for n in range(60_000)]),
+        {"split_size": 60_000},
+        60_000,
+    ),
+    "wide rows after narrow ones": (*once(Job(wide_after_narrow, aiomr.Count())), 21_000),
+    "long sort keys": (*once(Job(twice_each, count, sort_key=lambda key: large(key, 60_000))), 4000),
+    "long ranks of values": (*once(Job(twice_each, count, sort_values=lambda _: large(0, 30_000))), 4000),
+    "a combiner that swells": (*once(Job(twice_each, count, combiner=swelling)), 4000),
+    "a large batch": (
+        *once(
+            Job(aiomr.batched(large_batch), aiomr.Sum())
+            | Job(aiomr.batched(lambda batch: ([0], [len(batch)])), aiomr.Sum())
+        ),
+        3_000_000,
     ),
     "a join": (
         Job({"left": large_after_small, "right": pairs}, aiomr.Join()) | Job(lambda _: [(0, 1)], count),

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from aiomr.shuffle import arrays, columns
 from aiomr.shuffle.arrays import BYTES, TEXT, Column, Vector
@@ -14,6 +15,8 @@ from aiomr.shuffle.keys import canonical
 
 _ROW_OVERHEAD = 8  # so that rows of no size, such as None, still fill a block
 _MOST_GROWTH = 32  # of a piece when `pairs` repeats its keys
+_SLICE_ROWS = 16384
+_SLICE_BYTES = 1 << 20
 
 
 @dataclass(slots=True)
@@ -154,3 +157,17 @@ class Block:
             bounds, continues = np.array([0, stop - start]), stop < count or self.continues
             yield Block(self.keys, self.values[start:stop], bounds, self.sort_bytes, continues)
             start = stop
+
+
+def in_slices(column: Column) -> Iterator[Column]:
+    """A column of any size, in slices that are small enough to become Python objects, however wide its rows are."""
+    for start in range(0, len(column), _SLICE_ROWS):
+        rows = column.slice(start, _SLICE_ROWS)
+        if np.broadcast_to(columns.row_sizes(rows), len(rows)).sum() <= _SLICE_BYTES:
+            yield rows
+        else:
+            yield from (piece.values for piece in Block(pa.nulls(len(rows)), rows).pieces(_SLICE_BYTES))
+
+
+def in_lists(column: Column) -> Iterator[list[Any]]:
+    return map(columns.to_list, in_slices(column))

@@ -7,6 +7,7 @@ only immutable scalars and pickles, so a value that its producer goes on changin
 from __future__ import annotations
 
 import copy
+import pickle
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import chain, islice
@@ -20,10 +21,19 @@ from aiomr.shipping import Freezer
 from aiomr.shuffle import columns, keys
 from aiomr.shuffle.arrays import Column
 from aiomr.shuffle.keys import Use
-from aiomr.shuffle.loops import BLOCK_BYTES, FULL, Inlined, count_lists, plain_loop
+from aiomr.shuffle.loops import (
+    ANY_PAIR,
+    BLOCK_BYTES,
+    FULL,
+    HELD_TUPLE_BYTES,
+    Inlined,
+    count_lists,
+    most_rows,
+    plain_loop,
+)
 from aiomr.shuffle.shapes import Fields, Same, Scalar, Shape, shape_of, widen
 
-_MOST_ROWS = 8192  # the objects are still in cache when they become columns
+_MOST_ARRAYS = 24  # in a mixture. Every step pays for each array in each block, so beyond this pickles are cheaper
 _IN_TUPLES = columns.SCALARS - {datetime}  # a datetime may have a zone, which its column would drop
 
 
@@ -35,6 +45,11 @@ class Collector:
         self._shape: Shape | None = None
         self._limit = 1024
         self._freeze: Freezer | None = None
+        self._filling: list[Any] = []
+
+    def rows_held(self) -> int:
+        """How many items wait to become a column. Another thread may ask, to see whether the stream is moving."""
+        return len(self._filling)
 
     def columns(self, items: Iterable[Any]) -> Iterator[Column]:
         items = iter(items)
@@ -43,12 +58,15 @@ class Collector:
             self._shape = self._fit(pending[0])
             loop, lists = plain_loop(self._shape), self._new_lists()
             loop(pending, lists, self._hold, 0)
+            del pending  # its producer may count on the item's release
             pending = loop(islice(items, self._limit), lists, self._hold, 0) or ()
             yield self._empty(lists)
 
     def _new_lists(self) -> list[list[Any]]:
         assert self._shape
-        return [[] for _ in range(count_lists(self._shape))]
+        lists: list[list[Any]] = [[] for _ in range(count_lists(self._shape))]
+        self._filling, self._limit = lists[0], min(self._limit, most_rows(self._shape))
+        return lists
 
     def _empty(self, lists: list[list[Any]]) -> Column:
         assert self._shape
@@ -56,7 +74,7 @@ class Collector:
         for each in lists:
             each.clear()
         row_bytes = column.get_total_buffer_size() // len(column) + 1
-        self._limit = min(_MOST_ROWS, BLOCK_BYTES // row_bytes)
+        self._limit = min(most_rows(self._shape), BLOCK_BYTES // row_bytes)
         return column
 
     def column(self, items: Iterable[Any]) -> Column:
@@ -78,14 +96,20 @@ class Collector:
 
 
 def _is_small_and_flat(item: tuple[Any, ...]) -> bool:
-    return 0 < len(item) <= 8 and _IN_TUPLES.issuperset(map(type, item)) and sum(map(getsizeof, item)) < 1024
+    return (
+        0 < len(item) <= 8 and _IN_TUPLES.issuperset(map(type, item)) and sum(map(getsizeof, item)) < HELD_TUPLE_BYTES
+    )
 
 
 def pickled(item: Any, freeze: Freezer) -> columns.Pickle:
     try:
         return columns.Pickle(freeze(item))
+    except MemoryError:
+        raise
     except Exception as error:
         raise UsageError(f"{brief(item)} cannot be pickled, so it cannot leave this process: {error}") from error
+    finally:
+        freeze.clear_memo()  # which would keep the item alive
 
 
 class PairCollector(Collector):
@@ -103,17 +127,21 @@ class PairCollector(Collector):
     def has_shape(self) -> bool:
         return self._shape is not None
 
-    def inlined_pairs(self, producer: Inlined, arguments: Iterator[Any]) -> Iterator[tuple[Column, Column]]:
-        """The same as `pairs` of all that the function yields when it is called on each of `arguments`."""
-        assert self._shape
-        lists = self._new_lists()
-        signals = producer.loop(self._shape)(arguments, lists, self._hold, BLOCK_BYTES // (self._limit + 1))
-        for signal in chain(signals, [FULL]):
-            if lists[0]:
-                column = self._empty(lists)
-                yield column.field(0), column.field(1)
-            if signal is not FULL:
-                yield from self.pairs(chain([signal], signals))
+    def inlined_pairs(self, producer: Inlined, arguments: Iterator[Any], count: int) -> Iterator[tuple[Column, Column]]:
+        """The same as `pairs` of all that the function yields when it is called on each of `count` arguments."""
+        while count > 0:
+            assert self._shape
+            lists = self._new_lists()
+            # Up to half a block more is allowed, so that the last few arguments do not make a block of their own.
+            step = self._limit // producer.yields + 1
+            some, count = (arguments, 0) if count <= step * 3 // 2 else (islice(arguments, step), count - step)
+            signals = producer.loop(self._shape)(some, lists, self._hold, BLOCK_BYTES // (self._limit + 1))
+            for signal in chain(signals, [FULL]):
+                if lists[0]:
+                    column = self._empty(lists)
+                    yield column.field(0), column.field(1)
+                if signal is not FULL:
+                    yield from self.pairs(chain([signal], signals))
 
     def _fit(self, item: Any) -> Shape:
         if not isinstance(item, tuple | list) or len(item) != 2:
@@ -123,8 +151,9 @@ class PairCollector(Collector):
             parts = widen(self._shape.parts[0], key), widen(self._shape.parts[1], value)
         else:
             parts = shape_of(key, self._use, stored=True), shape_of(value, Use.VALUE)
-        # Following the pair's own type keeps a stream of lists or namedtuples on the quick path.
-        return Fields(type(item), None, parts, Use.PAIR)
+        # One exact class is the quickest to check. Like any part of a shape, it only ever widens.
+        is_mixed = isinstance(self._shape, Fields) and self._shape.cls is not type(item)
+        return Fields(ANY_PAIR if is_mixed else type(item), None, parts, Use.PAIR)
 
 
 def to_column(items: Iterable[Any], use: Use = Use.VALUE) -> Column:
@@ -153,4 +182,13 @@ def _build(shape: Shape, lists: Iterator[list[Any]], length: int) -> Column:
             built = [_build(part, lists, length) for part in parts]
             contents = columns.tuples(built) if names is None else columns.dicts(built, names)
             return contents if cls in (tuple, dict) or use is Use.PAIR else columns.instances(cls, contents)
-    return columns.from_mixture(next(lists))
+    items = next(lists)
+    column = columns.from_mixture(items)
+    if _count_arrays(column.type) <= _MOST_ARRAYS:
+        return column
+    pickles = [item if type(item) is columns.Pickle else pickle.dumps(item) for item in items]
+    return columns.from_scalars(pickles, columns.Pickle)
+
+
+def _count_arrays(kind: pa.DataType) -> int:
+    return 1 + sum(_count_arrays(kind.field(position).type) for position in range(kind.num_fields))

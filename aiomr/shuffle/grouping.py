@@ -15,6 +15,7 @@ from aiomr.shuffle.tally import Tally
 
 _SAMPLE = 4096
 _COMBINE_BYTES = 1 << 18  # how much becomes Python objects at a time
+_MOST_GROWTH = 4 << 20  # by which a combiner's output may outweigh the block that it was given
 
 # (values, the group of each, the number of groups) -> one value a group, or None for a type it cannot handle
 Kernel = Callable[[Column, Vector, int], Column | None]
@@ -22,9 +23,12 @@ Kernel = Callable[[Column, Vector, int], Column | None]
 
 @dataclass
 class Combiner:
-    """`combine` gives a block's new values, and how many of them each group has. `kernel` is tried first."""
+    """`combine(block, room)` gives a block's new values and how many each group has. `kernel` is tried first.
 
-    combine: Callable[[Block], tuple[Column, Vector]]
+    `combine` gives up, and returns None, as soon as the `weight` of the new values exceeds `room`.
+    """
+
+    combine: Callable[[Block, int], tuple[Column, Vector] | None]
     kernel: Kernel | None = None
 
 
@@ -76,20 +80,33 @@ class Grouper:
         return _combine(grouped, self.combiner) if self.combiner else grouped
 
 
+def weight(values: Column) -> int:
+    """The bytes of some values, and of the index that a step over them needs."""
+    size: int = values.nbytes + 8 * len(values)
+    return size
+
+
 def _combine(block: Block, combiner: Combiner) -> Block:
-    """Run the combiner on the groups that have something to combine."""
+    """Run the combiner on the groups that have something to combine.
+
+    Combining is optional, so a combiner that makes the block much larger is stopped, and the block is kept as it was.
+    """
     counts = block.counts
     crowded = np.flatnonzero(counts > 1)
     outputs, owners = [], []
-    at = 0
+    at, room = 0, weight(block.values) + _MOST_GROWTH
     for piece in replace(block, continues=False).pieces(_COMBINE_BYTES, crowded):
-        values, new_counts = combiner.combine(piece)
+        if (combined := combiner.combine(piece, room)) is None:
+            return block
+        values, new_counts = combined
+        room -= weight(values)
         outputs.append(values)
         owners.append(np.repeat(crowded[at : at + len(piece)], new_counts))
         at += len(piece) - piece.continues
     alone = np.flatnonzero(counts == 1)
     ids = np.concatenate([*owners, alone])
     values = columns.concat([*outputs, arrays.take(block.values, block.offsets[alone])])
+    outputs.clear()
     counts = np.bincount(ids, minlength=len(block))
     bounds = None if (counts == 1).all() else arrays.offsets_of(counts)
     return replace(block, values=arrays.take(values, order.sort_ids(ids)), bounds=bounds)
@@ -136,10 +153,10 @@ def whole_groups(blocks: Iterator[Block], limit: int = 0) -> Iterator[Block | It
         if len(block) > 1:
             yield block.slice(0, len(block) - 1)
         held, rest = [block.slice(len(block) - 1, len(block))], rest_of_group()
-        size = held[0].values.nbytes + 8 * len(held[0].values)
+        size = weight(held[0].values)
         while size <= limit and (piece := next(rest, None)) is not None:
             held.append(piece)
-            size += piece.values.nbytes + 8 * len(piece.values)
+            size += weight(piece.values) + piece.keys.nbytes  # each piece has its own copy of the key
         if size <= limit:
             values = columns.concat([piece.values for piece in held])
             yield Block(held[0].keys, values, np.array([0, len(values)]), held[0].sort_bytes)

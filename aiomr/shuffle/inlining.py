@@ -5,8 +5,9 @@ it is certain to change nothing, `loops` puts the body in a loop over the record
 
 - the source at hand compiles to exactly the code that would otherwise run;
 - every local is assigned before it is read, so that no record can see what the one before it left behind;
-- no closure holds a local, and nothing looks at the frame;
-- each `yield` is a statement of its own, outside any `try`, and no `return` stands in a loop.
+- no closure holds a local;
+- each `yield` is a statement of its own, outside any `try`, and no `return` stands in a loop;
+- it touches only plain data, so that no other code runs which could see its frame. See `worker/purity`.
 
 Any other function is simply called.
 """
@@ -21,7 +22,6 @@ from functools import lru_cache
 from types import CodeType
 
 PREFIX = "_aiomr_"  # of every name that we add to a user's function
-_SEES_THE_FRAME = {"locals", "vars", "dir", "eval", "exec", "breakpoint", "_getframe", "currentframe", "stack"}
 _LAZY = (ast.Lambda, ast.GeneratorExp)
 
 
@@ -31,7 +31,7 @@ class _Unsuitable(Exception):
 
 @lru_cache(maxsize=32)
 def inlinable(code: CodeType, source: str, arguments: int) -> ast.FunctionDef | None:
-    """The definition of the generator function with this `code`, if it is safe to inline. `source` is its file's."""
+    """The definition of the generator with this `code`, if its form can be inlined; `source` is its file's."""
     kinds = inspect.CO_GENERATOR | inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
     if code.co_flags & kinds != inspect.CO_GENERATOR or (code.co_argcount, code.co_kwonlyargcount) != (arguments, 0):
         return None
@@ -45,11 +45,10 @@ def inlinable(code: CodeType, source: str, arguments: int) -> ast.FunctionDef | 
         if len(found) != 1 or code not in nested_code(compiled):
             return None
         for node in ast.walk(found[0]):
-            name = getattr(node, "id", None) or getattr(node, "attr", "")
-            if name in _SEES_THE_FRAME or name.startswith(PREFIX) or (code.co_cellvars and isinstance(node, _LAZY)):
+            if getattr(node, "id", "").startswith(PREFIX) or (code.co_cellvars and isinstance(node, _LAZY)):
                 return None
         parameters = frozenset(code.co_varnames[:arguments])
-        _Flow(_assigned_anywhere(found[0].body) | parameters).block(found[0].body, parameters)
+        _Flow(assigned_anywhere(found[0].body) | parameters).block(found[0].body, parameters)
     except (SyntaxError, ValueError, RecursionError, _Unsuitable):
         return None
     return found[0]
@@ -74,7 +73,8 @@ def _first_line(function: ast.FunctionDef) -> int:
     return function.decorator_list[0].lineno if function.decorator_list else function.lineno
 
 
-def _assigned_anywhere(nodes: Sequence[ast.AST]) -> frozenset[str]:
+def assigned_anywhere(nodes: Sequence[ast.AST]) -> frozenset[str]:
+    """The local variables that these statements bind."""
     names = set()
     for node in nodes:
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
@@ -82,7 +82,7 @@ def _assigned_anywhere(nodes: Sequence[ast.AST]) -> frozenset[str]:
         elif isinstance(node, ast.ExceptHandler) and node.name:
             names.add(node.name)
         if not isinstance(node, ast.comprehension):  # its variables are its own
-            names |= _assigned_anywhere(list(ast.iter_child_nodes(node)))
+            names |= assigned_anywhere(list(ast.iter_child_nodes(node)))
     return frozenset(names)
 
 
@@ -106,11 +106,11 @@ class _Flow:
                 self._read(sure, value)
             case ast.Assign(targets, value):
                 self._read(sure, value, *targets)
-                return sure | _assigned_anywhere(targets)
+                return sure | assigned_anywhere(targets)
             case ast.AnnAssign(target, _, value) if value:
                 self._read(sure, value, target)
-                return sure | _assigned_anywhere([target])
-            case ast.AugAssign(target, _, value) if _assigned_anywhere([target]) <= sure:
+                return sure | assigned_anywhere([target])
+            case ast.AugAssign(target, _, value) if assigned_anywhere([target]) <= sure:
                 self._read(sure, value, target)
             case ast.Assert(test, message):
                 self._read(sure, test, message)
@@ -119,7 +119,7 @@ class _Flow:
                 return self.block(body, sure) & self.block(otherwise, sure)
             case ast.For(target, iterable, body, []):
                 self._read(sure, iterable, target)
-                loop.block(body, sure | _assigned_anywhere([target]))
+                loop.block(body, sure | assigned_anywhere([target]))
             case ast.While(test, body, []):
                 self._read(sure, test)
                 loop.block(body, sure)

@@ -20,24 +20,45 @@ from __future__ import annotations
 
 import ast
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from types import CodeType, FunctionType, NoneType
 from typing import Any
 
-from aiomr.shuffle.inlining import PREFIX, nested_code
+from aiomr.shuffle.inlining import PREFIX, assigned_anywhere, nested_code
 from aiomr.shuffle.shapes import Anything, Fields, Same, Scalar, Shape
 
 BLOCK_BYTES = 1 << 20
 FULL = object()  # what an inlined loop yields when its lists should become columns
 
+ANY_PAIR: type = Sequence  # the class in the shape of pairs that have come as more than one kind of tuple or list
+
 _SMALL = frozenset({int, float, bool, NoneType, date})
+_MOST_ROWS = 8192  # the objects are still in cache when they become columns
+# Adding up the length of every string would slow the loop. So short ones are charged through the number of rows.
+_SHORT_CHARACTERS = 512  # in all the strings of one row
+_MOST_UNCHARGED = 16 << 20
+HELD_TUPLE_BYTES = 1024  # the most that `hold` may keep as a tuple, whose length says nothing of its size
+
+
+def _parts(shape: Shape) -> Iterator[Shape]:
+    """The shape and all the shapes within it."""
+    yield shape
+    for part in shape.parts if isinstance(shape, Fields) else ():
+        yield from _parts(part)
 
 
 def count_lists(shape: Shape) -> int:
-    return sum(map(count_lists, shape.parts)) if isinstance(shape, Fields) else not isinstance(shape, Same)
+    return sum(isinstance(part, Scalar | Anything) for part in _parts(shape))
+
+
+@lru_cache(maxsize=128)
+def most_rows(shape: Shape) -> int:
+    """How many rows the lists may hold, given that a loop does not charge its room for small objects."""
+    row_bytes = sum(HELD_TUPLE_BYTES if isinstance(part, Anything) else 96 for part in _parts(shape))
+    return min(_MOST_ROWS, _MOST_UNCHARGED // row_bytes)
 
 
 class _Writer:
@@ -61,15 +82,29 @@ class _Writer:
         checks: list[str] = []
         stores: list[str] = []
         leaves = list(self._check(self._shape, "$x", misfit, unpacked, checks))
+        strings = sum(isinstance(shape, Scalar) and shape.kind in (str, bytes) for shape, _ in leaves)
         for number, (shape, x) in enumerate(leaves):
             if isinstance(shape, Anything):
                 stores.append(
                     f"if $type({x}) not in $small: {x} = $hold({x}, {self._name(shape.use)}); $room -= $len({x})"
                 )
             elif shape.kind in (str, bytes):
-                stores.append(f"if $len({x}) > 1024: $room -= $len({x})")
+                stores.append(f"if $len({x}) > {_SHORT_CHARACTERS // strings}: $room -= $len({x})")
             stores.append(f"$list{number}.append({x})")
         return checks + stores, len(stores) > len(leaves)
+
+    def forget(self) -> list[str]:
+        """Statements that let go of the item, if it may hold objects whose release its producer could notice."""
+
+        def containers(shape: Shape, x: str) -> Iterator[str]:
+            if isinstance(shape, Fields):
+                yield x
+                for position, part in enumerate(shape.parts):
+                    yield from containers(part, f"{x}_{position}")
+
+        if any(isinstance(part, Anything) or (isinstance(part, Fields) and part.names) for part in _parts(self._shape)):
+            return [" = ".join(["$d", *containers(self._shape, "$x"), "None"])]
+        return []
 
     def _check(
         self, shape: Shape, x: str, misfit: str, unpacked: set[str], checks: list[str]
@@ -80,7 +115,10 @@ class _Writer:
         elif isinstance(shape, Fields):
             parts = [f"{x}_{position}" for position in range(len(shape.parts))]
             if x not in unpacked:
-                checks.append(f"if $type({x}) is not {self._name(shape.cls)}: {misfit}")
+                if shape.cls is ANY_PAIR:
+                    checks.append(f"if not {self._name(isinstance)}({x}, {self._name((tuple, list))}): {misfit}")
+                else:
+                    checks.append(f"if $type({x}) is not {self._name(shape.cls)}: {misfit}")
                 if shape.names is not None:
                     checks.append(f"$d = {x}" if shape.cls is dict else f"$d = {x}.__dict__")
                     checks.append(f"if $tuple($d) != {self._name(shape.names)}: {misfit}")
@@ -114,6 +152,7 @@ def plain_loop(shape: Shape) -> Callable[..., tuple[Any] | None]:
     """It returns a misfit in a 1-tuple, or None when the items have ended or the lists are full."""
     writer = _Writer(shape)
     statements, uses_room = writer.keep("return $x,", set())
+    statements += writer.forget()
     body = [" for $x in $items:", *(f"  {line}" for line in statements), *["  if $room < 0: return"] * uses_room]
     code = _code_of(_parse(writer.head("collect") + body)[0], f"{__file__} (written out)", "collect")
     return FunctionType(code, {}, None, tuple(writer.constants.values()))
@@ -125,6 +164,11 @@ class Inlined:
 
     function: FunctionType
     definition: ast.FunctionDef
+
+    @cached_property
+    def yields(self) -> int:
+        """How many `yield` statements the function has."""
+        return sum(isinstance(node, ast.Yield | ast.YieldFrom) for node in ast.walk(self.definition))
 
     def loop(self, shape: Shape) -> Callable[..., Iterator[Any]]:
         """A generator that yields FULL whenever its lists are. From a misfit on, it yields each item as it is."""
@@ -143,6 +187,9 @@ def _inline(
     body = _Rewriter(writer, shape).visit(copy.deepcopy(definition)).body
     parameters = ", ".join(each.arg for each in (*definition.args.posonlyargs, *definition.args.args))
     (loop,) = _parse([*writer.head(definition.name), f" for {parameters} in $items: pass"])
+    if assigned := sorted(assigned_anywhere(definition.body)):  # a call would free their memory as it ended
+        (guarded,) = _placed(_parse(["try: pass", f"finally: {' = '.join(assigned)} = None"]), definition.body[-1])
+        guarded.body, body = body, [guarded]
     # The function around it only makes the same names free variables as in the original.
     (around,) = _parse([f"def $around({', '.join(free)}): pass"])
     for node in (*ast.walk(loop), *ast.walk(around)):
@@ -182,7 +229,7 @@ class _Rewriter(ast.NodeTransformer):
 
         def assign(x: str, value: ast.expr, shape: Shape) -> str:
             """Evaluate a tuple's parts in order without making the tuple. Gives the text that would make it."""
-            is_tuple = isinstance(shape, Fields) and shape.cls is tuple
+            is_tuple = isinstance(shape, Fields) and shape.cls in (tuple, ANY_PAIR)
             parts = value.elts if isinstance(value, ast.Tuple) else []
             if is_tuple and len(parts) == len(shape.parts) and not any(isinstance(p, ast.Starred) for p in parts):  # type: ignore[union-attr]
                 unpacked.add(x)
@@ -195,7 +242,7 @@ class _Rewriter(ast.NodeTransformer):
         item = assign("$x", node.value.value, self._shape)
         misfit = f"$live = False; yield {item}; break"
         statements, uses_room = self._writer.keep(misfit, unpacked)
-        if self._loops:  # outside a loop, the number of records bounds that of the items
+        if self._loops:  # outside a loop, the caller bounds the items by the number of records that it gives
             statements.append("$room -= $row_cost")
         if self._loops or uses_room:
             statements.append(f"if $room < 0: $room = {BLOCK_BYTES}; yield $full")

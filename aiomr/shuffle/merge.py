@@ -22,6 +22,7 @@ from aiomr.shuffle.sorter import Shuffle
 _ROUND_BYTES = 1 << 21  # enough to hide the cost of each call, and little enough to stay in cache
 _MOST_RUNS = 256
 _COPIES = 5  # of a block that a merge may hold at its worst: read ahead, joined, sorted and converted
+_LEAST_ROW = 20  # bytes charged for a row in each copy, since sorting needs index vectors even for the smallest
 
 
 class _Cursor:
@@ -84,7 +85,7 @@ class Merger:
 
     def _fan_in(self, runs: list[Run]) -> int:
         # One record can be far larger than a block is meant to be.
-        largest = [max(entry.size for entry in run.entries) for run in runs]
+        largest = [max(max(entry.size, _LEAST_ROW * entry.records) for entry in run.entries) for run in runs]
         room, fan_in = min(self._shuffle.memory, 1 << 31) // _COPIES, 0
         for size in sorted(largest, reverse=True)[:_MOST_RUNS]:
             room -= max(size, self._shuffle.block_bytes // 2)

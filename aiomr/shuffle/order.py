@@ -75,6 +75,7 @@ def sort_bytes(column: Column) -> tuple[Vector, Vector]:
         kept = unsettled if moves is None else moves[unsettled]
         tied, heads, cursors, left = tied[unsettled], heads[unsettled], cursors[kept] + _STEP, left[kept] - _STEP
         depth += _STEP
+    del words  # a copy of the column, and two more may follow
     if len(tied):
         rest = arrays.take(column, rows[tied]).to_pylist()
         rows[tied] = rows[tied][sorted(range(len(rest)), key=rest.__getitem__)]

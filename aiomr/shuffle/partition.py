@@ -34,7 +34,8 @@ def hash_partitions(canonical: Column, count: int) -> Vector:
         rows, cursors, left = rows[more], cursors[more] + 8, left[more] - 8
     long = np.flatnonzero(lengths > _LONG)
     if len(long):
-        hashes[long] = list(map(crc32, arrays.take(canonical, long).to_pylist()))
+        spans = map(slice, offsets[long].tolist(), offsets[long + 1].tolist())
+        hashes[long] = list(map(crc32, map(data.data.__getitem__, spans)))  # views, so the keys are not copied
     partitions: Vector = (((hashes * _ODD) >> _HALF) * np.uint64(count)) >> _HALF
     return partitions
 

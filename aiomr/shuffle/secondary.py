@@ -10,7 +10,7 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
-from aiomr.shuffle import arrays, keys, order
+from aiomr.shuffle import arrays, columns, keys, order
 from aiomr.shuffle.arrays import Column
 from aiomr.shuffle.block import Block
 from aiomr.shuffle.grouping import whole_groups
@@ -18,7 +18,7 @@ from aiomr.shuffle.merge import Merger
 from aiomr.shuffle.runs import Run
 from aiomr.shuffle.sorter import Shuffle, Sorter
 
-Ranker = Callable[[Block], Column]  # what to order each of the block's values by
+Ranker = Callable[[Block], Iterator[Column]]  # what to order each of the block's values by, in pieces
 
 
 def sort_values(blocks: Iterator[Block], ranker: Ranker, shuffle: Shuffle) -> Iterator[Block]:
@@ -26,31 +26,62 @@ def sort_values(blocks: Iterator[Block], ranker: Ranker, shuffle: Shuffle) -> It
     for whole in whole_groups(blocks, shuffle.buffer_bytes // 8):
         if isinstance(whole, Block):
             with shuffle.tally.phase("sort"):
-                ordered = _sort_in_memory(whole, ranker)
+                ordered = _sort_block(whole, ranker, shuffle)
             yield from ordered.pieces(shuffle.block_bytes)
             continue
-        head, count, columns = sort_on_disk(whole, ranker, shuffle)
-        for values in columns:
+        head, count, parts = sort_on_disk(whole, ranker, shuffle)
+        for values in parts:
             count -= len(values)
             yield Block(head.keys, values, np.array([0, len(values)]), head.sort_bytes, continues=count > 0)
 
 
-def _sort_in_memory(block: Block, ranker: Ranker) -> Block:
+def _sort_block(block: Block, ranker: Ranker, shuffle: Shuffle) -> Block:
+    """Sort within each of a block's groups. The values fit in memory, but their ranks may be too long to."""
     if not len(block.values):
         return block
-    rows, _ = order.sort_bytes(keys.as_fields(ranker(block)))
     owners = block.per_value(np.arange(len(block)))
-    return replace(block, values=arrays.take(block.values, rows[order.sort_ids(owners[rows])]))
+    ranks, held, size = map(keys.as_fields, ranker(block)), [], 0
+    for some in ranks:
+        held.append(some)
+        if (size := size + some.nbytes) > shuffle.buffer_bytes // 4:
+            break
+    else:
+        rows, _ = order.sort_bytes(columns.concat(held))
+        return replace(block, values=arrays.take(block.values, rows[order.sort_ids(owners[rows])]))
+    by_group = (
+        replace(part, sort_bytes=arrays.join(keys.as_fields(part.keys), part.order))
+        for part in _with_ranks(arrays.from_numpy(owners), block.values, chain(held, ranks))
+    )
+    return replace(block, values=columns.concat(list(_shuffled(by_group, shuffle)[1])))
 
 
 def sort_on_disk(pieces: Iterator[Block], ranker: Ranker, shuffle: Shuffle) -> tuple[Block, int, Iterator[Column]]:
-    """Shuffle the values of one group, with their ranks as keys. Gives its first piece, their number, and them."""
+    """Sort one key's values on disk. Returns the first of its pieces, the number of values, and the sorted values."""
+    first = next(pieces)
+    ranked = (
+        part
+        for piece in chain([first], pieces)
+        for part in _with_ranks(pa.nulls(len(piece.values)), piece.values, map(keys.as_fields, ranker(piece)))
+    )
+    return first, *_shuffled(ranked, shuffle)
+
+
+def _with_ranks(owners: Column, values: Column, ranks: Iterator[Column]) -> Iterator[Block]:
+    """A block for each piece of the ranks, which has them as its sort bytes."""
+    start = 0
+    for some in ranks:
+        yield Block(owners.slice(start, len(some)), values.slice(start, len(some)), None, some)
+        start += len(some)
+
+
+def _shuffled(blocks: Iterator[Block], shuffle: Shuffle) -> tuple[int, Iterator[Column]]:
+    """Put the blocks through a shuffle of their own. Returns the number of values, and the values in order."""
     inner = shuffle.plain()
-    sorter, count, first = Sorter(inner), 0, next(pieces)
-    for piece in chain([first], pieces):
-        if len(piece.values):
-            sorter.add(Block(pa.nulls(len(piece.values)), piece.values, None, keys.as_fields(ranker(piece))))
-            count += len(piece.values)
+    sorter, count = Sorter(inner), 0
+    for block in blocks:
+        sorter.add(block)
+        count += len(block.values)
+        shuffle.tally.ticks += 1
     sorter.finish()
 
     def merged() -> Iterator[Column]:
@@ -60,4 +91,4 @@ def sort_on_disk(pieces: Iterator[Block], ranker: Ranker, shuffle: Shuffle) -> t
         for run in sorter.runs:
             os.unlink(run.path)
 
-    return first, count, merged()
+    return count, merged()

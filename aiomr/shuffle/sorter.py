@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -9,7 +10,7 @@ from itertools import count
 
 import numpy as np
 
-from aiomr.shuffle import arrays, keys
+from aiomr.shuffle import arrays, columns, keys
 from aiomr.shuffle.arrays import Column, Vector
 from aiomr.shuffle.block import Block
 from aiomr.shuffle.grouping import Combiner, Grouper, has_many_repeats
@@ -34,7 +35,7 @@ class Shuffle:
     partitions: int = 1
     by_range: bool = False  # runs hold one partition, which is cut into ranges when it is read
     partitioner: Callable[[Column, int], Vector] | None = None  # keys, partitions -> the partition of each
-    ranker: Callable[[Column], Column] | None = None  # keys -> what to order them by
+    ranker: Callable[[Column], Iterator[Column]] | None = None  # keys -> what to order them by, in pieces
     combiner: Combiner | None = None
     # A combiner that needs a whole sorted partition at once, such as an external program.
     stream_combiner: Callable[[Iterator[Block]], Iterator[tuple[Column, Column]]] | None = None
@@ -103,21 +104,38 @@ class Sorter:
                     if self._held_bytes < self._limit // 2:
                         return
                     self._held, self._held_bytes = [], 0
-            block, groups = self._sort(block)
-            partitions = self._partition(block, np.arange(len(block)) if groups is None else groups)
-        with self._tally.phase("spill"):
-            self._write(block, partitions)
+            if shuffle.ranker:
+                for part in self._ranked(block, shuffle.buffer_bytes // 2):
+                    self._write(*self._grouper.by_sort(part))
+            else:
+                block, groups = self._grouper.by_sort(block)  # the unsorted block is let go before the writing
+                self._write(block, groups)
 
-    def _sort(self, block: Block) -> tuple[Block, Vector | None]:
-        if ranker := self._shuffle.ranker:
-            block = replace(block, sort_bytes=arrays.join(keys.as_fields(ranker(block.keys)), block.order))
-        return self._grouper.by_sort(block)
+    def _ranked(self, block: Block, room: float) -> Iterator[Block]:
+        """The block with each key's rank in front of its sort bytes, in parts whose sort bytes fill about `room`.
+
+        A rank can be far longer than its key, and is not known until the buffer is full. Each part becomes a run.
+        """
+        assert self._shuffle.ranker
+        held: list[Column] = []
+        start = stop = size = 0
+        for ranks in self._shuffle.ranker(block.keys):
+            held.append(arrays.join(keys.as_fields(ranks), block.order[stop : stop + len(ranks)]))
+            stop, size = stop + len(ranks), size + held[-1].nbytes
+            if size >= room or stop == len(block):
+                sort_bytes, held = columns.concat(held), []
+                yield replace(block.slice(start, stop), sort_bytes=sort_bytes)
+                start, size = stop, 0
 
     def _through_program(self, pieces: Iterator[Block]) -> Iterator[Block]:
         """A program may print its keys in any order, so what it prints is sorted again."""
         assert self._shuffle.stream_combiner
         if printed := [Block.of_pairs(*pair) for pair in self._shuffle.stream_combiner(pieces) if len(pair[0])]:
-            block, groups = self._sort(Block.concat(printed))
+            block = Block.concat(printed)
+            printed.clear()
+            if self._shuffle.ranker:
+                (block,) = self._ranked(block, math.inf)
+            block, groups = self._grouper.by_sort(block)
             yield from block.pieces(self._shuffle.block_bytes, groups)
 
     def _partition(self, block: Block, groups: Vector) -> list[Vector]:
@@ -133,7 +151,13 @@ class Sorter:
         ends = np.cumsum(np.bincount(numbers))
         return np.split(groups[np.argsort(numbers, kind="stable")], ends[:-1])
 
-    def _write(self, block: Block, partitions: list[Vector]) -> None:
+    def _write(self, block: Block, groups: Vector | None) -> None:
+        """Make a run of the block's groups, in the order given (None: as they stand)."""
+        partitions = self._partition(block, np.arange(len(block)) if groups is None else groups)
+        with self._tally.phase("spill"):
+            self._write_run(block, partitions)
+
+    def _write_run(self, block: Block, partitions: list[Vector]) -> None:
         shuffle, sizes = self._shuffle, block.group_sizes()
         if shuffle.by_range:
             self._sample(block, partitions[0], sizes)

@@ -1,11 +1,14 @@
-"""What one attempt's shuffle has done, for statistics."""
+"""What one attempt's shuffle has done, for statistics and as a sign of life."""
 
 from __future__ import annotations
 
 import time
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import filterfalse
+from operator import length_hint
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +25,31 @@ class Tally:
         self.ticks = 0  # rises with each step of work, to show that the attempt is alive
         self._hot_keys: Counter[str] = Counter()
         self._nested = 0.0
+        self._gauges: dict[str, Callable[[], object]] = {}
+        self._readings: list[object] = []
+        self._changes = 0
+
+    def watch(self, name: str, gauge: Callable[[], object]) -> None:
+        """Count any change in `gauge()` as work. It replaces the last gauge of that name.
+
+        The thread that reports progress reads the gauges, so the loop that moves one pays nothing.
+        """
+        self._gauges[name] = gauge
+
+    def watch_each(
+        self, name: str, iterators: Iterator[Iterator[Any]], *, at_once: int | None = 1
+    ) -> Iterator[Iterator[Any]]:
+        """Pass on iterators over lists, and count reading from the latest `at_once` of them (None: any) as work."""
+        latest = deque[Iterator[Any]](maxlen=at_once)
+        self.watch(name, lambda: [(id(each), length_hint(each)) for each in latest.copy()])
+        return filterfalse(latest.append, iterators)  # `append` returns None, so all pass, and no Python code runs
+
+    def pulse(self) -> int:
+        """A number that has risen if any work was done since the last call. Only one thread may call it."""
+        readings = [gauge() for gauge in self._gauges.copy().values()]
+        self._changes += readings != self._readings
+        self._readings = readings
+        return self.ticks + self._changes
 
     def count(self, name: str, records: int, size: int) -> None:
         self.figures[f"{name}.records"] += records

@@ -17,7 +17,7 @@ from aiomr.protocol import Order, Output, Plan, Reply
 from aiomr.scheduler.events import Progressed
 from aiomr.shuffle.tally import Tally
 from aiomr.task_context import Context
-from aiomr.worker.blame import Blamed
+from aiomr.worker.blame import Blamed, shortage_in
 from aiomr.worker.sabotage import Saboteur
 from aiomr.worker.walk import Walk
 
@@ -65,7 +65,7 @@ class Attempt:
         return _cpu_seconds() - self._cpu_before
 
     def progress(self) -> Progressed:
-        return Progressed(self.order.attempt, self._walk.done, self.size, self.tally.ticks, self.cpu_seconds)
+        return Progressed(self.order.attempt, self._walk.done, self.size, self.tally.pulse(), self.cpu_seconds)
 
     def propose(self, end: int) -> None:
         self.proposal = end
@@ -107,6 +107,8 @@ class Attempt:
 
     def skip(self, skipped: Skipped, cause: BaseException) -> None:
         """Pass over a bad record, or fail if no more may be."""
+        if shortage := shortage_in(cause):  # the machine is at fault, and another would have kept the record
+            raise Blamed(shortage)
         if len(self.skipped) < self.plan.most_skipped:
             self.skipped.append(skipped)
             return

@@ -37,6 +37,7 @@ class Awaiter:
         self._runner = asyncio.Runner(loop_factory=uvloop.new_event_loop)
         self._loop = self._runner.get_loop()
         self._is_closing = False
+        self.calls_ended = 0
 
     def __enter__(self) -> Self:
         return self
@@ -80,6 +81,7 @@ class Awaiter:
         async def run(call: _Call, pending: Any) -> None:
             async for pair in pending:
                 call.pairs.append(pair)
+                del pair
                 # Only the first call is ever held up, and only for a moment: a later one might hold a lock that
                 # the first needs. And a call that may yet be skipped must keep all its pairs.
                 if call is calls[0] and call.pairs.is_large and not on_error:
@@ -94,14 +96,14 @@ class Awaiter:
                         if type(pending := function(*args)) is AsyncGeneratorType:
                             await run(call, pending)
                         else:
-                            for pair in checked(await pending):
-                                call.pairs.append(pair)
+                            call.pairs.extend(checked(await pending))
                     except BaseException as error:
                         if self._is_closing:
                             raise
                         call.error = error
                         _forget_cancellation()
                     call.is_done = True
+                    self.calls_ended += 1
                     if call is calls[0] and (waiting or call.error):
                         loop.stop()
                     if call.error and not on_error:

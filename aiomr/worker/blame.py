@@ -17,12 +17,16 @@ from aiomr.shipping import Freezer
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_NO_FILES = (errno.EMFILE, errno.ENFILE)
 _LONGEST_MESSAGE = 8000
 _LARGEST_PICKLE = 1 << 20
 
 
 class Blamed(BaseException):
-    """Carries an exception and its place. User code that catches Exception around its values cannot swallow it."""
+    """Carries an exception and its place. User code that catches Exception around its values cannot swallow it.
+
+    With no place, the trouble is aiomr's own, and not that of a record or a key.
+    """
 
     def __init__(self, error: BaseException, **where: str | None) -> None:
         self.error = error
@@ -43,6 +47,41 @@ class blaming:
             raise Blamed(error, **self._locate())
 
 
+OWN_WORK = blaming(
+    dict
+)  # goes around work of aiomr's that runs inside a user's call, or inside a handler of its errors
+
+
+def shortage_in(error: BaseException | None) -> BaseException | None:
+    """The error, or the cause of it, which says that the machine has run out of disk, memory or open files."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        if isinstance(error, MemoryError):
+            return error
+        if isinstance(error, OSError) and error.errno in (*_NO_SPACE, *_NO_FILES, errno.ENOMEM):
+            return error
+        seen.add(id(error))
+        error = error.__cause__
+    return None
+
+
+def _explain_trouble(error: BaseException, order: Order) -> str:
+    """Say what the machine lacks or refuses, where the task was working, and what to do about it."""
+    scratch = os.path.dirname(order.folder)
+    places = f"the scratch folder {scratch}"
+    if order.target and os.path.dirname(order.target) not in (scratch, order.folder):
+        places += f" or {os.path.dirname(order.target)}"
+    number, cause = getattr(error, "errno", None), summarize(error)
+    if number in _NO_SPACE:
+        remedy = "Raise the limit on a file's size (ulimit -f)" if number == errno.EFBIG else "Free some space"
+        return f"there is no room to write in {places} ({cause}). {remedy}, or move scratch="
+    if number in _NO_FILES:
+        return f"too many files are open to work in {places} ({cause}). Close some, or raise the limit (ulimit -n)"
+    if shortage_in(error) is error:
+        return f"memory ran out while working in {places} ({cause}). Lower workers= or worker_memory="
+    return f"cannot work in {places} ({cause}). Check that it is there and can be written, or move scratch="
+
+
 def summarize(error: BaseException) -> str:
     if isinstance(error, UsageError | InputError | OutputError | CorruptRun):
         return str(error)[:_LONGEST_MESSAGE]
@@ -59,9 +98,6 @@ def describe(raised: BaseException, order: Order, cpu_seconds: float) -> Failed:
             if error.path in source.paths:
                 return Failed(order.attempt, summary, lost_input=source.attempt, cpu_seconds=cpu_seconds)
     fatal = isinstance(error, UsageError | InputError | OutputError)
-    if isinstance(error, OSError) and error.errno in _NO_SPACE:
-        places = " or ".join(os.path.dirname(path) for path in (order.folder, order.target) if path)
-        summary, fatal = f"there is no room to write in {places} ({error}). Free some space, or move scratch=", True
     if isinstance(error, RuntimeError) and isinstance(error.__cause__, StopIteration | StopAsyncIteration):
         error = error.__cause__
     frames = [
@@ -69,6 +105,9 @@ def describe(raised: BaseException, order: Order, cpu_seconds: float) -> Failed:
         for frame in traceback.extract_tb(error.__traceback__)
         if not frame.filename.startswith((_PACKAGE, contextlib.__file__))
     ]
+    is_own = not where and (isinstance(raised, Blamed) or not frames)
+    if not fatal and (shortage_in(error) is error or (is_own and isinstance(error, OSError))):
+        summary, fatal = _explain_trouble(error, order), getattr(error, "errno", None) in _NO_SPACE
     signature = f"{type(error).__qualname__} {where}" if where.get("record") or where.get("key") else None
     failure = Failure(frames=frames[-30:], exception=_pickled(error), **where)
     return Failed(order.attempt, summary, signature, fatal, None, failure, cpu_seconds)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -16,6 +17,7 @@ from aiomr.shuffle.inlining import inlinable
 from aiomr.shuffle.loops import Inlined
 from aiomr.worker.attempt import Attempt
 from aiomr.worker.awaiting import Awaiter
+from aiomr.worker.purity import is_pure
 from aiomr.worker.spool import Spool, Spooler
 from aiomr.worker.walk import Walk
 
@@ -47,10 +49,12 @@ class Caller(ExitStack):
         super().__init__()
         self._owner = function.mapper if isinstance(function, batched) else function
         self._role = role
-        self._is_async = is_async(function)
+        self.is_async = is_async(function)
         self._concurrency, self._sources = attempt.plan.concurrency, attempt.plan.sources
         self._spooler = self.enter_context(Spooler(attempt.order.folder))
         self._awaiter: Awaiter | None = None
+        self._tally = attempt.tally
+        self._tally.watch("waiting pairs", lambda: (self._spooler.room, self._awaiter and self._awaiter.calls_ended))
         # A bound `__call__` is quicker to call than its object.
         self.function = function.__call__ if inspect.isfunction(getattr(type(function), "__call__", None)) else function  # noqa: B004
         self._is_generator = inspect.isgeneratorfunction(self.function)
@@ -68,24 +72,41 @@ class Caller(ExitStack):
         return self.awaiter.one(method()) if is_async(method) else method()
 
     def collect(
-        self, into: PairCollector, walk: Walk, *arguments: Iterator[Any], on_error: OnError | None = None
+        self,
+        into: PairCollector,
+        walk: Walk,
+        *arguments: Iterator[Any],
+        are_plain: Callable[[], bool],
+        on_error: OnError | None = None,
     ) -> Pairs:
-        """With `on_error`, a call that raises is handed to it, and gives no pairs."""
+        """Call the function on each set of `arguments`, and give the pairs.
+
+        `are_plain` says whether the arguments hold only plain data, without which the function is never inlined.
+        With `on_error`, a call that raises is handed to it, and gives no pairs.
+        """
+        self._tally.watch("pairs", into.rows_held)
         # The first block shows the shape of the pairs. A small job is all first blocks, and never reads any source.
-        if into.has_shape and not on_error and (inlined := self._inlined(len(arguments))):
-            return into.inlined_pairs(inlined, zip(*arguments) if len(arguments) > 1 else arguments[0])
+        if into.has_shape and not on_error and self._inlined and are_plain():
+            calls = zip(*arguments) if len(arguments) > 1 else arguments[0]
+            return into.inlined_pairs(self._inlined, calls, len(walk.items))
         return into.pairs(self._pairs(walk, arguments, on_error))
 
-    def _inlined(self, arguments: int) -> Inlined | None:
+    def finish(self, into: PairCollector, returned: Any) -> Pairs:
+        """The pairs in what the `finish` hook returned."""
+        self._tally.watch("pairs", into.rows_held)
+        return into.pairs(yielded(returned, f"{self._role}'s finish()"))
+
+    @cached_property
+    def _inlined(self) -> Inlined | None:
         function = self.function
         if not inspect.isfunction(function) or not (source := self._sources.get(function.__code__.co_filename)):
             return None
-        definition = inlinable(function.__code__, source, arguments)
-        return Inlined(function, definition) if definition else None
+        definition = inlinable(function.__code__, source, 1 if self._role == "mapper" else 2)
+        return Inlined(function, definition) if definition and is_pure(function, definition) else None
 
     def _pairs(self, walk: Walk, arguments: tuple[Iterator[Any], ...], on_error: OnError | None) -> Iterator[Any]:
         outputs: Iterator[Iterable[Any]]
-        if self._is_async:
+        if self.is_async:
             outputs = self.awaiter.in_order(self.function, zip(*arguments), walk, self._checked, on_error)
         elif on_error:
             outputs = self._all_or_nothing(zip(*arguments), on_error)
@@ -104,13 +125,13 @@ class Caller(ExitStack):
         for arguments in calls:
             returned = function(*arguments)
             yield returned if type(returned) is list else yielded(returned, self._role)
+            del returned  # the next call may count on its release
 
     def _all_or_nothing(self, calls: Iterator[tuple[Any, ...]], on_error: OnError) -> Iterator[Iterable[Any]]:
         for arguments in calls:
             pairs = Spool(self._spooler)
             try:
-                for pair in yielded(self.function(*arguments), self._role):
-                    pairs.append(pair)
+                pairs.extend(yielded(self.function(*arguments), self._role))
             except UsageError:
                 raise  # the job is at fault, not the record
             except Exception as error:

@@ -17,16 +17,20 @@ from aiomr.shuffle import columns
 from aiomr.shuffle.aggregate import Aggregator
 from aiomr.shuffle.arrays import FLOAT, PICKLED, Column
 from aiomr.shuffle.batches import pairs_from_batch
-from aiomr.shuffle.block import Block
+from aiomr.shuffle.block import Block, in_slices
 from aiomr.shuffle.collect import PairCollector
 from aiomr.shuffle.keys import Use
 from aiomr.shuffle.sorter import Sorter
 from aiomr.worker.attempt import Attempt
-from aiomr.worker.blame import blaming, summarize
-from aiomr.worker.calls import Caller, yielded
+from aiomr.worker.blame import blaming, shortage_in, summarize
+from aiomr.worker.calls import Caller
 from aiomr.worker.feed import Feed
+from aiomr.worker.purity import PLAIN_SCALARS
 from aiomr.worker.shuffling import shuffle_for
 from aiomr.worker.walk import Walk
+
+_GIVE_PLAIN_DATA = ("aiomr.formats.text", "aiomr.formats.jsonl")  # by name, since a worker imports only what it needs
+_LARGEST_BLOCK = 4 << 20
 
 
 class MapTask:
@@ -45,7 +49,7 @@ class MapTask:
         if self._job.reducer is None:
             return attempt.deliver("map", pairs)
         sorter = Sorter(shuffle_for(attempt), attempt.order.split)
-        for keys, values in attempt.timed("map", pairs):
+        for keys, values in attempt.timed("map", _in_blocks(pairs)):
             if len(keys):
                 attempt.tally.count("map.out", len(keys), keys.nbytes + values.nbytes)
                 self.key_types.add(_key_type(keys))
@@ -97,16 +101,21 @@ class MapTask:
             if is_batched and isinstance(last, tuple):
                 yield pairs_from_batch(last, self._key_use)
             else:
-                yield from collector.pairs(yielded(last, "mapper's finish()"))
+                yield from caller.finish(collector, last)
 
     def _map_records(self, caller: Caller, collector: PairCollector, feed: Feed, chunk: Chunk) -> Pairs:
         attempt = self._attempt
         walk = attempt.walk(chunk.data, feed.low, feed.high)
         locate = partial(self._locate, chunk, walk)
         skip = partial(self._skip, locate) if attempt.plan.most_skipped else None
+        is_text = type(attempt.plan.readers[attempt.order.source]).__module__ in _GIVE_PLAIN_DATA
+
+        def are_plain() -> bool:
+            return is_text or PLAIN_SCALARS.issuperset(map(type, chunk.data))
+
         while True:
             with blaming(locate):
-                yield from caller.collect(collector, walk, attempt.items_of(walk), on_error=skip)
+                yield from caller.collect(collector, walk, attempt.items_of(walk), are_plain=are_plain, on_error=skip)
             attempt.checkpoint()
             if not walk.resume(feed.answer(chunk, walk)):
                 break
@@ -124,6 +133,7 @@ class MapTask:
         if start == stop:
             return
         batch = chunk.data.slice(start, stop - start)
+        self._attempt.context.keep_alive()
 
         def locate() -> dict[str, Any]:
             place, first = chunk.place(start), brief(batch.slice(0, 1).to_pylist()[0])
@@ -139,7 +149,7 @@ class MapTask:
             try:
                 returned = caller.function(batch)
             except Exception as error:
-                if not self._attempt.plan.most_skipped:
+                if not self._attempt.plan.most_skipped or shortage_in(error):
                     raise
                 self._attempt.context.counters = counters
                 if len(batch) == 1:
@@ -151,6 +161,16 @@ class MapTask:
                 return
         yield from self._map_batch(caller, chunk, start, (start + stop) // 2)
         yield from self._map_batch(caller, chunk, (start + stop) // 2, stop)
+
+
+def _in_blocks(pairs: Pairs) -> Pairs:
+    """Cut up what is too large to enter the sort buffer at once, as a batch mapper's pairs can be."""
+    for keys, values in pairs:
+        if keys.get_total_buffer_size() + values.get_total_buffer_size() + 8 * len(keys) <= _LARGEST_BLOCK:
+            yield keys, values
+        else:
+            yield from ((rows.field(0), rows.field(1)) for rows in in_slices(columns.tuples([keys, values])))
+        del keys, values  # before the mapper makes the next batch
 
 
 def _key_type(keys: Column) -> str:

@@ -21,12 +21,16 @@ from aiomr.shuffle.keys import Use
 from aiomr.shuffle.merge import Merger
 from aiomr.shuffle.runs import Run
 from aiomr.worker.attempt import Attempt
-from aiomr.worker.blame import blaming
-from aiomr.worker.calls import Caller, yielded
+from aiomr.worker.blame import OWN_WORK, blaming
+from aiomr.worker.calls import Caller
 from aiomr.worker.joining import join_reducer
+from aiomr.worker.purity import is_plain_column
 from aiomr.worker.shuffling import shuffle_for, value_ranker
 from aiomr.worker.spool import Spooler
+from aiomr.worker.streamed import Streamer
 from aiomr.worker.walk import Walk
+
+_MOST_LISTED = 1 << 15  # values of one key that become Python objects together
 
 
 def open_inputs(attempt: Attempt) -> Iterator[Run]:
@@ -42,11 +46,15 @@ class ReduceTask:
         self._job = attempt.plan.job
         self._shuffle = shuffle_for(attempt)
         self._collector = PairCollector("reducer", Use.VALUE)
+        self._streamer = Streamer(self._shuffle)
         self._low = self._high = 0.0  # the progress before and after the latest block
 
     def run(self) -> Output:
         self._attempt.context.partition = self._attempt.order.partition
-        return self._attempt.deliver("reduce", self._reduce(self._blocks()))
+        try:
+            return self._attempt.deliver("reduce", self._reduce(self._blocks()))
+        finally:
+            self._streamer.check()
 
     def _blocks(self) -> Iterator[Block]:
         attempt, order = self._attempt, self._attempt.order
@@ -55,8 +63,7 @@ class ReduceTask:
         attempt.size = sum(run.size for run in runs)
         attempt.tally.count("shuffle.out", 0, attempt.size)
         merger = Merger(runs, self._shuffle)
-        # These blocks may be drawn from inside user code, which must not be able to catch the shuffle's errors.
-        with blaming(dict):
+        with OWN_WORK:
             for block in merger.blocks():
                 attempt.tally.count("reduce.in", len(block.values), block.nbytes)
                 attempt.tally.figures["reduce.groups"] += len(block) - block.continues
@@ -67,7 +74,7 @@ class ReduceTask:
     def _reduce(self, blocks: Iterator[Block]) -> Pairs:
         reducer, attempt = self._job.reducer, self._attempt
         if self._job.sort_values and not isinstance(reducer, Median):
-            blocks = secondary.sort_values(blocks, value_ranker(self._job.sort_values), self._shuffle)
+            blocks = secondary.sort_values(blocks, value_ranker(attempt, self._job.sort_values), self._shuffle)
         if isinstance(reducer, Program):
             yield from reducer.reduce(blocks)
         elif reducer is identity:
@@ -85,20 +92,36 @@ class ReduceTask:
             caller.hook("setup")
             for whole in whole_groups(blocks):
                 yield from self._call(caller, whole)
-            yield from self._collector.pairs(yielded(caller.hook("finish"), "reducer's finish()"))
+            yield from caller.finish(self._collector, caller.hook("finish"))
 
     def _call(self, caller: Caller, whole: Block | Iterator[Block]) -> Pairs:
-        if isinstance(whole, Block):
-            if whole.bounds is not None and not whole.counts.all():  # a combiner has dropped some keys
-                whole = whole.take(np.flatnonzero(whole.counts))
-            keys, values = columns.to_list(whole.keys), whole.value_iterators()
+        if not isinstance(whole, Block):
+            yield from self._call_streamed(caller, whole)
+        elif len(whole) == 1 and len(whole.values) > _MOST_LISTED:
+            yield from self._call_streamed(caller, iter([whole]))
         else:
-            keys, pieces = _open_group(whole)
-            values = iter([_values_of(pieces)])
+            yield from self._call_listed(caller, whole)
+        self._attempt.checkpoint()
+
+    def _call_listed(self, caller: Caller, block: Block) -> Pairs:
+        if block.bounds is not None and not block.counts.all():  # a combiner has dropped some keys
+            block = block.take(np.flatnonzero(block.counts))
+        values = block.value_iterators()
+        if block.bounds is not None:
+            values = self._attempt.tally.watch_each("values", values, at_once=None if caller.is_async else 1)
+        are_plain = is_plain_column(block.keys) and is_plain_column(block.values)
+        return self._collect(caller, columns.to_list(block.keys), values, are_plain=are_plain)
+
+    def _call_streamed(self, caller: Caller, group: Iterator[Block]) -> Pairs:
+        keys, pieces = _open_group(group)
+        yield from self._collect(caller, keys, iter([self._streamer.open(pieces)]), are_plain=False)
+        self._streamer.move_on()
+
+    def _collect(self, caller: Caller, keys: list[Any], values: Iterator[Iterator[Any]], *, are_plain: bool) -> Pairs:
         walk = self._attempt.walk(keys, self._low, self._high)
         with blaming(lambda: _current_key(walk)):
-            yield from caller.collect(self._collector, walk, self._attempt.items_of(walk), values)
-        self._attempt.checkpoint()
+            unread = self._attempt.items_of(walk)
+            yield from caller.collect(self._collector, walk, unread, values, are_plain=lambda: are_plain)
 
     def _aggregate(self, aggregator: Aggregator, blocks: Iterator[Block]) -> Pairs:
         def reduce(key: Any, states: Iterator[Any]) -> Iterator[Any]:
@@ -120,7 +143,7 @@ class ReduceTask:
     def _huge_median(self, median: Median, group: Iterator[Block]) -> Pairs:
         keys, pieces = _open_group(group)
         with blaming(lambda: {"key": brief(keys[0])}):
-            _, count, ordered = secondary.sort_on_disk(pieces, value_ranker(True), self._shuffle)
+            _, count, ordered = secondary.sort_on_disk(pieces, value_ranker(self._attempt, True), self._shuffle)
             middle = median.of_sorted(chain.from_iterable(map(columns.iterate, ordered)), count)
         yield from self._collector.pairs([(keys[0], middle)])
 
@@ -136,10 +159,6 @@ def _open_group(pieces: Iterator[Block]) -> tuple[list[Any], Iterator[Block]]:
     filled = (piece for piece in chain([first], pieces) if len(piece.values))
     head = next(filled, None)
     return ([], filled) if head is None else (keys, chain([head], filled))
-
-
-def _values_of(pieces: Iterator[Block]) -> Iterator[Any]:
-    return chain.from_iterable(columns.iterate(piece.values) for piece in pieces)
 
 
 def _with_first_keys(blocks: Iterator[Block]) -> Pairs:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 from types import GeneratorType
 from typing import Any
 
@@ -15,9 +16,9 @@ from aiomr.job import KeyColumns, Program, TotalOrder
 from aiomr.shuffle import columns, keys
 from aiomr.shuffle.aggregate import Aggregator
 from aiomr.shuffle.arrays import PICKLED, Column, Vector
-from aiomr.shuffle.block import Block
+from aiomr.shuffle.block import Block, in_lists, in_slices
 from aiomr.shuffle.collect import Collector
-from aiomr.shuffle.grouping import Combiner
+from aiomr.shuffle.grouping import Combiner, weight
 from aiomr.shuffle.keys import Use
 from aiomr.shuffle.sorter import Shuffle
 from aiomr.worker.attempt import Attempt
@@ -33,7 +34,8 @@ def shuffle_for(attempt: Attempt) -> Shuffle:
     elif job.partitioner is not None and not isinstance(job.partitioner, TotalOrder):
         shuffle.partitioner = partial(_partitions, attempt, job.partitioner)
     if isinstance(job.sort_key, KeyColumns):
-        shuffle.ranker = job.sort_key.ranks
+        ranks = job.sort_key.ranks
+        shuffle.ranker = lambda column: map(ranks, in_slices(column))
     elif job.sort_key is not None:
         shuffle.ranker = partial(_ranks, attempt, job.sort_key)
     combiner = job.active_combiner if plan.combine else None
@@ -47,19 +49,28 @@ def shuffle_for(attempt: Attempt) -> Shuffle:
     return shuffle
 
 
-def _for_each_key(attempt: Attempt, column: Column, use: Callable[[Iterator[Any]], Any]) -> Iterator[Any]:
-    """`use` of an iterator over each stretch of the keys. An error is blamed on the key last drawn."""
-    for start in range(0, len(column), 4096):
-        listed = columns.to_list(column.slice(start, 4096))
-        unread = iter(listed)
-        with blaming(partial(_latest_key, listed, unread)), attempt.tally.phase("user keys"):
-            done = use(unread)
-        attempt.context.keep_alive()
-        yield done
+class _Rows:
+    """A column's rows for user code. Drawing one counts as progress, and the latest is the one to blame."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self._listed = 0  # up to the end of the current list
+        self._unread: Iterator[Any] = iter(())
+        attempt.tally.watch("rows", lambda: (id(self), self.latest))
+
+    def of(self, column: Column) -> Iterator[Any]:
+        return chain.from_iterable(map(self._begin, in_lists(column)))
+
+    def _begin(self, rows: list[Any]) -> Iterator[Any]:
+        self._listed, self._unread = self._listed + len(rows), iter(rows)
+        return self._unread
+
+    @property
+    def latest(self) -> int:
+        return max(self._listed - operator.length_hint(self._unread) - 1, 0)
 
 
-def _latest_key(listed: list[Any], unread: Iterator[Any]) -> dict[str, str | None]:
-    return {"key": brief(listed[max(len(listed) - operator.length_hint(unread) - 1, 0)])}
+def _key_at(column: Column, row: int) -> dict[str, str | None]:
+    return {"key": brief(columns.to_list(column.slice(row, 1))[0])}
 
 
 def _partitions(attempt: Attempt, partitioner: Callable[[Any, int], Any], column: Column, count: int) -> Vector:
@@ -73,34 +84,29 @@ def _partitions(attempt: Attempt, partitioner: Callable[[Any, int], Any], column
                 )
             yield number
 
-    return np.concatenate(list(_for_each_key(attempt, column, lambda keys: np.fromiter(numbers(keys), np.int64))))
+    rows = _Rows(attempt)
+    with blaming(lambda: _key_at(column, rows.latest)), attempt.tally.phase("user keys"):
+        return np.fromiter(numbers(rows.of(column)), np.int64)
 
 
-def _ranks(attempt: Attempt, sort_key: Callable[[Any], Any], column: Column) -> Column:
+def _ranks(attempt: Attempt, sort_key: Callable[[Any], Any], column: Column) -> Iterator[Column]:
+    rows = _Rows(attempt)
+    with blaming(lambda: _key_at(column, rows.latest)):
+        yield from attempt.timed("user keys", Collector(Use.RANK).columns(sort_key(key) for key in rows.of(column)))
+
+
+def value_ranker(attempt: Attempt, sort_values: Callable[[Any], Any] | bool) -> Callable[[Block], Iterator[Column]]:
     collector = Collector(Use.RANK)
-    ranks = _for_each_key(attempt, column, lambda keys: collector.column(sort_key(key) for key in keys))
-    return columns.concat(list(ranks))
 
-
-def value_ranker(sort_values: Callable[[Any], Any] | bool) -> Callable[[Block], Column]:
-    collector = Collector(Use.RANK)
-
-    def rank(block: Block) -> Column:
+    def rank(block: Block) -> Iterator[Column]:
         if not callable(sort_values) and _is_orderable(block.values):
-            return block.values
-        seen = 0
-
-        def ranks() -> Iterator[Any]:
-            nonlocal seen
-            for seen, value in enumerate(columns.iterate(block.values)):  # noqa: B007 - read by `owner`
-                yield sort_values(value) if callable(sort_values) else value
-
-        def owner() -> dict[str, str | None]:
-            group = int(block.offsets.searchsorted(seen, "right")) - 1
-            return {"key": brief(columns.to_list(block.keys.slice(group, 1))[0])}
-
-        with blaming(owner):
-            return collector.column(ranks())
+            yield from in_slices(block.values)
+            return
+        rows = _Rows(attempt)
+        values = rows.of(block.values)
+        with blaming(lambda: _key_at(block.keys, int(block.offsets.searchsorted(rows.latest, "right")) - 1)):
+            # Not `map`, which would take a StopIteration from the function for the end of the values.
+            yield from collector.columns((sort_values(value) for value in values) if callable(sort_values) else values)
 
     return rank
 
@@ -113,9 +119,12 @@ def _is_orderable(column: Column) -> bool:
     return all(map(_is_orderable, columns.fields(column)))
 
 
-def _combine(attempt: Attempt, combiner: Any, collector: Collector, block: Block) -> tuple[Column, Vector]:
-    listed, counts = columns.to_list(block.keys), list[int]()
-    groups = zip(unread := iter(listed), block.value_iterators())
+def _combine(
+    attempt: Attempt, combiner: Any, collector: Collector, block: Block, room: int
+) -> tuple[Column, Vector] | None:
+    rows, counts = _Rows(attempt), list[int]()
+    groups = zip(rows.of(block.keys), attempt.tally.watch_each("combined values", block.value_iterators()))
+    attempt.tally.watch("combined pairs", collector.rows_held)
 
     def merged() -> Iterator[Any]:
         for _, values in groups:
@@ -132,10 +141,15 @@ def _combine(attempt: Attempt, combiner: Any, collector: Collector, block: Block
                 yield pair[1]
             counts.append(count)
 
-    with blaming(partial(_latest_key, listed, unread)), attempt.tally.phase("combine"):
-        values = collector.column(merged() if isinstance(combiner, Aggregator) else combined())
+    outputs = []
+    with blaming(lambda: _key_at(block.keys, rows.latest)), attempt.tally.phase("combine"):
+        for output in collector.columns(merged() if isinstance(combiner, Aggregator) else combined()):
+            outputs.append(output)
+            attempt.context.keep_alive()
+            if (room := room - weight(output)) < 0:
+                return None
     attempt.context.keep_alive()
-    return values, np.array(counts)
+    return columns.concat(outputs or [block.values[:0]]), np.array(counts)
 
 
 def _check_combined(key: Any, pair: Any) -> None:

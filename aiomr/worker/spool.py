@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import pickle
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 from sys import getsizeof
 from typing import IO, Any, Self
@@ -12,6 +13,7 @@ from typing import IO, Any, Self
 from aiomr.shipping import Freezer
 from aiomr.shuffle.collect import pickled
 from aiomr.shuffle.columns import SCALARS, Pickle
+from aiomr.worker.blame import OWN_WORK
 
 _ROOM = 4 << 20  # bytes that the spools of one Spooler hold in memory together
 _LARGE = 1 << 16
@@ -32,25 +34,29 @@ class Spooler:
 
     def __exit__(self, *_: object) -> None:
         if self._file:
-            self._file.close()
+            with suppress(OSError):  # it would only repeat a write that has failed already
+                self._file.close()
 
     @property
     def is_full(self) -> bool:
         return self.room < 0 or self._extents > 0
 
     def write(self, items: list[Any]) -> int:
-        self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115 - closed in __exit__
-        if not self._extents:
-            self._file.truncate(0)
-        offset = self._file.seek(0, 2)
-        pickle.dump(items, self._file)
+        with OWN_WORK:
+            self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115 - closed in __exit__
+            if not self._extents:
+                self._file.truncate(0)
+            offset = self._file.seek(0, 2)
+            pickle.dump(items, self._file)
+            self._file.flush()
         self._extents += 1
         return offset
 
     def read(self, offset: int) -> Any:
         assert self._file
-        self._file.seek(offset)
-        return pickle.load(self._file)
+        with OWN_WORK:
+            self._file.seek(offset)
+            return pickle.load(self._file)
 
     def free(self, size: int, extents: int) -> None:
         self.room += size
@@ -88,6 +94,11 @@ class Spool:
             offsets.append(spooler.write(self._items))
             spooler.free(self._size, 0)
             self._items, self._size = [], 0
+
+    def extend(self, items: Iterable[Any]) -> None:
+        for item in items:
+            self.append(item)
+            del item  # its producer may count on its release
 
     def __iter__(self) -> Iterator[Any]:
         items: Iterator[Any] = iter(self._items)

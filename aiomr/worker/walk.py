@@ -1,15 +1,19 @@
 """Follow and interrupt a loop over a list from another thread, at no cost to the loop.
 
 A list iterator knows how far it has come, which gives both progress and the record to blame. Draining it, which
-the GIL makes one step, ends the loop after its current item.
+the GIL makes one step, ends the loop after its current item. Free-threaded Python has no such step, so there
+the loop takes each item under a lock.
 """
 
 from __future__ import annotations
 
+import sysconfig
 import threading
 from collections.abc import Iterator
 from operator import length_hint
 from typing import Any
+
+HAS_GIL = not sysconfig.get_config_var("Py_GIL_DISABLED")
 
 
 class Walk:
@@ -17,7 +21,7 @@ class Walk:
 
     def __init__(self, items: list[Any], low: float, high: float) -> None:
         self.items = items
-        self.iterator: Iterator[Any] = iter(items)
+        self._unread = iter(items)
         self.blamed: int | None = None  # set by a caller that runs ahead of the item whose pairs it is giving
         self._low, self._high = low, high
         self._stop = len(items)
@@ -25,10 +29,23 @@ class Walk:
         self._lock = threading.Lock()
 
     @property
+    def iterator(self) -> Iterator[Any]:
+        """The items that have not been handed out."""
+        return self._unread if HAS_GIL else self._one_at_a_time()
+
+    def _one_at_a_time(self) -> Iterator[Any]:
+        while True:
+            with self._lock:
+                if not length_hint(self._unread):
+                    return
+                item = next(self._unread)
+            yield item
+
+    @property
     def started(self) -> int:
         """How many items have been handed out."""
         with self._lock:
-            return self._stop - len(self._drained) - length_hint(self.iterator)
+            return self._stop - len(self._drained) - length_hint(self._unread)
 
     @property
     def current(self) -> int:
@@ -40,12 +57,12 @@ class Walk:
 
     def interrupt(self) -> None:
         with self._lock:
-            self._drained.extend(self.iterator)
+            self._drained.extend(self._unread)
 
     def resume(self, stop: int | None = None) -> bool:
         """After `iterator` has ended: go on with any items that an interruption took, up to the index `stop`."""
         with self._lock:
             start = self._stop - len(self._drained)
             self._stop = self._stop if stop is None else stop
-            self.iterator, self._drained = iter(self.items[start : self._stop]), []
+            self._unread, self._drained = iter(self.items[start : self._stop]), []
             return start < self._stop

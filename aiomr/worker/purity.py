@@ -1,0 +1,95 @@
+"""Say whether a function, given plain data, can run only Python's own operations on plain data.
+
+Plain data is made of the built-in scalars and containers. It has no finalisers and takes no weak references, so nothing
+can tell when it is released. A function that reaches nothing else also calls no code that could look at its frame.
+"""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import gc
+import json
+import math
+import re
+from collections.abc import Iterator
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from inspect import getclosurevars
+from types import BuiltinFunctionType, FunctionType, ModuleType, NoneType
+from typing import Any
+
+import pyarrow as pa
+
+from aiomr.shuffle import columns
+from aiomr.shuffle.arrays import PICKLED, Column
+from aiomr.shuffle.inlining import assigned_anywhere
+from aiomr.task_context import increment
+
+PLAIN_SCALARS = frozenset({NoneType, bool, int, float, str, bytes, date, timedelta, Decimal, re.Pattern})
+_CONTAINERS = frozenset({tuple, list, dict, set, frozenset})
+_MOST_OBJECTS = 100_000  # that are looked at in one global, which also ends the search in a cycle
+_BUILT_IN = """abs all any bool bytes chr dict divmod enumerate filter float format frozenset int isinstance iter len
+    list map max min next ord pow range repr reversed round set sorted str sum tuple zip
+    Exception ArithmeticError IndexError KeyError LookupError TypeError ValueError ZeroDivisionError"""
+_FUNCTIONS = (
+    *(getattr(builtins, name) for name in _BUILT_IN.split()),
+    *(function for function in vars(math).values() if isinstance(function, BuiltinFunctionType)),
+    *(re.findall, re.finditer, re.fullmatch, re.match, re.search, re.split, re.sub),
+    *(date, datetime, timedelta, Decimal, json.loads, json.dumps, increment),
+)
+_PLAIN_ATTRIBUTES = frozenset(
+    name for kind in (*PLAIN_SCALARS, *_CONTAINERS, datetime, re.Match) for name in dir(kind) if name[0] != "_"
+)
+_UNKNOWN = object()
+
+
+def is_pure(function: FunctionType, definition: ast.FunctionDef) -> bool:
+    """Whether all that the body reaches, besides its arguments, is plain data or a function known to keep it so."""
+    try:
+        outside = function.__builtins__ | function.__globals__ | dict(getclosurevars(function).nonlocals)
+    except ValueError:  # a variable of the enclosing function has not been assigned
+        return False
+    code = function.__code__
+    nodes = [node for statement in definition.body for node in ast.walk(statement)]
+    # A name that a comprehension or a lambda binds may mean a global elsewhere in the body, so both are checked.
+    bound = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    bound |= {node.arg for node in nodes if isinstance(node, ast.arg)}
+
+    def reached(node: ast.AST) -> Iterator[Any]:
+        match node:
+            case ast.Attribute(ast.Name(name), member, ast.Load()) if type(outside.get(name)) is ModuleType and (
+                name not in (*bound, *code.co_varnames)
+            ):
+                yield vars(outside[name]).get(member, _UNKNOWN)
+            case ast.Attribute(_, member) if member not in _PLAIN_ATTRIBUTES:
+                yield _UNKNOWN
+            case ast.Name(name) if name not in (*code.co_varnames[: code.co_argcount], *assigned):
+                yield outside.get(name, None if name in bound else _UNKNOWN)
+            case _:
+                for child in ast.iter_child_nodes(node):
+                    yield from reached(child)
+
+    assigned = assigned_anywhere(definition.body)
+    found = (each for statement in definition.body for each in reached(statement))
+    return all(any(each is known for known in _FUNCTIONS) or _is_plain(each) for each in found)
+
+
+def _is_plain(data: object) -> bool:
+    level, seen = [data], 0
+    while level:
+        if not (PLAIN_SCALARS | _CONTAINERS).issuperset(map(type, level)):
+            return False
+        containers: list[Any] = [each for each in level if type(each) in _CONTAINERS]
+        seen += sum(map(len, containers))
+        if seen > _MOST_OBJECTS:
+            return False
+        level = gc.get_referents(*containers)
+    return True
+
+
+def is_plain_column(column: Column) -> bool:
+    """Whether the column's rows become plain data."""
+    if column.type == PICKLED or columns.class_of(column) not in (None, tuple, dict):
+        return False
+    return not isinstance(column, pa.StructArray | pa.UnionArray) or all(map(is_plain_column, columns.fields(column)))
