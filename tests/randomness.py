@@ -9,6 +9,9 @@ from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
+
+from aiomr.shuffle import times
 
 Point = namedtuple("Point", "x y")
 
@@ -64,6 +67,24 @@ def aware(rng):
     return moment(rng).replace(tzinfo=UTC).astimezone(timezone(timedelta(hours=rng.randrange(-2, 3))))
 
 
+def instant(rng):
+    """Nanoseconds apart, in the class of any library that can hold it."""
+    count = rng.choice([-1000, 0, 1_700_000_000_123_456_000]) + rng.choice([0, 0, 1, 2, 999, 1000])
+    return rng.choice(
+        [pd.Timestamp(count), times.build(times.Scale.NAIVE, count)] if count % 1000 == 0 else [pd.Timestamp(count)]
+    )
+
+
+def duration(rng):
+    count = rng.choice([-1000, 0, 10**15]) + rng.choice([0, 0, 1, 999, 1000])
+    return pd.Timedelta(count) if count % 1000 or rng.random() < 0.5 else timedelta(microseconds=count // 1000)
+
+
+def wide_decimal(rng):
+    """With more digits than the default context keeps."""
+    return Decimal(f"{rng.randrange(-(10**35), 10**35)}e-{rng.choice([0, 18, 30])}")
+
+
 # Within each of these, Python can compare any two keys.
 COMPARABLE = [
     text,
@@ -76,6 +97,9 @@ COMPARABLE = [
     day,
     moment,
     aware,
+    instant,
+    duration,
+    lambda rng: instant(rng) if rng.random() < 0.5 else moment(rng),
     lambda rng: uuid.UUID(int=rng.randrange(20) << 100),
     lambda rng: (text(rng), integer(rng)),
     lambda rng: rng.choice([Point._make, tuple])((day(rng), (number(rng), text(rng)))),
@@ -104,5 +128,7 @@ VALUES = [
     lambda rng: Reading(rng.random(), rng.choice([None, ["a"]])),
     lambda rng: np.arange(rng.choice([3, 3, 3, 4]), dtype=rng.choice(["f4", "f4", "i8"])) + rng.randrange(9),
     lambda rng: np.float32(rng.random()),
+    lambda rng: rng.choice([instant(rng), duration(rng), wide_decimal(rng), pd.NaT, pd.NA, pd.Period("2020-01")]),
+    lambda rng: np.datetime64(rng.randrange(-(2**40), 2**40), rng.choice(["D", "s", "ns"])),
     any_key,
 ]

@@ -3,13 +3,18 @@
 import operator
 import random
 import statistics
+from datetime import timedelta
+from decimal import Decimal
+from fractions import Fraction
 
+import numpy as np
+import pandas as pd
 import pytest
 import randomness
 from helpers import listed, pairs
 
 import aiomr
-from aiomr.shuffle import arrays, keys, order
+from aiomr.shuffle import arrays, keys, order, times
 from aiomr.shuffle.collect import to_column
 
 
@@ -122,6 +127,71 @@ def test_canonical_bytes_agree_with_python_and_with_the_column_encoder(make):
             assert (a_bytes == b_bytes) == (a == b), (a, b)
             if make is not randomness.any_key:
                 assert (a_bytes < b_bytes) == (a < b), (a, b)
+
+
+def exact(value):
+    """A number or a time as a Fraction, and an array as a list of them. None stands for what is missing."""
+    if isinstance(value, np.ndarray) and value is not np.ma.masked:
+        return [exact(each) for each in value.ravel()]
+    if value is np.ma.masked or pd.isna(value):
+        return None
+    if isinstance(value, times.TYPES):
+        return Fraction(times.measure(value)[1])
+    return Fraction(value.item() if isinstance(value, np.generic) else value)
+
+
+ADDENDS = [
+    randomness.wide_decimal,
+    lambda rng: rng.choice([randomness.wide_decimal, randomness.integer])(rng),
+    randomness.duration,
+    lambda rng: np.timedelta64(rng.randrange(-99, 99), rng.choice(["D", "h", "s", "ns"])),
+    lambda rng: np.timedelta64(rng.randrange(99), rng.choice(["Y", "M"])),
+    lambda rng: rng.choice([np.timedelta64(7, "ns"), timedelta(microseconds=3), pd.Timedelta(5)]),
+    lambda rng: rng.choice([np.int8(127), np.uint64(2**64 - 1), np.int64(2**63 - 1), np.True_, np.array(2**62)]),
+    lambda rng: np.float16(rng.randrange(2000)),
+    lambda rng: rng.choice([np.array([randomness.integer(rng)]), np.array([2**64 - 1], "u8"), 0, 2**70]),
+    lambda rng: np.array([rng.randrange(2000)], rng.choice(["f2", "f4", "i2"])),
+    lambda rng: np.array([randomness.wide_decimal(rng)], object),
+    lambda rng: np.array([rng.randrange(99)], rng.choice(["m8[D]", "m8[ns]"])),
+]
+
+
+@pytest.mark.parametrize("seed", range(3 * len(ADDENDS)))
+def test_a_sum_is_exact_however_it_is_split(seed, pool):
+    rng = random.Random(seed)
+    values = [ADDENDS[seed % len(ADDENDS)](rng) for _ in range(60)]
+    job = aiomr.Job(lambda value: [(0, value)], aiomr.Sum())
+
+    found = pool.run_sync(job, aiomr.items(values), split_size=rng.choice([7, 25, 60]), partitions=1).to_dict()[0]
+
+    assert np.ravel(exact(found)).tolist() == [sum(np.ravel(exact(value))[0] for value in values)]
+
+
+CONTESTANTS = [
+    lambda rng: randomness.instant(rng) if rng.random() < 0.95 else pd.NaT,
+    lambda rng: np.datetime64(rng.randrange(99) if rng.random() < 0.95 else "NaT", "s"),
+    lambda rng: rng.choice([np.datetime64("3000-01-01") + rng.randrange(9), np.datetime64(rng.randrange(9), "ns")]),
+    lambda rng: rng.randrange(99) if rng.random() < 0.95 else rng.choice([pd.NA, np.ma.masked, Decimal("NaN")]),
+    lambda rng: rng.choice([np.float32(0.1), 0.1, 0.1000000001, np.int64(2**53 + 1), 2.0**53]),
+]
+
+
+@pytest.mark.parametrize("seed", range(4 * len(CONTESTANTS)))
+def test_the_extremes_do_not_depend_on_the_splits(seed, pool):
+    rng = random.Random(seed)
+    values = [CONTESTANTS[seed % len(CONTESTANTS)](rng) for _ in range(30)]
+    missing = [value for value in values if exact(value) is None]
+    present = [value for value in values if all(value is not each for each in missing)]
+    expected = [
+        (aiomr.Min(), missing[0] if missing else min(present, key=exact)),
+        (aiomr.Max(), missing[0] if missing else max(present, key=exact)),
+        (aiomr.Top(3), (missing + sorted(present, key=exact, reverse=True))[:3]),
+    ]
+
+    for aggregator, best in expected:
+        job = aiomr.Job(lambda value: [(0, value)], aggregator)
+        found = pool.run_sync(job, aiomr.items(values), split_size=rng.choice([4, 11, 30]), partitions=1)
+        assert repr(found.to_dict()[0]) == repr(best)
 
 
 @pytest.mark.parametrize("seed", range(40))

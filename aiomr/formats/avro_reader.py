@@ -12,6 +12,7 @@ import json
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from datetime import UTC
 from functools import cached_property, partial
 from itertools import count, islice
 from typing import Any
@@ -25,6 +26,8 @@ from aiomr.errors import InputError, UsageError, brief
 from aiomr.formats import avro_types, rows
 from aiomr.formats.base import BadRecord, Chunk, Span
 from aiomr.formats.containers import Container, grouped
+from aiomr.shuffle import foreign
+from aiomr.shuffle.times import Scale
 
 try:
     import fastavro as fastavro
@@ -37,6 +40,18 @@ _SYNC_BYTES = 16
 _CHUNK_BYTES = 1 << 17
 _CHUNK_RECORDS = 16384
 _NOT_DECODED = (ValueError, LookupError, EOFError, ArithmeticError, RecursionError, MemoryError)
+
+# fastavro gives these as bare ints. Its table of readers is global, so ours go in under names that only we use.
+_NANOSECONDS = {"timestamp-nanos": (Scale.AWARE, UTC), "local-timestamp-nanos": (Scale.NAIVE, None)}
+
+
+def _read_nanoseconds(scale: Scale, zone: Any, count: int, *_: Any) -> Any:
+    return foreign.from_nanoseconds(scale, count, zone)
+
+
+fastavro.read.LOGICAL_READERS.update(
+    {f"long-aiomr-{name}": partial(_read_nanoseconds, *how) for name, how in _NANOSECONDS.items()}
+)
 
 
 @dataclass
@@ -161,7 +176,10 @@ class Reader:
         """The schema, less some of its logical types."""
 
         def strip(node: dict[str, Any]) -> dict[str, Any]:
-            return {key: value for key, value in node.items() if key != "logicalType" or not is_dropped(value)}
+            name = node.pop("logicalType", None)
+            if not isinstance(name, str) or is_dropped(name):
+                return node
+            return node | {"logicalType": f"aiomr-{name}" if name in _NANOSECONDS else name}
 
         return json.loads(self._schema_text, object_hook=strip)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
+import enum
 import json
 from typing import Any
 
@@ -38,9 +38,15 @@ def field_text(value: Any) -> bytes:
     if isinstance(value, bytes | bytearray):
         return bytes(value)
     try:
-        if isinstance(value, dict | list | tuple | set | frozenset | np.ndarray) or dataclasses.is_dataclass(value):
-            return to_json(value).encode(errors="surrogateescape")
-        return b"" if stand_in(value) is None else _printed(value).encode(errors="surrogateescape")
+        plain = stand_in(value)
+        if isinstance(value, pa.Scalar):
+            return field_text(plain)
+        if plain is None:
+            return b""
+        is_nested = isinstance(value, np.ndarray) or (
+            isinstance(plain, dict | list | tuple) and not isinstance(value, enum.Enum)
+        )
+        return (to_json(plain) if is_nested else _printed(value)).encode(errors="surrogateescape")
     except (TypeError, ValueError) as error:
         raise OutputError(f"{brief(value)} cannot be written as text ({error}). Convert it in the reducer") from None
 

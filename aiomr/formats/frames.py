@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import os
-import sys
 import uuid
 from collections.abc import AsyncIterator, Iterator
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -14,10 +12,11 @@ import pyarrow as pa
 
 from aiomr import shipping
 from aiomr.errors import InputError, UsageError, brief
-from aiomr.formats.base import LARGEST_SPLIT, Chunk, Planning, Segment, Source, Span
+from aiomr.formats.base import LARGEST_SPLIT, BadRecord, Chunk, Planning, Segment, Source, Span
 from aiomr.formats.rows import first_duplicate, to_dicts, to_values
-from aiomr.shuffle import batches, columns
+from aiomr.shuffle import batches, columns, foreign
 from aiomr.shuffle.collect import to_column
+from aiomr.shuffle.foreign import is_a
 
 _CHUNK_BYTES = 1 << 20
 _CHUNK_ROWS = 16384
@@ -25,26 +24,19 @@ _SAMPLE_ROWS = 1024
 _OBJECTS = {b"aiomr": b"objects"}  # marks a field that holds Python objects, in the shuffle's own form
 
 
-def _is_a(data: object, library: str, *names: str) -> bool:
-    """Without importing the library: if it is not loaded, `data` is none of its objects."""
-    return isinstance(data, tuple(getattr(sys.modules.get(library), name, ()) for name in names))
-
-
 def is_frame(data: object) -> bool:
-    if _is_a(data, "polars", "LazyFrame"):
+    if is_a(data, "polars", "LazyFrame"):
         raise UsageError("a LazyFrame has no rows yet; pass frame.collect()")
     return (
         isinstance(data, pa.Table | pa.RecordBatch)
-        or _is_a(data, "pandas", "DataFrame")
-        or _is_a(data, "polars", "DataFrame")
+        or is_a(data, "pandas", "DataFrame")
+        or is_a(data, "polars", "DataFrame")
     )
 
 
 def is_series(data: object) -> bool:
     return (
-        isinstance(data, pa.Array | pa.ChunkedArray)
-        or _is_a(data, "pandas", "Series")
-        or _is_a(data, "polars", "Series")
+        isinstance(data, pa.Array | pa.ChunkedArray) or is_a(data, "pandas", "Series") or is_a(data, "polars", "Series")
     )
 
 
@@ -77,7 +69,7 @@ class Frame(Source):
     def _slice(self, start: int, size: int) -> pa.Table:
         data = self._data
         part = (
-            data.iloc[start : start + size] if _is_a(data, "pandas", "DataFrame", "Series") else data.slice(start, size)
+            data.iloc[start : start + size] if is_a(data, "pandas", "DataFrame", "Series") else data.slice(start, size)
         )
         named = [("value", part)] if is_series(part) else _named_columns(part)
         if not named:
@@ -95,9 +87,9 @@ def _rows_in(size: int, table: pa.Table) -> int:
 
 
 def _named_columns(frame: Any) -> list[tuple[str, Any]]:
-    if _is_a(frame, "polars", "DataFrame"):
+    if is_a(frame, "polars", "DataFrame"):
         return list(frame.to_dict().items())
-    if not _is_a(frame, "pandas", "DataFrame"):
+    if not is_a(frame, "pandas", "DataFrame"):
         return list(zip(frame.column_names, frame.columns))
     # An index holds data, as after set_index or groupby, unless it has no name and only numbers the rows.
     names = ["index"] if frame.index.names == [None] and frame.index.dtype.kind not in "iu" else frame.index.names
@@ -107,21 +99,8 @@ def _named_columns(frame: Any) -> list[tuple[str, Any]]:
 
 
 def _to_arrow(column: Any) -> tuple[Any, dict[bytes, bytes] | None]:
-    if _is_a(column, "polars", "Series"):
-        if not column.dtype.is_object():
-            with suppress(pa.ArrowInvalid):  # such as Int128
-                return column.to_arrow(), None
-        return to_column(column.to_list()), _OBJECTS
-    if not _is_a(column, "pandas", "Series"):
-        return column, None
-    if column.dtype != object and not str(column.dtype).startswith(("period", "interval")):  # Arrow gives their insides
-        with suppress(pa.ArrowException, TypeError):  # such as complex numbers, or sparse data
-            return pa.array(column), None
-    column = column.astype(object)
-    # Arrow would refuse a mixture, and make lists of tuples.
-    values = column.to_numpy(object, copy=True)
-    values[column.isna().to_numpy()] = None
-    return to_column(values.tolist()), _OBJECTS
+    array = column if isinstance(column, pa.Array | pa.ChunkedArray) else foreign.to_arrow(column)
+    return (to_column(foreign.to_objects(column)), _OBJECTS) if array is None else (array, None)
 
 
 class StoredFrame(Source):
@@ -136,15 +115,33 @@ class StoredFrame(Source):
                     return
                 rows = range(max(position, span.start), min(position + len(batch), span.end))
                 if rows:
-                    data = self._convert(batch.slice(rows.start - position, len(rows)), span)
-                    yield Chunk(data, rows.stop, partial(_place, span.detail + rows.start), partial(list, rows))
+                    yield from self._chunks(
+                        foreign.with_extensions(batch.slice(rows.start - position, len(rows))), rows, span
+                    )
                 position += len(batch)
+
+    def _chunks(self, batch: pa.RecordBatch, rows: range, span: Span) -> Iterator[Chunk]:
+        """One chunk, unless Python cannot hold some value. Then the batch is halved until its row stands alone."""
+        place, half = partial(_place, span.detail + rows.start), len(rows) // 2
+        try:
+            data = self._convert(batch, span)
+        except foreign.NoPythonForm as error:
+            if not half:
+                span.reject(BadRecord(place(0), batch, str(error)))
+                return
+        else:
+            yield Chunk(data, rows.stop, place, partial(list, rows))
+            return
+        for start, stop in ((0, half), (half, len(rows))):
+            if part := rows[start : max(min(stop, span.end - rows.start), 0)]:
+                yield from self._chunks(batch.slice(start, len(part)), part, span)
 
     def _convert(self, batch: pa.RecordBatch, span: Span) -> Any:
         fields = [(array, field.metadata == _OBJECTS) for array, field in zip(batch.columns, batch.schema)]
         if span.form == "batch":
             found = [batches.to_arrow(array) if are_objects else array for array, are_objects in fields]
             return found[0] if self._is_single else pa.RecordBatch.from_arrays(found, batch.schema.names)
+        foreign.require_known_types(batch.schema)
         values = [columns.to_list(array) if are_objects else to_values(array) for array, are_objects in fields]
         return values[0] if self._is_single else to_dicts(batch.schema.names, values)
 

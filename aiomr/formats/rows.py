@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from aiomr.errors import InputError, UsageError, brief
-from aiomr.shuffle import columns
+from aiomr.shuffle import columns, foreign
 from aiomr.shuffle.arrays import BOOL, BYTES, DATE, DATETIME, FLOAT, INT, TEXT
 
 _ARROW_TYPES = {
@@ -63,11 +63,10 @@ def require_columns(wanted: Iterable[str], present: Sequence[str]) -> None:
 
 
 def to_values(array: pa.Array) -> list[Any]:
-    """`array.to_pylist()`, by a quicker way where there is one."""
+    """The array's values as Python objects. Raises ValueError for one that Python cannot hold exactly."""
     if array.type in (INT, FLOAT, BOOL) and not array.null_count:
         return columns.to_list(array)
-    values: list[Any] = array.to_pylist()
-    return values
+    return foreign.from_arrow(array)
 
 
 def to_dicts(names: Sequence[str], values: Iterable[list[Any]]) -> list[dict[str, Any]]:

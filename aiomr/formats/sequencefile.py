@@ -26,7 +26,7 @@ from aiomr.formats.base import BadRecord, Chunk, Format, Pairs, PathArgument, Sp
 from aiomr.formats.containers import Container, grouped
 from aiomr.formats.fields import may_hide_tuples
 from aiomr.formats.sequencefile_layout import CODEC_CLASSES, Header, Reader, Records, hadoop_codec
-from aiomr.shuffle import arrays, batches, columns
+from aiomr.shuffle import arrays, batches, columns, foreign
 from aiomr.shuffle.arrays import BYTES, TEXT, Column
 from aiomr.shuffle.block import Block
 from aiomr.shuffle.collect import to_column
@@ -132,7 +132,7 @@ def _plain(column: Column) -> Column:
     if not may_hide_tuples(column):
         return column
     return to_column(
-        item.item() if isinstance(item, np.number | np.bool_) else item for item in columns.iterate(column)
+        foreign.from_numpy(item) if isinstance(item, np.number | np.bool_) else item for item in columns.iterate(column)
     )
 
 

@@ -20,12 +20,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from aiomr.errors import UsageError, brief
-from aiomr.shuffle import arrays, columns, order
+from aiomr.shuffle import arrays, columns, foreign, order
+from aiomr.shuffle.arithmetic import UNORDERED, divide, rank, summable, total
 from aiomr.shuffle.arrays import BOOL, FLOAT, INT, Column, Vector
 from aiomr.shuffle.block import Block
 from aiomr.shuffle.collect import to_column
-
-_MAY_BE_NAN = (float, np.floating, Decimal)
 
 
 class Aggregator:
@@ -55,28 +54,6 @@ class Aggregator:
         return self.merge_kernel(block.values, block.per_value(np.arange(len(block))), len(block))
 
 
-def _add(a: Any, b: Any) -> Any:
-    if isinstance(a, tuple):
-        if not isinstance(b, tuple) or len(a) != len(b):
-            raise TypeError(f"Sum() adds tuples field by field, so they must be alike: {brief(a)} and {brief(b)}")
-        return getattr(type(a), "_make", tuple)(map(_add, a, b))
-    total = a + b
-    if isinstance(total, np.ndarray) and total.dtype == np.int64 and ((a ^ total) & (b ^ total) < 0).any():
-        return np.add(a, b, dtype=object)  # it has wrapped
-    return total
-
-
-def _summable(value: Any) -> Any:
-    """Bools count as ints, and NumPy's integers, which wrap, as Python's."""
-    if isinstance(value, str | bytes) or value is None:
-        raise UsageError(f"{brief(value)} is not a number. Convert values in the mapper, with int() or float()")
-    if isinstance(value, tuple):
-        return getattr(type(value), "_make", tuple)(map(_summable, value))
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biu":
-        return value.astype(np.int64 if int(value.max(initial=0)) < 2**63 else object)
-    return int(value) if isinstance(value, bool | np.bool_ | np.integer) else value
-
-
 def _numbers(values: Column) -> Column:
     if values.type in (INT, FLOAT):
         return values
@@ -84,7 +61,7 @@ def _numbers(values: Column) -> Column:
         return values.cast(INT)
     if columns.class_of(values) is tuple:
         return columns.tuples([_numbers(field) for field in columns.fields(values)])
-    return to_column(map(_summable, columns.iterate(values)))
+    return to_column(map(summable, columns.iterate(values)))
 
 
 def _magnitude(numbers: Vector) -> int:
@@ -101,14 +78,12 @@ class Sum(Aggregator):
         return _numbers(values)
 
     def merge(self, states: Iterable[Any]) -> list[Any]:
-        states = iter(states)
-        first = next(states)
-        return [reduce(_add if isinstance(first, tuple | np.ndarray) else operator.add, states, first)]
+        return [total(states)]
 
     def merge_kernel(self, states: Column, ids: Vector, groups: int) -> Column | None:
         if columns.class_of(states) is tuple:
             sums = [self.merge_kernel(field, ids, groups) for field in columns.fields(states)]
-            return None if any(total is None for total in sums) else columns.tuples(sums)
+            return None if any(each is None for each in sums) else columns.tuples(sums)
         if states.type not in (INT, FLOAT):
             return None
         numbers = arrays.to_numpy(states)
@@ -140,8 +115,7 @@ class Mean(Sum):
         return columns.tuples([_numbers(values), columns.constant(1, len(values))])
 
     def result(self, states: Iterable[Any]) -> Any:
-        total, count = self.merge(states)[0]
-        return _divide(total, count)
+        return divide(*total(states))
 
     def result_kernel(self, block: Block) -> Column | None:
         merged = super().result_kernel(block)
@@ -151,34 +125,20 @@ class Mean(Sum):
         return None if totals.dtype == np.int64 and _magnitude(totals) > 2**53 else arrays.from_numpy(totals / counts)
 
 
-def _divide(total: Any, count: int) -> Any:
-    return tuple(_divide(field, count) for field in total) if isinstance(total, tuple) else total / count
-
-
-def _is_nan(value: Any) -> bool:
-    """Or holds one, and so has no place in any order."""
-    if isinstance(value, _MAY_BE_NAN):
-        return bool(value != value)
-    return isinstance(value, tuple) and any(map(_is_nan, value))
-
-
 class _Extreme(Aggregator):
-    """The first NaN wins. With Python's own `min` and `max`, that would depend on the order of the values."""
+    """The first NaN or NaT wins. With Python's own `min` and `max`, that would depend on the order of the values."""
 
     serves_as_combiner = True
     _beats: ClassVar[Callable[[Any, Any], Any]]
     _ufunc: ClassVar[np.ufunc]
 
     def merge(self, states: Iterable[Any]) -> list[Any]:
-        states, beats = iter(states), type(self)._beats
-        best = next(states)
-        if _is_nan(best):
-            return [best]
+        beats, best, best_rank = type(self)._beats, None, UNORDERED
         for state in states:
-            if _is_nan(state):
+            if (state_rank := rank(state)) is UNORDERED:
                 return [state]
-            if beats(state, best):
-                best = state
+            if best_rank is UNORDERED or beats(state_rank, best_rank):
+                best, best_rank = state, state_rank
         return [best]
 
     def merge_kernel(self, states: Column, ids: Vector, groups: int) -> Column | None:
@@ -227,7 +187,7 @@ class Associative(Aggregator):
 
 @dataclass(frozen=True)
 class Top(Aggregator):
-    """A list of the `n` largest values, the largest first. NaN is the largest of all."""
+    """A list of the `n` largest values, the largest first. NaN and NaT are the largest of all."""
 
     n: int
 
@@ -240,13 +200,13 @@ class Top(Aggregator):
 
         def comparable() -> Iterator[Any]:
             for state in states:
-                if not _is_nan(state):
-                    yield state
+                if (state_rank := rank(state)) is not UNORDERED:
+                    yield state_rank, state
                 elif len(nans) < self.n:
                     nans.append(state)
 
-        largest = heapq.nlargest(self.n, comparable())
-        return (nans + largest)[: self.n]
+        largest = heapq.nlargest(self.n, comparable(), operator.itemgetter(0))
+        return (nans + [state for _, state in largest])[: self.n]
 
     def result(self, states: Iterable[Any]) -> Any:
         return self.merge(states)
@@ -263,24 +223,23 @@ class Median(Aggregator):
 
     def lift(self, values: Column) -> Column:
         numbers = _numbers(values)
-        for number in () if numbers.type in (INT, FLOAT) else columns.iterate(numbers):
-            if not isinstance(number, int | float | np.floating | Decimal | timedelta):
-                raise UsageError(f"Median() takes ints, floats, Decimals or timedeltas, not {brief(number)}")
-        return numbers
+        return numbers if numbers.type in (INT, FLOAT) else to_column(map(_for_median, columns.iterate(numbers)))
 
     def result(self, states: Iterable[Any]) -> Any:
         values = list(states)
-        return math.nan if any(map(_is_nan, values)) else self.of_sorted(iter(sorted(values)), len(values))
+        if any(value != value for value in values):
+            return math.nan
+        return self.of_sorted(iter(sorted(values, key=rank)), len(values))
 
     def of_sorted(self, values: Iterator[Any], count: int) -> Any:
         """The median of `count` values that come in order, apart from any NaNs."""
         middle = []
         for position, value in enumerate(islice(values, count)):
-            if _is_nan(value):
+            if value != value:
                 return math.nan
             if (count - 1) // 2 <= position <= count // 2:
                 middle.append(value)
-        return middle[0] if count % 2 else (middle[0] + middle[1]) / 2
+        return middle[0] if count % 2 else divide(total(middle), 2)
 
     def result_kernel(self, block: Block) -> Column | None:
         if block.values.type not in (INT, FLOAT):
@@ -300,3 +259,13 @@ class Median(Aggregator):
         if block.values.type == INT:
             return columns.mixed(even.view(np.int8), [arrays.from_numpy(low[~even]), arrays.from_numpy(means[even])])
         return arrays.from_numpy(np.where(np.isnan(numbers[bounds[1:] - 1]), np.nan, np.where(even, means, low)))
+
+
+def _for_median(value: Any) -> Any:
+    if type(value) is int or type(value) is float:
+        return value
+    if foreign.is_missing(value) or (isinstance(value, Decimal) and value.is_nan()):
+        return math.nan
+    if not isinstance(value, int | float | np.floating | Decimal | timedelta | np.timedelta64):
+        raise UsageError(f"Median() takes ints, floats, Decimals or timedeltas, not {brief(value)}")
+    return value

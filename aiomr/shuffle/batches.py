@@ -5,6 +5,7 @@ from __future__ import annotations
 from array import array as TypedList
 from collections import deque
 from collections.abc import Iterator, MappingView
+from datetime import date, datetime
 from functools import reduce
 from typing import Any
 
@@ -13,30 +14,38 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from aiomr.errors import UsageError, brief
-from aiomr.shuffle import arrays, columns, schemas
-from aiomr.shuffle.arrays import BOOL, BYTES, DATE, DATETIME, FLOAT, INT, NONE, PICKLED, TEXT, Column
+from aiomr.shuffle import arrays, columns, foreign, schemas
+from aiomr.shuffle.arrays import BOOL, BYTES, DATE, DATETIME, FLOAT, INT, NONE, PICKLED, TEXT, Column, Vector
 from aiomr.shuffle.collect import to_column
 from aiomr.shuffle.keys import Use
 
 _HOW = "a batch mapper must return (keys, values): each an Arrow array, a NumPy array, a list or a tuple of these"
+# The counts that Python's classes can hold. Arrow's types go further.
+_RANGES = {
+    DATE: np.array([date.min, date.max], "M8[D]").view(np.int64),
+    DATETIME: np.array([datetime.min, datetime.max], "M8[us]").view(np.int64),
+}
 
 
 def pairs_from_batch(returned: Any, key_use: Use) -> tuple[Column, Column]:
     if not isinstance(returned, tuple) or len(returned) != 2:
         raise UsageError(f"{_HOW}, but it returned {brief(returned)}")
-    returned = _listed(returned)
+    returned = _listed(tuple(returned))
     length = _length(returned[0])
     if length is None:
         length = _length(returned[1])
     if length is None:
         raise UsageError(f"{_HOW}, but it returned {brief(returned)}")
-    return _column(returned[0], key_use, length), _column(returned[1], Use.VALUE, length)
+    try:
+        return _column(returned[0], key_use, length), _column(returned[1], Use.VALUE, length)
+    except foreign.NoPythonForm as error:
+        raise UsageError(f"the batch mapper returned a column that cannot be used: {error}") from None
 
 
 def _listed(data: Any) -> Any:
     """Whatever holds Python objects, or can be read only once, as a list. Arrow would coerce them to one type."""
     if isinstance(data, tuple):
-        return tuple(map(_listed, data))
+        return getattr(type(data), "_make", tuple)(map(_listed, data))
     if isinstance(data, Iterator | MappingView | deque | TypedList) or (
         _is_column(data) and str(getattr(data, "dtype", "")) == "object"
     ):
@@ -58,9 +67,11 @@ def _length(data: Any) -> int | None:
 
 def _column(data: Any, use: Use, length: int) -> Column:
     if isinstance(data, tuple) and data:
-        return columns.tuples([_column(field, use, length) for field in data])
+        rows = columns.tuples([_column(field, use, length) for field in data])
+        return to_column(map(data._make, columns.iterate(rows)), use) if hasattr(data, "_make") else rows
     if not _is_column(data):
-        scalar = data.as_py() if isinstance(data, pa.Scalar) else data.item() if isinstance(data, np.number) else data
+        scalar = foreign.from_arrow_scalar(data) if isinstance(data, pa.Scalar) else data
+        scalar = foreign.from_numpy(scalar) if isinstance(scalar, np.number) else scalar
         if type(scalar) is int:
             return columns.constant(scalar, length)
         return arrays.take(to_column([scalar], use), np.zeros(length, np.int32))
@@ -68,37 +79,71 @@ def _column(data: Any, use: Use, length: int) -> Column:
         raise UsageError(f"the batch mapper returned columns of unequal lengths, {length} and {len(data)}")
     if isinstance(data, list | range):
         return to_column(data, use)
-    if isinstance(data, np.ma.MaskedArray):
-        return to_column(data.tolist(), use)
     if isinstance(data, np.ndarray):
-        if data.ndim > 1 or data.dtype.kind in "USVc":
-            return to_column(data if data.ndim > 1 else data.tolist(), use)
-        # A copy, because the mapper may fill the same buffer for its next batch.
-        native = data.astype(data.dtype.newbyteorder("="))
-        return from_arrow(arrays.from_numpy(native) if data.dtype.kind in "biuf" else pa.array(native), use)
+        return _from_numpy(data, use)
     if isinstance(data, pa.RecordBatch | pa.Table):
-        data = data.to_struct_array()
-    elif not isinstance(data, pa.Array | pa.ChunkedArray):
-        data = data.to_arrow() if hasattr(data, "to_arrow") else pa.array(data, from_pandas=False)
-    # Also a copy: an Arrow array can be a view of NumPy's memory, or a small slice that pins a large buffer.
-    chunks = data.chunks if isinstance(data, pa.ChunkedArray) else [data]
-    return from_arrow(pa.concat_arrays(chunks) if chunks else pa.nulls(0), use)
+        return from_arrow(data.to_struct_array(), use)
+    if isinstance(data, pa.Array | pa.ChunkedArray):
+        return from_arrow(data, use)
+    if foreign.is_a(data, "pandas", "DataFrame") or foreign.is_a(data, "polars", "DataFrame"):
+        named = {str(name): _column(_listed(data[name]), Use.VALUE, length) for name in data.columns}
+        return to_column(columns.iterate(columns.dicts(list(named.values()), list(named))), use)
+    if not type(data).__module__.startswith(("pandas", "polars")):
+        return _from_numpy(np.asarray(data), use)
+    if isinstance(data.dtype, np.dtype) and data.dtype.kind not in "mM":  # in which NaN is a number, not a null
+        return _from_numpy(np.asarray(data), use)
+    array = foreign.to_arrow(data)
+    return to_column(foreign.to_objects(data), use) if array is None else from_arrow(array, use)
 
 
-def from_arrow(array: pa.Array, use: Use = Use.VALUE) -> Column:
-    """The column that holds what `array.to_pylist()` would give."""
-    if pa.types.is_dictionary(array.type):
-        array = array.dictionary_decode()
-    kind = _nearest_type(array)
-    if kind == NONE:
-        return array
-    if kind is None:
-        return to_column(array.to_pylist(), use)
-    if array.null_count:
-        present = array.is_valid()
-        codes = arrays.to_numpy(present).view(np.int8)
-        return columns.mixed(codes, [pa.nulls(array.null_count), array.filter(present).cast(kind)])
+def _from_numpy(data: Any, use: Use) -> Column:
+    if isinstance(data, np.ma.MaskedArray):
+        return to_column(foreign.from_numpy(data), use)
+    if data.ndim > 1:
+        return to_column(data, use)
+    native = data.astype(data.dtype.newbyteorder("="), copy=False) if data.dtype.kind in "biufmM" else data
+    if data.dtype.kind in "biuf" and data.dtype.char != "g":
+        return from_arrow(arrays.from_numpy(native), use)
+    if data.dtype.kind in "mM" and np.datetime_data(data.dtype) == ("ns", 1):
+        return from_arrow(pa.array(native), use)
+    kind = DATE if native.dtype == "M8[D]" else DATETIME if native.dtype == "M8[us]" else None
+    if kind and _is_in_range(native.view(np.int64), kind):
+        return from_arrow(arrays.from_numpy(native.view(np.int64).astype(arrays.DTYPES[kind]), kind), use)
+    return to_column(foreign.from_numpy(data), use)
+
+
+def from_arrow(array: pa.Array | pa.ChunkedArray, use: Use = Use.VALUE) -> Column:
+    """The column that holds the objects of `foreign.from_arrow(array)`. It shares no memory with the array."""
+    chunks = array.chunks if isinstance(array, pa.ChunkedArray) else [array]
+    stored = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
+    kind = _nearest_type(stored)
+    if kind == NONE or not len(array):
+        return pa.nulls(len(array))
+    if kind is not None and (stored != pa.uint64() or all(map(_fits_int64, chunks))):
+        # A copy, because the mapper may fill the same buffer for its next batch, or a slice may pin a large one.
+        plain = pa.concat_arrays([_cast(chunk, kind) for chunk in chunks])
+        present = plain.drop_null() if plain.null_count else plain
+        if kind not in _RANGES or _is_in_range(arrays.to_numpy(present), kind):
+            if not plain.null_count:
+                return plain
+            codes = arrays.to_numpy(plain.is_valid()).view(np.int8)
+            return columns.mixed(codes, [pa.nulls(plain.null_count), present])
+    return to_column(foreign.from_arrow(array), use)
+
+
+def _cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    if isinstance(array, pa.DictionaryArray):
+        return _cast(array.dictionary, kind).take(array.indices)
     return array if array.type == kind else array.cast(kind)
+
+
+def _fits_int64(array: pa.Array) -> bool:
+    return (pc.max(getattr(array, "dictionary", array)).as_py() or 0) < 2**63
+
+
+def _is_in_range(counts: Vector, kind: pa.DataType) -> bool:
+    least, most = _RANGES[kind]
+    return bool(least <= counts.min(initial=0) and counts.max(initial=0) <= most)
 
 
 def is_plain(kind: pa.DataType) -> bool:
@@ -106,12 +151,12 @@ def is_plain(kind: pa.DataType) -> bool:
     return kind in (TEXT, BYTES, INT, FLOAT, BOOL, NONE, DATE, DATETIME)
 
 
-def _nearest_type(array: pa.Array) -> pa.DataType | None:
-    kind, is_a = array.type, pa.types
+def _nearest_type(kind: pa.DataType) -> pa.DataType | None:
+    is_a = pa.types
     if is_plain(kind):
         return kind
     if is_a.is_integer(kind):
-        return None if kind == pa.uint64() and (pc.max(array).as_py() or 0) >= 2**63 else INT
+        return INT
     if is_a.is_floating(kind):
         return FLOAT
     if is_a.is_large_string(kind) or is_a.is_string_view(kind):

@@ -27,23 +27,30 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from aiomr.errors import UsageError, brief
-from aiomr.shuffle import arrays, columns
+from aiomr.shuffle import arrays, columns, foreign, times
 from aiomr.shuffle.arrays import BOOL, BYTES, DATE, DATETIME, FLOAT, INT, NONE, TEXT, Column, Vector
+from aiomr.shuffle.times import Scale
 
 _END, _STR = b"\x00", b"\x01"
 _NONE, _NUMBER, _BYTES, _DATE, _NAIVE, _AWARE, _UUID, _TUPLE = (bytes([tag]) for tag in range(0xF5, 0xFD))
-_FROZENSET, _ENUM, _DATACLASS, _TIMEDELTA, _TIME = (bytes([0xFD, tag]) for tag in range(5))
+_FROZENSET, _ENUM, _DATACLASS, _TIMEDELTA, _MONTHS, _TIME, _AWARE_TIME = (bytes([0xFD, tag]) for tag in range(7))
 _DESC = b"\xfe"
+_TIME_TAGS = {
+    Scale.DATE: _DATE,
+    Scale.NAIVE: _NAIVE,
+    Scale.AWARE: _AWARE,
+    Scale.DURATION: _TIMEDELTA,
+    Scale.MONTHS: _MONTHS,
+    Scale.CLOCK: _TIME,
+    Scale.AWARE_CLOCK: _AWARE_TIME,
+}
 
 _SIGN = 1 << 63
 _NAN = _NUMBER + b"\xff" * 8 + b"\0\0"
 _INVERT = bytes(range(255, -1, -1))
-_EPOCH = datetime(1970, 1, 1)
-_MICROSECOND = timedelta(microseconds=1)
 _NUMBER_ROW = np.dtype([("tag", "u1"), ("floor", ">u8"), ("excess", ">u2")])
-_INSTANT_ROW = np.dtype([("tag", "u1"), ("count", ">u8")])
-
-_NO_NAT = "NaT cannot be a key, or be ordered by; use None for a missing time"
+_DATE_ROW = np.dtype([("tag", "u1"), ("whole", ">u8")])
+_TIME_ROW = np.dtype([("tag", "u1"), ("whole", ">u8"), ("nanoseconds", ">u4")])
 
 CMP_KEY = type(cmp_to_key(lambda a, b: 0)(0))
 NO_CMP_TO_KEY = (
@@ -56,7 +63,7 @@ class Use(enum.Enum):
     """What an object is for, which decides the types that it may have."""
 
     KEY = "key"
-    RANK = "rank"  # only ordered by, so it may also be a list, a time, a timedelta or a `desc`
+    RANK = "rank"  # only ordered by, so it may also be a list or a `desc`
     VALUE = "value"
     PAIR = "pair"
 
@@ -109,30 +116,36 @@ def _number(number: Any) -> bytes:
     return head + (2 * whole + 1).to_bytes(2) + (tail.translate(_INVERT) if sign else tail)
 
 
-def _instant(tag: bytes, count: int) -> bytes:
+def _counted(tag: bytes, count: int) -> bytes:
     return tag + (count + _SIGN).to_bytes(8)
 
 
-def _datetime(moment: datetime) -> bytes:
-    if moment != moment:
-        raise UsageError(_NO_NAT)
-    offset = moment.utcoffset()
-    since = datetime.combine(moment.date(), moment.time()) - _EPOCH - (offset or timedelta())
-    nanoseconds = getattr(moment, "nanosecond", 0)  # pandas' Timestamp
-    if nanoseconds:
-        raise UsageError(f"the key {brief(moment)} is finer than a microsecond; use its .value, or round it")
-    return _instant(_NAIVE if offset is None else _AWARE, since // _MICROSECOND)
+def _time(value: Any) -> bytes:
+    """A date as its days, and any other time as its seconds and nanoseconds, whichever library it is from."""
+    try:
+        scale, count = times.measure(value)
+        if scale is Scale.DATE:
+            return _counted(_DATE, count // times.DAY)
+        seconds, nanoseconds = divmod(count, times.SECOND)
+        return _counted(_TIME_TAGS[scale], seconds) + nanoseconds.to_bytes(4)
+    except (ValueError, OverflowError) as error:
+        raise UsageError(f"{brief(value)} cannot be a key, or be ordered by: {error}. Convert it first") from None
 
 
-def _numpy_scalar(scalar: np.generic, use: Use) -> bytes:
-    if scalar.dtype.kind in "mM" and np.isnat(scalar):
-        raise UsageError(_NO_NAT)
-    if isinstance(scalar, np.datetime64) and scalar.astype("M8[us]") == scalar and isinstance(scalar.item(), int):
-        scalar = scalar.astype("M8[us]")
-    plain = scalar.item()
-    if isinstance(plain, np.generic) or (scalar.dtype.kind in "mM" and isinstance(plain, int)):
-        raise UsageError(f"the key {brief(scalar)} has no exact Python counterpart; convert it in the mapper")
-    return encode(plain, use)
+def _missing(value: Any) -> bytes:
+    raise UsageError(f"{value} cannot be a key, or be ordered by; use None for a missing value")
+
+
+def _numpy_scalar(scalar: Any, use: Use) -> bytes:
+    if scalar.dtype.kind in "mM":
+        return _missing(scalar) if np.isnat(scalar) else _time(scalar)
+    plain = foreign.from_numpy(scalar)
+    if isinstance(plain, np.floating):  # a longdouble, which only a Decimal can equal
+        numerator, denominator = plain.as_integer_ratio()
+        places = denominator.bit_length() - 1
+        sign, digits, _ = Decimal(numerator * 5**places).as_tuple()
+        return _number(Decimal((sign, digits, -places)))
+    return _refuse(scalar, use) if plain is scalar else encode(plain, use)
 
 
 @lru_cache(maxsize=512)
@@ -147,12 +160,14 @@ def _encoder(kind: Any, use: Use) -> Callable[[Any], bytes]:
         float: _number,
         Decimal: _number,
         bytes: lambda data: _BYTES + _escape(data),
-        datetime: _datetime,
-        date: lambda day: _instant(_DATE, day.toordinal() - columns.EPOCH_DAY),
+        datetime: _time,
+        date: _time,
+        time: _time,
+        timedelta: _time,
         UUID: lambda uuid: _UUID + uuid.bytes,
         tuple: lambda items: _TUPLE + fields(items),
         # By size first, which agrees with Python wherever one set contains the other.
-        frozenset: lambda items: _instant(_FROZENSET, len(items)) + b"".join(sorted(encode(i, use) for i in items)),
+        frozenset: lambda items: _counted(_FROZENSET, len(items)) + b"".join(sorted(encode(i, use) for i in items)),
     }
     if use is Use.RANK and _has_own_order(kind):
         return _refuse_own_order
@@ -160,38 +175,57 @@ def _encoder(kind: Any, use: Use) -> Callable[[Any], bytes]:
         encoders |= {
             list: encoders[tuple],
             desc: lambda field: _DESC + encode(field.value, use).translate(_INVERT),
-            timedelta: lambda span: _TIMEDELTA + _number(span // _MICROSECOND),
-            time: lambda clock: _TIME + _datetime(datetime.combine(_EPOCH, clock)),
         }
-    if issubclass(kind, np.generic):
+    if kind.__name__ in foreign.MISSING:
+        return _missing
+    # A subclass with its own idea of equality would be grouped wrongly.
+    definer = _definer(kind, "__eq__")
+    if definer.__module__ == "numpy" and issubclass(kind, np.generic):
         return lambda scalar: _numpy_scalar(scalar, use)
+    if _is_finer_time(definer) and issubclass(kind, times.TYPES):
+        return _time
     for base, encoder in encoders.items():
-        # A subclass with its own idea of equality would be grouped wrongly.
-        if issubclass(kind, base) and (kind.__eq__ is base.__eq__ or base is datetime):
+        if issubclass(kind, base) and kind.__eq__ is base.__eq__:
             return encoder
     name = _str(f"{kind.__module__}.{kind.__qualname__}")
-    if issubclass(kind, enum.Flag):
-        return lambda flag: _ENUM + name + _number(flag.value)
-    if issubclass(kind, enum.Enum):
+    if issubclass(kind, enum.Enum) and not isinstance(kind.__eq__, FunctionType):
+        if issubclass(kind, enum.Flag):
+            return lambda flag: _ENUM + name + _number(flag.value)
         positions = {member.name: position for position, member in enumerate(kind)}
         return lambda member: _ENUM + name + _number(positions[member.name])
-    if _compares_by_fields(kind) and (use is not Use.KEY or kind.__dataclass_params__.frozen):
-        compared = [field.name for field in dataclasses.fields(kind) if field.compare]
+    if _is_generated(kind.__eq__) and (use is not Use.KEY or kind.__dataclass_params__.frozen):
+        compared = [field.name for field in dataclasses.fields(definer) if field.compare]
         return lambda instance: _DATACLASS + name + fields(getattr(instance, field) for field in compared)
+    if issubclass(kind, (*encoders, enum.Enum, np.generic)):
+        return _refuse_own_equality
     return lambda key: _refuse(key, use)
 
 
-def _compares_by_fields(kind: type) -> bool:
-    return dataclasses.is_dataclass(kind) and kind.__eq__ is not object.__eq__ and not _is_handwritten(kind.__eq__)
+def _definer(kind: type, method: str) -> type:
+    return next(base for base in kind.__mro__ if method in vars(base))
+
+
+def _is_finer_time(kind: type) -> bool:
+    """Whether this is a class of pandas or of aiomr that compares times to the nanosecond."""
+    return kind.__module__ in ("pandas._libs.tslibs.timestamps", "pandas._libs.tslibs.timedeltas", times.__name__)
 
 
 def _has_own_order(kind: Any) -> bool:
-    return _is_handwritten(kind.__lt__) and kind.__lt__ not in (desc.__lt__, UUID.__lt__)
+    is_written = isinstance(kind.__lt__, FunctionType) and not _is_generated(kind.__lt__)
+    definer = _definer(kind, "__lt__")
+    return is_written and definer not in (desc, UUID) and not _is_finer_time(definer)
 
 
-def _is_handwritten(method: object) -> bool:
-    """Those that `dataclass` writes have no source file."""
-    return isinstance(method, FunctionType) and not method.__code__.co_filename.startswith("<string")
+def _is_generated(method: object) -> bool:
+    """Whether `dataclass` wrote the method, which it does inside a function of this name."""
+    return isinstance(method, FunctionType) and method.__code__.co_qualname.startswith("__create_fn__.")
+
+
+def _refuse_own_equality(key: Any) -> bytes:
+    raise UsageError(
+        f"a {type(key).__qualname__} cannot be a key, or be ordered by, because it has its own __eq__: {brief(key)}. "
+        "Keys are grouped as bytes and never compared in pairs, so emit the plain value that decides equality"
+    )
 
 
 def _refuse_own_order(rank: Any) -> bytes:
@@ -206,7 +240,8 @@ def _refuse(key: Any, use: Use) -> bytes:
         raise UsageError(NO_CMP_TO_KEY)
     raise UsageError(
         f"a {type(key).__qualname__} cannot be {'a key' if use is Use.KEY else 'ordered by'}: {brief(key)}. Use None, "
-        "a number, str, bytes, date, datetime, UUID or Enum, or a tuple, frozenset or frozen dataclass of these"
+        "a number, str, bytes, date, datetime, time, timedelta, UUID or Enum, or a tuple, frozenset or frozen "
+        "dataclass of these"
     )
 
 
@@ -242,9 +277,12 @@ def _parts(keys: Column) -> list[Column | bytes]:
     if kind in (INT, FLOAT, BOOL):
         return [_numbers(arrays.to_numpy(keys))]
     if kind in (DATE, DATETIME):
-        rows = np.empty(len(keys), _INSTANT_ROW)
-        rows["tag"] = ord(_DATE if kind == DATE else _NAIVE)
-        rows["count"] = arrays.to_numpy(keys).astype(np.int64).view(np.uint64) ^ np.uint64(_SIGN)
+        whole = arrays.to_numpy(keys).astype(np.int64)
+        rows = np.empty(len(keys), _DATE_ROW if kind == DATE else _TIME_ROW)
+        if kind == DATETIME:
+            whole, microseconds = np.divmod(whole, 10**6)
+            rows["nanoseconds"] = microseconds * 1000
+        rows["tag"], rows["whole"] = ord(_DATE if kind == DATE else _NAIVE), whole.view(np.uint64) ^ np.uint64(_SIGN)
         return [arrays.from_matrix(rows)]
     if kind == NONE:
         return [columns.constant(_NONE, len(keys))]

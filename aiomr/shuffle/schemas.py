@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-from collections.abc import Sequence
-from datetime import datetime, time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import date, datetime, timedelta
+from decimal import Decimal
 from itertools import chain
 from operator import is_not
 from types import NoneType
@@ -17,15 +19,17 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from aiomr.errors import brief
-from aiomr.shuffle import arrays, columns
+from aiomr.shuffle import arrays, columns, foreign, times
 from aiomr.shuffle.arrays import FLOAT, INT, NONE
+from aiomr.shuffle.times import Scale
 
 _MOST_FIELDS = 1024  # dicts with more keys than this between them make a map
-_STAND_INS = (enum.Enum, np.generic, np.ndarray, set, frozenset)
-_MISSING = ("NAType", "NaTType")  # of pandas, which need not be imported
-_BASES = (bool, int, float, str, bytes, dict, tuple, list, datetime)
+_STAND_INS = (enum.Enum, np.generic, np.ndarray, set, frozenset, pa.Scalar, pa.Array, pa.ChunkedArray)
+_BASES = (pa.MonthDayNano, bool, int, float, str, bytes, dict, tuple, list, Decimal)
+_UNITS = ("s", "ms", "us", "ns")
 
 
 class Mismatch(ValueError):
@@ -36,11 +40,17 @@ def from_objects(items: list[Any]) -> pa.Array:
     """Dicts, tuples and dataclasses become structs. The fields of a plain tuple are "0", "1" and so on."""
     kinds = set(map(type, items)) - {NoneType}
     if any(
-        issubclass(kind, _STAND_INS) or dataclasses.is_dataclass(kind) or kind.__name__ in _MISSING for kind in kinds
+        issubclass(kind, _STAND_INS) or dataclasses.is_dataclass(kind) or kind.__name__ in foreign.MISSING
+        for kind in kinds
     ):
-        plain = list(map(stand_in, items))
+        try:
+            plain = list(map(stand_in, items))
+        except foreign.NoPythonForm as error:
+            raise Mismatch(str(error)) from None
         if any(map(is_not, plain, items)):
             return from_objects(plain)
+    if kinds and all(issubclass(kind, times.TYPES) for kind in kinds):
+        return _from_times(items, kinds)
     is_exact = kinds <= {str, int, float, bool} and None not in items
     kinds = {next((base for base in _BASES if issubclass(kind, base)), kind) for kind in kinds}
     if len(kinds) > 1 and kinds != {int, float}:
@@ -51,10 +61,6 @@ def from_objects(items: list[Any]) -> pa.Array:
         return _from_dicts(items)
     if kinds == {list}:
         return pa.ListArray.from_arrays(_offsets(items), from_objects(_flat(items)), mask=_absent(items))
-    if kinds & {datetime, time}:
-        aware = {item.tzinfo is not None for item in items if item is not None}
-        if len(aware) > 1 or (kinds == {time} and True in aware):
-            raise Mismatch("some of the times would lose or gain a time zone")
     if is_exact and len(kinds) == 1:
         column = columns.from_scalars(items, *kinds)  # which spares the import of pandas that pa.array makes
         if column.type != arrays.PICKLED:
@@ -68,20 +74,81 @@ def from_objects(items: list[Any]) -> pa.Array:
 
 
 def _widest(array: pa.Array) -> pa.Array:
-    """Decimals of one scale then have one type, however large."""
-    return array.cast(pa.decimal128(38, array.type.scale)) if pa.types.is_decimal128(array.type) else array
+    """Decimals of one scale then have one type, unless some need more than 38 digits."""
+    kind = array.type
+    if not pa.types.is_decimal(kind):
+        return array
+    return array.cast(_decimal(pa.types.is_decimal256(kind), kind.scale))
+
+
+def _decimal(is_wide: bool, scale: int) -> pa.DataType:
+    return pa.decimal256(76, scale) if is_wide else pa.decimal128(38, scale)
+
+
+def _from_times(items: list[Any], kinds: set[type]) -> pa.Array:
+    """In microseconds, unless some value needs nanoseconds. Times of several zones become UTC."""
+    zones = {
+        _zone_name(zone) for zone in _distinct(getattr(item, "tzinfo", None) for item in items if item is not None)
+    }
+    if kinds in ({date}, {datetime}, {timedelta}) and zones == {None}:
+        with suppress(pa.ArrowException, OverflowError):
+            return pa.array(items)
+    try:
+        measures = [times.measure(item) for item in items if item is not None]
+    except ValueError as error:
+        raise Mismatch(f"Arrow has no type for a time, because {error}") from None
+    scale, *others = sorted({scale for scale, _ in measures}, key=str)
+    if others:
+        raise Mismatch(f"{scale.value} and {others[0].value} values are mixed")
+    unit = "ns" if any(count % 1000 for _, count in measures) else "us"
+    kind = {
+        Scale.DATE: arrays.DATE,
+        Scale.NAIVE: pa.timestamp(unit),
+        Scale.AWARE: pa.timestamp(unit, zones.pop() if len(zones) == 1 else "UTC"),
+        Scale.CLOCK: pa.time64(unit),
+        Scale.DURATION: pa.duration(unit),
+    }.get(scale)
+    if kind is None:
+        raise Mismatch(f"Arrow has no type for a {scale.value}")
+    length = times.NANOSECONDS_IN["D" if scale is Scale.DATE else unit]
+    counts = (count // length for _, count in measures)
+    storage = pa.int32() if scale is Scale.DATE else INT
+    try:
+        return pa.array([item if item is None else next(counts) for item in items], storage).view(kind)
+    except (OverflowError, pa.ArrowInvalid):
+        raise Mismatch(f"a {scale.value} is beyond the range of {kind}") from None
+
+
+def _distinct(objects: Iterable[Any]) -> Iterable[Any]:
+    """By identity, since some libraries' time zones cannot be hashed."""
+    return {id(each): each for each in objects}.values()
+
+
+def _zone_name(zone: Any) -> str | None:
+    if zone is None:
+        return None
+    with suppress(pa.ArrowException, TypeError, ValueError, LookupError, AttributeError):
+        name: str = pa.lib.tzinfo_to_string(zone)
+        pa.lib.string_to_tzinfo(name)  # a zone of the user's own may have a name that no reader knows
+        return name
+    return "UTC"
 
 
 def stand_in(item: Any) -> Any:
-    """The built-in value that takes the place of an Enum, a set, a dataclass or a NumPy object. Else `item`."""
-    if type(item).__name__ in _MISSING:
+    """The built-in value that takes the place of an Enum, a set, a dataclass, or a NumPy or Arrow object.
+
+    Anything else is returned as it is.
+    """
+    if type(item).__name__ in foreign.MISSING:
         return None
     if isinstance(item, enum.Enum):
         return item.value
-    if isinstance(item, np.datetime64 | np.timedelta64):  # tolist() would make an int of nanoseconds
-        return pa.scalar(item).as_py()
     if isinstance(item, np.generic | np.ndarray):
-        return item.tolist()
+        return foreign.from_numpy(item)
+    if isinstance(item, pa.Scalar):
+        return foreign.from_arrow_scalar(item)
+    if isinstance(item, pa.Array | pa.ChunkedArray):
+        return foreign.from_arrow(item)
     if isinstance(item, set | frozenset):
         return sorted(item, key=repr)  # in an order that does not depend on the hash seed
     if dataclasses.is_dataclass(item) and not isinstance(item, type):
@@ -96,9 +163,7 @@ def _field_names(item: tuple[Any, ...]) -> Any:
 def _from_dicts(items: list[Any]) -> pa.Array:
     names = list(dict.fromkeys(_flat(items)))
     if len(names) > _MOST_FIELDS or not all(isinstance(name, str) for name in names):
-        values = _flat([item and item.values() for item in items])
-        offsets = pa.array(_offsets(items).to_numpy(), mask=np.array([*(item is None for item in items), False]))
-        return pa.MapArray.from_arrays(offsets, from_objects(_flat(items)), from_objects(values))
+        return _from_maps(items)
     fields = []
     for name in names:
         try:
@@ -108,6 +173,18 @@ def _from_dicts(items: list[Any]) -> pa.Array:
     if not fields:
         return pa.array(items, pa.struct([]))
     return pa.StructArray.from_arrays(fields, names, mask=_absent(items))
+
+
+def _from_maps(items: list[Any]) -> pa.Array:
+    keys, values = from_objects(_flat(items)), from_objects(_flat([item and item.values() for item in items]))
+    if keys.null_count:
+        raise Mismatch("a dict has None as a key")
+    return _map(_offsets(items), keys, values, _absent(items))
+
+
+def _map(offsets: pa.Array, keys: pa.Array, values: pa.Array, absent: pa.Array | None) -> pa.Array:
+    mask = None if absent is None else np.append(arrays.to_numpy(absent), False)
+    return pa.MapArray.from_arrays(pa.array(arrays.to_numpy(offsets), mask=mask), keys, values)
 
 
 def _flat(items: list[Any]) -> list[Any]:
@@ -130,6 +207,8 @@ def common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType:
         return other
     if {one, other} == {INT, FLOAT}:
         return FLOAT
+    if pa.types.is_decimal(one) and pa.types.is_decimal(other):  # `conform` refuses a value that does not fit
+        return _decimal(pa.types.is_decimal256(one) or pa.types.is_decimal256(other), max(one.scale, other.scale))
     if one.id == other.id:
         if pa.types.is_struct(one):
             return pa.struct(common_fields(one, other))
@@ -137,10 +216,10 @@ def common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType:
             return pa.map_(common_type(one.key_type, other.key_type), common_type(one.item_type, other.item_type))
         if pa.types.is_list(one):
             return pa.list_(common_type(one.value_type, other.value_type))
-        if pa.types.is_decimal128(one):
-            return pa.decimal128(38, max(one.scale, other.scale))  # `conform` refuses a value that does not fit
-        if pa.types.is_timestamp(one) and one.tz and other.tz:
-            return pa.timestamp(one.unit, "UTC")
+        if pa.types.is_timestamp(one) and (one.tz is None) == (other.tz is None):
+            return pa.timestamp(max(one.unit, other.unit, key=_UNITS.index), one.tz if one.tz == other.tz else "UTC")
+        if pa.types.is_duration(one) or pa.types.is_time(one):
+            return max(one, other, key=lambda kind: _UNITS.index(kind.unit))
     for empty, filled in ((one, other), (other, one)):
         if empty == pa.struct([]) and pa.types.is_map(filled):
             return filled
@@ -173,19 +252,42 @@ def conform(array: pa.Array, kind: pa.DataType) -> pa.Array:
     if pa.types.is_list(array.type) and pa.types.is_list(kind):
         offsets = arrays.from_numpy(arrays.to_numpy(array.offsets))  # a mask cannot go with a slice's offsets
         return pa.ListArray.from_arrays(offsets, conform(array.values, kind.value_type), type=kind, mask=absent)
+    if pa.types.is_struct(array.type) and pa.types.is_map(kind):
+        rows = [row and {key: row[key] for key in row if row[key] is not None} for row in foreign.from_arrow(array)]
+        return (
+            conform(_from_maps(rows), kind)
+            if any(rows)
+            else pa.array([row if row is None else [] for row in rows], kind)
+        )
+    if pa.types.is_map(array.type) and pa.types.is_map(kind):
+        keys, values = map(conform, array.values.flatten(), (kind.key_type, kind.item_type))
+        array = _map(array.offsets, keys, values, absent)
+    elif pa.types.is_list(array.type) and hasattr(kind, "value_field"):  # a large list, or one of fixed size
+        array = conform(array, pa.list_(kind.value_type))
     if _would_change(array.type, kind):
         raise Mismatch(f"{array.type} values would change if they were made {kind}")
     try:
-        if pa.types.is_struct(array.type) and pa.types.is_map(kind):
-            rows = array.to_pylist()
-            return pa.array([row and {key: row[key] for key in row if row[key] is not None} for row in rows], kind)
-        return array.cast(kind)
+        cast = array.cast(kind)
     except pa.ArrowException as error:
         raise Mismatch(str(error)) from None
+    if _has_overflowed(array, cast):
+        raise Mismatch(f"a value is too large for {kind}")
+    return cast
+
+
+def _has_overflowed(array: pa.Array, cast: pa.Array) -> bool:
+    """Even in a safe cast, Arrow lets a float become infinite, and a decimal wrap round as it gains places."""
+    if pa.types.is_decimal(array.type) and pa.types.is_decimal(cast.type):
+        return bool(pc.min_max(array).as_py() != pc.min_max(cast).as_py())
+    if array.type == FLOAT and pa.types.is_floating(cast.type):
+        return not pc.is_inf(cast.cast(FLOAT)).equals(pc.is_inf(array))
+    return False
 
 
 def _would_change(old: pa.DataType, new: pa.DataType) -> bool:
-    """The casts that Arrow counts as safe, though they lose a time of day, a zone or a number."""
+    """The casts that Arrow counts as safe, though they lose a time of day, a zone, a unit or a number."""
     if pa.types.is_timestamp(old) and pa.types.is_temporal(new):
         return not pa.types.is_timestamp(new) or (old.tz is None) != (new.tz is None)
-    return pa.types.is_boolean(new) and old in (INT, FLOAT)
+    if pa.types.is_temporal(old) and pa.types.is_integer(new):
+        return True
+    return pa.types.is_boolean(new) and (old in (INT, FLOAT) or pa.types.is_decimal(old))

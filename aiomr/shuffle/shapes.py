@@ -17,6 +17,7 @@ from aiomr.shuffle.keys import Use, desc
 
 _MOST_FIELDS = 64
 _DEEPEST = 5
+_TUPLE_HOOKS = ("__eq__", "__lt__", "__iter__")
 _PICKLE_HOOKS = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__getnewargs__", "__new__")
 
 
@@ -90,7 +91,7 @@ def widen(shape: Shape, item: Any) -> Shape:
 def _contents(item: Any, use: Use) -> tuple[tuple[str, ...] | None, tuple[Any, ...]]:
     """The names and values of an item that can be rebuilt from them; otherwise nothing."""
     kind = type(item)
-    if kind is tuple or (kind.__bases__ == (tuple,) and hasattr(kind, "_fields") and not hasattr(item, "__dict__")):
+    if kind is tuple or (_is_plain_namedtuple(kind) and not hasattr(item, "__dict__")):
         return None, item
     if (use is Use.RANK and kind is desc) or (use is Use.VALUE and _is_plain_dataclass(kind)):
         item = vars(item)
@@ -99,6 +100,11 @@ def _contents(item: Any, use: Use) -> tuple[tuple[str, ...] | None, tuple[Any, .
     if len(item) > _MOST_FIELDS or not all(type(name) is str and name.isprintable() for name in item):
         return None, ()
     return tuple(item), tuple(item.values())
+
+
+def _is_plain_namedtuple(kind: type) -> bool:
+    """Columns are grouped and ordered field by field, so a class that does either in its own way is kept whole."""
+    return kind.__bases__ == (tuple,) and hasattr(kind, "_fields") and vars(kind).keys().isdisjoint(_TUPLE_HOOKS)
 
 
 def _is_plain_dataclass(kind: type) -> bool:

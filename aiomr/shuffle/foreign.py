@@ -1,0 +1,213 @@
+"""The values of Arrow, NumPy, pandas and Polars as Python objects, exactly or not at all.
+
+The libraries' own `to_pylist`, `tolist` and `item` cut nanoseconds, and give the bare number that stands for a
+period or a far date. Every conversion of a user's data goes through this module instead.
+"""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from aiomr.shuffle import times
+from aiomr.shuffle.times import Scale
+
+_EXTENSION_NAME = b"ARROW:extension:name"
+_PANDAS_EXTENSIONS = ("pandas.period", "pandas.interval")
+MISSING = ("NAType", "NaTType", "MaskedConstant")  # by name, so that pandas need not be imported
+
+
+class NoPythonForm(ValueError):
+    """Python has no object for an Arrow value. The message names its type, and says what to do."""
+
+
+def is_a(data: object, library: str, *names: str) -> bool:
+    """`isinstance`, without importing the library: if it is not loaded, `data` is none of its objects."""
+    return isinstance(data, tuple(getattr(sys.modules.get(library), name, ()) for name in names))
+
+
+def is_missing(value: Any) -> bool:
+    """Whether the value is pandas' NA, NumPy's `masked`, or the NaT of either."""
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return bool(np.isnat(value))
+    return type(value).__name__ in MISSING
+
+
+@cache
+def _pandas() -> Any:
+    """The module, with its Arrow types registered, or None if it is not installed."""
+    try:
+        importlib.import_module("pandas.core.arrays.arrow.extension_types")
+    except ImportError:
+        return None
+    return sys.modules["pandas"]
+
+
+def from_numpy(data: Any) -> Any:
+    """`data.tolist()` of an array or a scalar. A value that Python's classes cannot hold stays a NumPy scalar."""
+    if is_missing(data):
+        return None
+    if data.dtype.char not in "mMgG" and not data.dtype.names:
+        return data.tolist()
+    if data.ndim:
+        return list(map(from_numpy, data.view(np.ndarray) if isinstance(data, np.matrix) else data))
+    if data.dtype.names:
+        return tuple(_field(data[name]) for name in data.dtype.names)
+    if isinstance(data, np.ndarray):
+        return from_numpy(data[()])
+    if data.dtype.kind in "mM":
+        with suppress(OverflowError, ValueError):
+            return times.build(*times.measure(data))
+    elif data.dtype.kind == "f" and (float(data) == data or data != data):
+        return float(data)
+    return data
+
+
+def _field(value: Any) -> Any:
+    return from_numpy(value) if isinstance(value, np.generic | np.ndarray) else value
+
+
+def from_arrow(array: pa.Array | pa.ChunkedArray) -> list[Any]:
+    """`array.to_pylist()`, with nanoseconds, periods and intervals intact. Raises NoPythonForm."""
+    try:
+        return list(map(_from_scalar, array)) if _needs_care(array.type) else array.to_pylist()
+    except NoPythonForm:
+        raise
+    except (OverflowError, ValueError, LookupError, pa.ArrowException) as error:
+        raise NoPythonForm(
+            f"Python cannot hold a value of the type {array.type} ({error}). Cast the column to another type"
+        ) from None
+
+
+def from_arrow_scalar(scalar: pa.Scalar) -> Any:
+    try:
+        return _from_scalar(scalar)
+    except (OverflowError, ValueError) as error:
+        raise NoPythonForm(f"Python cannot hold a value of the type {scalar.type} ({error})") from None
+
+
+def _within(kind: pa.DataType) -> Iterator[pa.DataType]:
+    """The type, and all those nested in it."""
+    yield kind
+    if pa.types.is_dictionary(kind):
+        yield from _within(kind.value_type)
+    for index in range(kind.num_fields):
+        yield from _within(kind.field(index).type)
+
+
+def _needs_care(kind: pa.DataType) -> bool:
+    return any(
+        isinstance(each, pa.BaseExtensionType) or pa.types.is_date64(each) or getattr(each, "unit", None) == "ns"
+        for each in _within(kind)
+    )
+
+
+def _from_scalar(scalar: pa.Scalar) -> Any:
+    kind = scalar.type
+    if not scalar.is_valid:
+        return None
+    if isinstance(scalar, pa.ExtensionScalar):
+        return _from_extension(scalar)
+    if isinstance(scalar, pa.MapScalar):
+        return list(zip(*map(from_arrow, scalar.values.flatten())))
+    if isinstance(scalar, pa.ListScalar):  # which all the other kinds of list derive from
+        return from_arrow(scalar.values)
+    if isinstance(scalar, pa.StructScalar):
+        entries = {field.name: _from_scalar(scalar[index]) for index, field in enumerate(kind)}
+        if len(entries) < kind.num_fields:
+            raise ValueError("two fields have one name")
+        return entries
+    if isinstance(scalar, pa.DictionaryScalar | pa.RunEndEncodedScalar | pa.UnionScalar):
+        return _from_scalar(scalar.value)
+    if isinstance(scalar, pa.Date64Scalar) and scalar.value * 10**6 % times.DAY:
+        raise ValueError("a date has a time of day")
+    if getattr(kind, "unit", None) != "ns":
+        return scalar.as_py()
+    if isinstance(scalar, pa.Time64Scalar):
+        return times.build(Scale.CLOCK, scalar.value)
+    if isinstance(scalar, pa.DurationScalar):
+        return from_nanoseconds(Scale.DURATION, scalar.value)
+    return from_nanoseconds(Scale.AWARE if kind.tz else Scale.NAIVE, scalar.value, _zone(kind.tz) if kind.tz else None)
+
+
+_zone = cache(pa.lib.string_to_tzinfo)
+
+
+def from_nanoseconds(scale: Scale, count: int, zone: Any = None) -> Any:
+    """A timestamp or a duration in pandas' class, as Arrow gives it, or else in Python's or a subclass of that."""
+    if not (pandas := _pandas()) or count == -(2**63):  # which pandas would read as NaT
+        return times.build(scale, count, zone)
+    return pandas.Timedelta(count) if scale is Scale.DURATION else pandas.Timestamp(count, tz=zone)
+
+
+def _from_extension(scalar: pa.ExtensionScalar) -> Any:
+    kind, name = scalar.type, scalar.type.extension_name
+    if name == "pandas.period":
+        return _pandas().Period(ordinal=scalar.value.as_py(), freq=kind.freq)
+    if name == "pandas.interval":
+        return _pandas().Interval(**_from_scalar(scalar.value), closed=kind.closed)
+    if name == "arrow.fixed_shape_tensor":
+        return scalar.to_numpy().tolist()
+    if type(scalar).as_py is not pa.ExtensionScalar.as_py:
+        return scalar.as_py()
+    _require_readable(name, kind.storage_type)
+    return scalar.value.as_py()
+
+
+def _require_readable(extension: str, storage: pa.DataType) -> None:
+    """Text and bytes, such as JSON or a geometry, speak for themselves. A number means nothing without its type."""
+    if storage not in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary()):
+        cure = "Install pandas" if extension in _PANDAS_EXTENSIONS else f"Cast it to {storage}, or leave it out"
+        raise NoPythonForm(f"Python has no object for the Arrow extension type {extension}. {cure}")
+
+
+def _unloaded_extensions(fields: Any) -> Iterator[tuple[str, pa.DataType]]:
+    """Arrow reads a type that it does not know as its storage, and leaves the name in the field's metadata."""
+    for field in fields:
+        if name := (field.metadata or {}).get(_EXTENSION_NAME):
+            yield name.decode(errors="replace"), field.type
+        yield from _unloaded_extensions(map(field.type.field, range(field.type.num_fields)))
+
+
+def with_extensions(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """A batch that was read from a file, with pandas' periods and intervals as such. Raises NoPythonForm."""
+    unloaded = [each for each in _unloaded_extensions(batch.schema) if each[0] in _PANDAS_EXTENSIONS]
+    if not unloaded:
+        return batch
+    if not _pandas():
+        _require_readable(*unloaded[0])
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.schema) as writer:
+        writer.write_batch(batch)
+    return pa.ipc.open_stream(sink.getvalue()).read_next_batch()
+
+
+def require_known_types(schema: pa.Schema) -> None:
+    """Raises NoPythonForm if a column would come as the bare storage of an extension type."""
+    for name, storage in _unloaded_extensions(schema):
+        _require_readable(name, storage)
+
+
+def to_arrow(series: Any) -> pa.Array | pa.ChunkedArray | None:
+    """A pandas or Polars column as Arrow data, or None if Arrow has no type for it. Missing values become nulls."""
+    if is_a(series, "polars", "Series"):
+        with suppress(pa.ArrowInvalid):  # such as Int128
+            return None if series.dtype.is_object() else series.to_arrow()
+    elif str(getattr(series.dtype, "categories", series).dtype) != "object":  # Arrow would coerce objects to one type
+        with suppress(pa.ArrowException, TypeError):  # such as complex numbers, or sparse data
+            return pa.array(series)
+    return None
+
+
+def to_objects(series: Any) -> list[Any]:
+    """The values of a pandas or Polars column that has no Arrow type, with None for those that are missing."""
+    if is_a(series, "polars", "Series"):
+        return list(series.to_list())
+    return [None if missing else value for value, missing in zip(series.astype(object), series.isna().tolist())]
