@@ -2,10 +2,11 @@ import json
 import random
 import uuid
 import zlib
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
 import fastavro
+import pandas
 import pytest
 from format_helpers import GOLDEN, batches_of, cuts_that_pass, golden, read_in_spans, write
 from helpers import pairs, records_of
@@ -157,3 +158,38 @@ def test_damaged_deflate_data_is_refused(saved):
 
     with pytest.raises(aiomr.InputError, match="does not unpack"):
         read_in_spans(edit(source, packed, b"\xff" * len(packed)))
+
+
+def test_many_records_of_nulls_read_back(tmp_path):
+    assert len(read_in_spans(write(aiomr.avro(tmp_path / "part"), [(None, None)] * 40_000))) == 40_000
+
+
+def logical(name, base="long"):
+    return {"type": base, "logicalType": name}
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        (logical("timestamp-millis"), datetime(2024, 1, 2, 3, 4, 5, 6, UTC)),
+        (logical("timestamp-micros"), datetime(2024, 1, 2)),
+        (["null", "string", logical("local-timestamp-micros")], pandas.Timestamp(1)),
+        ({"type": "array", "items": logical("date", "int")}, [datetime(2024, 1, 2, 3)]),
+        ({"type": "map", "values": logical("time-millis", "int")}, {"a": time(1, 2, 3, 4)}),
+        ("double", 2**53 + 1),
+    ],
+)
+def test_a_given_schema_never_rounds_a_time_or_an_int(tmp_path, kind, value):
+    with pytest.raises(aiomr.OutputError, match="would"):
+        write(aiomr.avro(tmp_path / "part", schema=record(key="int", value=kind)), [(0, value)])
+
+
+@pytest.mark.parametrize("zone", [None, "Europe/Oslo"])
+@pytest.mark.parametrize("is_given", [True, False])
+def test_nanoseconds_are_written_and_read_back(tmp_path, zone, is_given):
+    kind = ["null", logical("timestamp-nanos" if zone else "local-timestamp-nanos")]
+    data = [(0, pandas.Timestamp(1700000000123456789, tz=zone)), (1, None), (2, pandas.Timestamp(-1, tz=zone))]
+    source = write(aiomr.avro(tmp_path / "part", schema=record(key="int", value=kind) if is_given else None), data)
+
+    for form in ("records", "batch"):
+        assert read_in_spans(aiomr.avro(source.paths), form=form) == [{"key": key, "value": at} for key, at in data]

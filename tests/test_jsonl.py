@@ -164,3 +164,11 @@ def test_output_columns_and_codec(pool, tmp_path):
 def test_a_line_past_the_limit_is_refused(saved):
     with pytest.raises(aiomr.InputError, match="line 2 is longer than 1 kB"):
         read_in_spans(saved(gzip.compress(b"{}\n" + b"1" * 10**6), "a.jsonl.gz", max_record_size="1kB"))
+
+
+def test_a_list_of_nulls_is_kept_from_arrows_parser(saved, monkeypatch):
+    """That of pyarrow 17 to 24 miscounts the items."""
+    monkeypatch.delattr("pyarrow.json.read_json")
+    rows = [{"x": {"y": [None] * count}} for count in (2, 0, 1)]
+
+    assert read_in_spans(saved("".join(json.dumps(row) + "\n" for row in rows).encode()), form="batch") == rows

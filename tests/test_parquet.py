@@ -1,11 +1,12 @@
 import random
 from datetime import date, datetime
 from decimal import Decimal
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from format_helpers import batches_of, cuts_that_pass, read_in_spans, write
+from format_helpers import batches_of, chunks_in_spans, cuts_that_pass, read_in_spans, write
 from helpers import pairs, records_of
 
 import aiomr
@@ -138,3 +139,50 @@ def test_a_named_type_never_changes_a_value(pool, tmp_path, value, kind):
         pool.run_sync(
             aiomr.Job(pairs), aiomr.items([(0, value)]), output=aiomr.parquet(tmp_path / "out", types={"value": kind})
         )
+
+
+def test_a_footer_that_undercounts_its_rows(pool, saved):
+    source = saved({"n": range(53)}, 20)
+    path = Path(source.paths[0])
+    before, total, after = path.read_bytes().rpartition(b"\x16\x6a\x19\x3c")  # 53 rows, then a list of 3 row groups
+    path.write_bytes(before + total.replace(b"\x6a", b"\x00") + after)
+
+    assert pq.read_metadata(path).num_rows == 0
+    assert records_of(pool, source, split_size=200) == pq.read_table(path).to_pylist() == [{"n": n} for n in range(53)]
+
+
+def repeated(values, count):
+    """A column that is large only once it is decoded."""
+    return pa.chunked_array([pa.array(values)] * (count // len(values)))
+
+
+def after_many_small(small, large, count):
+    return pa.chunked_array([pa.array([small] * 20_000, pa.array([large]).type), *repeated([large], count).chunks])
+
+
+LONG = [letter * 100_000 for letter in "abcde"]
+PLAIN = {"use_dictionary": False, "compression": "zstd", "write_batch_size": 8}
+EXPANDING = {
+    "dictionary": (lambda: repeated(LONG, 2000), {}),
+    "categories": (lambda: pa.DictionaryArray.from_arrays(pa.array([0, 1] * 1000), LONG), {}),
+    "dictionary, after nulls": (lambda: after_many_small(None, LONG[0], 2000), {}),
+    "dictionary in lists": (lambda: after_many_small([], [{"a": LONG[0]}] * 2, 1000), {}),
+    "dictionary in maps": (lambda: pa.chunked_array([pa.array([{"a": LONG[0]}], pa.map_("utf8", "utf8"))] * 2000), {}),
+    "fixed size": (lambda: repeated(pa.array([b"x" * 100_000], pa.binary(100_000)), 2000), {}),
+    "shared prefixes": (lambda: repeated(LONG[:1], 2000), PLAIN | {"column_encoding": "DELTA_BYTE_ARRAY"}),
+    "runs in lists": (lambda: after_many_small([], [0] * 20_000, 600), {}),
+    "uneven text": (lambda: after_many_small("", LONG[0], 2000), PLAIN),
+}
+
+
+@pytest.mark.parametrize("case", EXPANDING)
+def test_an_encoding_that_expands_is_read_a_little_at_a_time(tmp_path, case):
+    make, options = EXPANDING[case]
+    pq.write_table(table := pa.table({"x": make()}), tmp_path / "in", **options)
+    before, count = pa.total_allocated_bytes(), 0
+
+    for chunk in chunks_in_spans(aiomr.parquet(tmp_path / "in"), form="batch"):
+        assert pa.total_allocated_bytes() - before < 80e6
+        assert len(chunk.data) < 200 or count < 20_000 < len(table)
+        assert chunk.data["x"][-1].as_py() == table["x"][(count := count + len(chunk.data)) - 1].as_py()
+    assert count == len(table)

@@ -17,6 +17,7 @@ from aiomr.cli.reporting import run_reported
 from aiomr.cli.summary import summarize
 from aiomr.errors import printable
 from aiomr.formats.base import Format
+from aiomr.formats.stream import StreamFormat
 from aiomr.formats.text import text
 from aiomr.history import History
 from aiomr.result import SyncResult
@@ -77,6 +78,8 @@ def _run_to_stream(run: Callable[..., SyncResult], output: Format, spare: Path, 
     else:
         with run() as result:
             output.write(str(spare), result.as_source().pairs())  # type: ignore[attr-defined]
+        if isinstance(output, StreamFormat) and output.codec and not spare.exists():
+            spare.write_bytes(output.codec.compress(b""))  # no bytes at all would be a damaged stream
         files = [spare] if spare.exists() else []
     for file in files:
         _copy(file, to)

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import json
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, count
 from typing import Any
 
@@ -10,15 +14,15 @@ import pyarrow as pa
 
 from aiomr import codecs
 from aiomr.errors import OutputError, UsageError, brief
-from aiomr.formats import avro_types, rows
+from aiomr.formats import avro_types, avro_values, rows, tables
 from aiomr.formats.avro_reader import CODECS, Reader, fastavro
 from aiomr.formats.base import Chunk, Format, Pairs, PathArgument, Segment, Span
 from aiomr.formats.containers import Container
-from aiomr.formats.tables import named_columns, typed_batches
 from aiomr.shuffle import columns
 from aiomr.sizes import parse_size
 
 _BLOCK_BYTES = 1 << 16
+_BLOCK_RECORDS = 16384  # a record of nulls takes no bytes, and readers doubt a block that claims too many
 
 
 class avro(Format):
@@ -59,30 +63,56 @@ class avro(Format):
 
     def read(self, span: Span) -> Iterator[Chunk]:
         with open(span.path, "rb") as file:
-            yield from Reader(Container(file, span.size, self.max_record_size), span, self.columns).chunks()
+            chunks = Reader(Container(file, span.size, self.max_record_size), span, self.columns).chunks()
+            convert = None if span.form == "batch" else _for_reading(span.path, header_size=file.tell())
+            yield from (replace(chunk, data=list(map(convert, chunk.data))) for chunk in chunks) if convert else chunks
 
     def write(self, path: str, pairs: Pairs) -> None:
         if self.schema is not None:
             self._write(path, self.schema, chain.from_iterable(self._records(*block) for block in pairs))
             return
-        with typed_batches(path, pairs, self.columns, {}) as (schema, batches):
-            if schema:  # with no pairs there is nothing to take the types from
-                kind = avro_types.with_avro_names(pa.struct(schema))
-                inferred = avro_types.from_arrow(kind, chain(["Pair"], map("Record{}".format, count(1))))
-                fields = (batch.to_struct_array().view(kind).flatten() for batch in batches)
-                names = [field.name for field in kind]
-                records = (rows.to_dicts(names, map(rows.to_values, each)) for each in fields)
-                self._write(path, inferred, chain.from_iterable(records))
+        with tables.typed_batches(path, pairs, self.columns, {}) as (schema, batches):
+            if schema:
+                self._write_table(path, schema, batches)
+
+    def reconcile(self, parts: Sequence[str]) -> None:
+        """Other tools read a folder by the schema of its first part, and would drop or refuse what differs."""
+        if self.schema is not None:
+            return
+        found = {part: sys.intern(text) for part in parts for text, has_rows in [_header(part)] if has_rows}
+        tables.drop_empty(parts, lambda part: part not in found)
+        if len(texts := dict.fromkeys(found.values())) < 2:
+            return
+        with tables.one_table():
+            schemas = {text: _arrow_schema(text) for text in texts}
+            schema = tables.common_schema(list(schemas.values()), self.columns)
+            for part, text in found.items():
+                if schemas[text] != schema:
+                    self._write_table(f"{part}-again", schema, _read_whole(part))
+                    os.replace(f"{part}-again", part)
+
+    def _write_table(self, path: str, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> None:
+        nearest = avro_types.nearest(pa.struct(schema))
+        kind = avro_types.with_avro_names(nearest)
+        inferred = avro_types.from_arrow(kind, chain(["Pair"], map("Record{}".format, count(1))))
+        names, stored = [field.name for field in kind], avro_types.as_stored(kind)
+        fields = (
+            each.to_struct_array().view(stored).flatten() for each in tables.conformed(batches, pa.schema(nearest))
+        )
+        self._write(
+            path, inferred, chain.from_iterable(rows.to_dicts(names, map(rows.to_values, each)) for each in fields)
+        )
 
     def _records(self, keys: Any, values: Any) -> list[dict[str, Any]]:
         assert self.schema
         names = [field["name"] for field in self.schema["fields"]]
-        named = named_columns(keys, values, self.columns or (None if names == ["key", "value"] else names))
+        named = tables.named_columns(keys, values, self.columns or (None if names == ["key", "value"] else names))
         if unknown := [name for name in named if name not in names]:
             raise OutputError(f"the schema has no field {brief(unknown[0])}")
         return rows.to_dicts(list(named), map(columns.to_list, named.values()))
 
     def _write(self, path: str, schema: Any, records: Iterator[dict[str, Any]]) -> None:
+        convert = self.schema and avro_values.for_writing(self.schema)
         with open(path, "wb") as file:
             writer = fastavro.write.Writer(
                 file,
@@ -93,12 +123,37 @@ class avro(Format):
                 compression_level=self.level,
                 options={"disable_tuple_notation": True},
             )
-            for record in records:
+            for number, record in enumerate(records, 1):
                 try:
-                    writer.write(record)
+                    writer.write(convert(record) if convert else record)
                 except (fastavro.validation.ValidationError, ValueError, TypeError, OverflowError) as error:
                     raise OutputError(f"{brief(record)} does not fit the Avro schema: {brief(str(error))}") from None
+                if not number % _BLOCK_RECORDS:
+                    writer.flush()
             writer.flush()
+
+
+def _header(path: str) -> tuple[str, bool]:
+    """Return the text of a file's schema, and whether anything follows its header."""
+    with open(path, "rb") as file:
+        return fastavro.block_reader(file).metadata["avro.schema"], bool(file.read(1))
+
+
+def _for_reading(path: str, header_size: int) -> avro_values.Convert | None:
+    with open(path, "rb") as file:
+        has_nanoseconds = b"timestamp-nanos" in file.read(header_size)
+    return avro_values.for_reading(json.loads(_header(path)[0])) if has_nanoseconds else None
+
+
+def _arrow_schema(text: str) -> pa.Schema:
+    named: dict[str, Any] = {}
+    return pa.schema(avro_types.to_arrow(fastavro.parse_schema(json.loads(text), named), named))
+
+
+def _read_whole(path: str) -> Iterator[pa.RecordBatch]:
+    size = os.path.getsize(path)
+    source = avro(max_record_size=sys.maxsize // 2)  # whatever a job has written must be read back
+    return (chunk.data for chunk in source.read(Span(path, size, 0, size, "batch")))
 
 
 def _check_schema(schema: Any) -> None:

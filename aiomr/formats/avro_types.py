@@ -30,6 +30,8 @@ _LOGICAL = {
     ("long", "timestamp-micros"): pa.timestamp("us", "UTC"),
     ("long", "local-timestamp-millis"): pa.timestamp("ms"),
     ("long", "local-timestamp-micros"): pa.timestamp("us"),
+    ("long", "timestamp-nanos"): pa.timestamp("ns", "UTC"),
+    ("long", "local-timestamp-nanos"): pa.timestamp("ns"),
 }
 _SCHEMAS: dict[Any, Any] = {kind: name for name, kind in _PRIMITIVES.items()} | {
     kind: {"type": base, "logicalType": name} for (base, name), kind in _LOGICAL.items()
@@ -72,26 +74,51 @@ def _no_arrow_type(what: str) -> InputError:
 
 
 def from_arrow(kind: pa.DataType, names: Iterator[str]) -> Any:
-    """Every field and item may be null. `names` are for the records."""
+    """Every field and item may be null, and that is a field's default. `names` are for the records."""
 
     def optional(inner: pa.DataType) -> Any:
         return "null" if inner == NONE else ["null", from_arrow(inner, names)]
 
-    if pa.types.is_struct(kind) and all(_NAME.fullmatch(field.name) for field in kind):
+    if (
+        pa.types.is_struct(kind)
+        and len({field.name for field in kind if _NAME.fullmatch(field.name)}) == kind.num_fields
+    ):
         name = next(names)
-        return {"type": "record", "name": name, "fields": [{"name": f.name, "type": optional(f.type)} for f in kind]}
+        fields = [{"name": field.name, "type": optional(field.type), "default": None} for field in kind]
+        return {"type": "record", "name": name, "fields": fields}
     if pa.types.is_list(kind):
         return {"type": "array", "items": optional(kind.value_type)}
     if pa.types.is_decimal(kind):
         return {"type": "bytes", "logicalType": "decimal", "precision": max(kind.precision, 38), "scale": kind.scale}
-    if pa.types.is_timestamp(kind) and kind.tz:
-        kind = pa.timestamp(kind.unit, "UTC")
     if kind not in _SCHEMAS:
         raise OutputError(
             f"there is no Avro type for {brief(str(kind))}. A field's name may hold only letters, digits and _. "
             "Convert or rename it, or give schema=, in which a dict can be a map"
         )
     return _SCHEMAS[kind]
+
+
+def nearest(kind: pa.DataType) -> pa.DataType:
+    """Return the type that Avro has for the same values. `conform` refuses any value that it cannot hold."""
+    is_a = pa.types
+    if is_a.is_struct(kind):
+        return pa.struct([(field.name, nearest(field.type)) for field in kind])
+    if is_a.is_list(kind):
+        return pa.list_(nearest(kind.value_type))
+    if is_a.is_timestamp(kind):
+        return pa.timestamp("ms" if kind.unit == "s" else kind.unit, kind.tz and "UTC")
+    if is_a.is_time(kind):
+        return pa.time64("us")
+    return INT if is_a.is_integer(kind) else FLOAT if is_a.is_floating(kind) else kind
+
+
+def as_stored(kind: pa.DataType) -> pa.DataType:
+    """Return the type with times as the numbers that Avro stores, which fastavro then writes unchanged."""
+    if pa.types.is_struct(kind):
+        return pa.struct([(field.name, as_stored(field.type)) for field in kind])
+    if pa.types.is_list(kind):
+        return pa.list_(as_stored(kind.value_type))
+    return kind if not pa.types.is_temporal(kind) else INT if kind.bit_width == 64 else pa.int32()
 
 
 def with_avro_names(kind: pa.DataType) -> pa.DataType:

@@ -176,7 +176,10 @@ class Format(Source):
             self.write_pairs(file, chain.from_iterable(zip(*map(columns.iterate, block)) for block in pairs))
 
     def reconcile(self, parts: Sequence[str]) -> None:
-        """Make the written parts agree with each other, before they are published. Runs in a thread of the host."""
+        """Make the written parts one dataset, before they are published. It may rewrite or delete any of them.
+
+        It runs in a thread of the host, so it should not hold a whole part in memory.
+        """
 
     def files(self) -> list[Segment]:
         if not self.paths:

@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from itertools import starmap
+from itertools import chain, starmap
 from json.encoder import encode_basestring
 from typing import Any
 
@@ -107,7 +107,8 @@ class jsonl(StreamFormat):
             return self._widened(self._widened(fields, lines[:half]), lines[half:]) if half else fields
 
     def write(self, path: str, pairs: Pairs) -> None:
-        self.write_part(path, starmap(self._lines, pairs))
+        if first := next(pairs, None):  # pyarrow and Polars refuse an empty file
+            self.write_part(path, starmap(self._lines, chain([first], pairs)))
 
     def _lines(self, keys: Column, values: Column) -> Any:
         fields = named_fields(keys, values, self.columns)
@@ -174,8 +175,7 @@ class _Batches:
         self._options = pyarrow.json.ParseOptions(
             explicit_schema=self._schema, unexpected_field_behavior="ignore" if source.columns else "error"
         )
-        # Arrow's parser is loose about dates and decimals.
-        self._is_quick = bool(fields) and all(map(_is_plain, _leaves(pa.struct(fields))))
+        self._is_quick = bool(fields) and _arrow_parses(pa.struct(fields))
 
     def parse(self, data: bytes) -> pa.RecordBatch:
         batch = self._by_arrow(self._source.to_utf8(data)) if self._is_quick else None
@@ -218,15 +218,12 @@ class _Batches:
         return pa.RecordBatch.from_struct_array(array)
 
 
-def _leaves(kind: pa.DataType) -> Iterator[pa.DataType]:
-    if pa.types.is_struct(kind) or pa.types.is_list(kind):
-        for index in range(kind.num_fields):
-            yield from _leaves(kind.field(index).type)
-    else:
-        yield kind
-
-
-def _is_plain(kind: pa.DataType) -> bool:
+def _arrow_parses(kind: pa.DataType) -> bool:
+    """Whether Arrow's parser can be trusted with a type. It is loose about dates and decimals."""
+    if pa.types.is_struct(kind):
+        return all(_arrow_parses(field.type) for field in kind)
+    if pa.types.is_list(kind):  # before pyarrow 25, it miscounts the items of a list of nulls
+        return kind.value_type != pa.null() and _arrow_parses(kind.value_type)
     return kind in (TEXT, INT, FLOAT, pa.bool_(), pa.null())
 
 

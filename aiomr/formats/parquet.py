@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache, partial, reduce
+from functools import cache, partial
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -15,16 +15,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from aiomr.errors import InputError, OutputError, UsageError, brief
-from aiomr.formats import rows
+from aiomr.formats import parquet_batches, rows, tables
 from aiomr.formats.base import BadRecord, Chunk, Format, Pairs, PathArgument, Planning, Segment, Span, numbered
 from aiomr.formats.containers import grouped
-from aiomr.formats.tables import conformed, one_table, typed_batches
-from aiomr.shuffle import schemas
+from aiomr.formats.parquet_batches import Reopen
 from aiomr.sizes import format_size, parse_size
 
 _CODECS = ("none", "snappy", "gzip", "zstd", "lz4", "brotli")
 _CHUNK_ROWS = {"records": 4096, "lines": 4096, "batch": 65536}
-_CHUNK_BYTES = 4 << 20
 _READING = {
     "buffer_size": 1 << 20,
     "pre_buffer": False,
@@ -67,7 +65,7 @@ class parquet(Format):
             yield await planning.in_thread(partial(_cut_at_row_groups, splits, planning.workers))
 
     def read(self, span: Span) -> Iterator[Chunk]:
-        with _opened(span.path) as file:
+        with _opened(span.path) as file, _reopener(span.path, file) as encoded:
             names = file.schema_arrow.names
             rows.require_columns(self.columns or (), names)
             if (twice := rows.first_duplicate(name for name in names if name in (self.columns or names))) is not None:
@@ -77,7 +75,7 @@ class parquet(Format):
             for group, (row, stop) in enumerate(pairwise(bounds)):
                 if max(row, ruler.row(span.start)) >= min(stop, ruler.row(span.end)):
                     continue
-                for batch in self._batches(file, group, span):
+                for batch in self._batches(file, encoded, group, span):
                     first, last = max(row, ruler.row(span.start)), min(row + len(batch), ruler.row(span.end))
                     if first < last:
                         yield from _chunks(batch.slice(first - row, last - first), first, ruler, span)
@@ -86,46 +84,51 @@ class parquet(Format):
                 if row != stop:
                     raise InputError(f"the file is damaged: row group {group} does not have the rows that it states")
 
-    def _batches(self, file: pq.ParquetFile, group: int, span: Span) -> Iterator[pa.RecordBatch]:
-        about = file.metadata.row_group(group)
-        parts = map(about.column, range(about.num_columns))
-        prefixes = tuple(f"{name}." for name in self.columns or ()) or ""
-        size = sum(part.total_uncompressed_size for part in parts if f"{part.path_in_schema}.".startswith(prefixes))
-        if (row_size := size // about.num_rows + 1) > self.max_record_size:
+    def _batches(self, file: pq.ParquetFile, encoded: Reopen, group: int, span: Span) -> Iterator[pa.RecordBatch]:
+        size = parquet_batches.stored_size(file, group, self.columns)
+        if size // file.metadata.row_group(group).num_rows >= self.max_record_size:
             raise InputError(
                 f"the rows of row group {group} are larger than {format_size(self.max_record_size)}. "
                 "If the file really has such rows, raise max_record_size="
             )
-        count = min(_CHUNK_ROWS[span.form], _CHUNK_BYTES // row_size + 1)
-        for batch in file.iter_batches(count, [group], self.columns, use_threads=False):
+        for batch in parquet_batches.read_batches(file, encoded, group, self.columns, _CHUNK_ROWS[span.form]):
             yield batch.select(self.columns) if self.columns else batch
 
     def write(self, path: str, pairs: Pairs) -> None:
-        with typed_batches(path, pairs, self.columns, self.types) as (schema, batches):
-            if schema:  # a part with no types would stop other tools from reading the folder as one table
+        with tables.typed_batches(path, pairs, self.columns, self.types) as (schema, batches):
+            if schema:  # DuckDB cannot read a file with no columns
                 self._write_table(path, schema, batches)
 
     def reconcile(self, parts: Sequence[str]) -> None:
         """Other tools read a folder by the schema of its first part, and would drop or refuse what differs."""
-        found = [pq.read_schema(part) for part in parts]
-        with one_table():
-            schema = pa.schema(reduce(schemas.common_fields, found, []))
-            for part, own in zip(parts, found):
+        found: dict[str, pa.Schema] = {}
+        schemas: dict[bytes, pa.Schema] = {}  # one copy of each, since there may be thousands of parts
+        for part in parts:
+            with _opened(part) as file:
+                if file.metadata.num_rows:
+                    found[part] = schemas.setdefault(file.schema_arrow.serialize().to_pybytes(), file.schema_arrow)
+        tables.drop_empty(parts, lambda part: part not in found)
+        if not found:
+            return
+        with tables.one_table():
+            schema = tables.common_schema(list(schemas.values()), self.columns)
+            tables.require_typed(schema, self.types)
+            for part, own in found.items():
                 if own != schema:
-                    with _opened(part) as file:
-                        batches = (conformed(batch, schema) for batch in file.iter_batches(4096, use_threads=False))
-                        self._write_table(f"{part}-again", schema, batches)
+                    self._write_table(f"{part}-again", schema, tables.conformed(_read_whole(part), schema))
                     os.replace(f"{part}-again", part)
 
     def _write_table(self, path: str, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> None:
         options = {"compression": self.codec, "compression_level": self.level, "write_page_checksum": True}
         try:
-            writer = pq.ParquetWriter(path, schema, **options)
-        except pa.ArrowException as error:
-            raise OutputError(f"the pairs cannot be written as Parquet: {error}") from None
-        with writer:
-            for group in grouped(batches, lambda batch: batch.nbytes, self.row_group_size):
-                writer.write_table(pa.Table.from_batches(group))
+            with pa.OSFile(path, "wb") as file, pq.ParquetWriter(file, schema, **options) as writer:
+                for group in grouped(batches, lambda batch: batch.nbytes, self.row_group_size):
+                    writer.write_table(pa.Table.from_batches(group))
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+            described = ", ".join(f"{field.name}: {field.type}" for field in schema)
+            raise OutputError(
+                f"the columns {brief(described)} cannot be written as Parquet ({error}). Convert them in the reducer"
+            ) from None
 
 
 class _Ruler:
@@ -151,11 +154,26 @@ def _opened(path: str) -> Iterator[pq.ParquetFile]:
         raise InputError(f"{path} is cut short, damaged or not a Parquet file: {error}") from None
 
 
+@contextmanager
+def _reopener(path: str, file: pq.ParquetFile) -> Iterator[Reopen]:
+    """Give a function that opens the file once more, so as to read its text as dictionaries."""
+    with pa.OSFile(path) as handle:
+        every = range(file.metadata.num_columns)
+        yield cache(lambda: pq.ParquetFile(handle, metadata=file.metadata, read_dictionary=list(every), **_READING))
+
+
+def _read_whole(path: str) -> Iterator[pa.RecordBatch]:
+    with _opened(path) as file, _reopener(path, file) as encoded:
+        for group in range(file.num_row_groups):
+            yield from parquet_batches.read_batches(file, encoded, group, None, _CHUNK_ROWS["batch"])
+
+
 def _row_bounds(file: pq.ParquetFile) -> list[int]:
+    """Return where each row group starts. Some writers put a wrong total in the footer, so that is not used."""
     about = file.metadata
     bounds = [0, *accumulate(about.row_group(group).num_rows for group in range(about.num_row_groups))]
-    if bounds[-1] != about.num_rows or bounds != sorted(bounds):
-        raise pa.ArrowInvalid("its row counts disagree")
+    if bounds != sorted(bounds):
+        raise pa.ArrowInvalid("a row group has a negative number of rows")
     return bounds
 
 

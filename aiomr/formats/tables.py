@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any, BinaryIO, TypeAlias
 
 import pyarrow as pa
@@ -20,6 +21,7 @@ from aiomr.shuffle.collect import to_column
 
 Names: TypeAlias = Sequence[str | None] | None  # a `columns=` option
 ENTRIES = "*"  # as a name: the field is a dict, and its entries are columns
+_MOST_CELLS = 1 << 19
 
 
 def named_fields(keys: Column, values: Column, names: Names) -> list[tuple[str, Column]]:
@@ -67,26 +69,71 @@ def as_dicts(field: Column) -> list[dict[Any, Any]]:
     return rows
 
 
+def declared_names(names: Names, types: Mapping[str, pa.DataType]) -> list[str]:
+    """Return the columns that an output is known to have before it has any pairs."""
+    entries = [name for name in types if name not in (names or ())]
+    listed = (entries if name == ENTRIES else [name] for name in names or ("key", "value") if name)
+    return list(dict.fromkeys(name for each in listed for name in each))
+
+
+def merged_names(found: Iterable[Sequence[str]], names: Names) -> list[str]:
+    """Return all the columns of several tables. Entries stand where `names` has "*", in the order first seen."""
+    fixed = [name for name in names or ("key", "value") if name and name != ENTRIES]
+    places: dict[str, tuple[int, bool]] = {}
+    for table in found:
+        passed = 0
+        for name in table:
+            passed += (is_fixed := name in fixed)
+            places.setdefault(name, (passed, not is_fixed))
+    return sorted(places, key=places.__getitem__)
+
+
+def common_schema(found: Sequence[pa.Schema], names: Names) -> pa.Schema:
+    """Return a schema that holds the rows of each of those found."""
+    if all(schema == found[0] for schema in found):
+        return found[0]
+    fields = {field.name: field for field in reduce(schemas.common_fields, found, list[pa.Field]())}
+    return pa.schema([fields[name] for name in merged_names((schema.names for schema in found), names)])
+
+
+def drop_empty(parts: Sequence[str], is_empty: Callable[[str], bool]) -> list[str]:
+    """Delete the parts that have no rows, and return the rest. If all are empty, one stays to name the columns.
+
+    Other tools take a table's types from its first file, and an empty one would give them the wrong ones.
+    """
+    kept = [part for part in parts if not is_empty(part)] or list(parts[:1])
+    for part in set(parts).difference(kept):
+        os.unlink(part)
+    return kept
+
+
 @contextmanager
 def typed_batches(
     path: str, pairs: Pairs, names: Names, types: Mapping[str, pa.DataType]
 ) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
-    """The pairs as batches of one schema, which has no fields if there are no pairs.
+    """The pairs as batches of one schema, which has only the declared columns if there are no pairs.
 
     A file states its schema before its data, yet the last pair may be the first to show a column's type. So
     the batches wait in a temporary file beside `path`.
     """
-    fields: list[pa.Field] = []
+    schema = None
     with one_table(), tempfile.TemporaryFile(dir=os.path.dirname(path)) as spool:
         for keys, values in pairs:
             batch = _to_batch(named_columns(keys, values, names), types)
-            fields = schemas.common_fields(fields, batch.schema)
+            schema = batch.schema if schema is None else common_schema([schema, batch.schema], names)
             with pa.ipc.new_stream(spool, batch.schema) as writer:
                 writer.write_batch(batch)
-        schema = pa.schema(fields)
-        if fields and (unknown := [name for name in types if name not in schema.names]):
-            raise OutputError(f"types= has {brief(unknown[0])}, but the columns are {brief(schema.names)}")
+        if schema is None:
+            schema = pa.schema([(name, types.get(name, pa.null())) for name in declared_names(names, types)])
+        elif ENTRIES not in (names or ()):  # an entry that these pairs lack may yet be in another part
+            require_typed(schema, types)
         yield schema, _replay(spool, schema)
+
+
+def require_typed(schema: pa.Schema, types: Mapping[str, pa.DataType]) -> None:
+    """Refuse a `types=` option that names a column which the output does not have."""
+    if unknown := [name for name in types if name not in schema.names]:
+        raise OutputError(f"types= has {brief(unknown[0])}, but the columns are {brief(schema.names)}")
 
 
 @contextmanager
@@ -97,8 +144,20 @@ def one_table() -> Iterator[None]:
         raise OutputError(f"the pairs do not fit one table: {error}. Give each column one type") from None
 
 
-def conformed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
-    return pa.RecordBatch.from_struct_array(schemas.conform(batch.to_struct_array(), pa.struct(list(schema))))
+def conformed(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    """Yield the same rows with `schema`. A null takes room too, so a batch is cut up if it gains many columns."""
+    kind = pa.struct(list(schema))
+    step = _MOST_CELLS // _width(kind) + 1
+    for batch in batches:
+        if batch.schema == schema:
+            yield batch
+            continue
+        for start in range(0, len(batch), step):
+            yield pa.RecordBatch.from_struct_array(schemas.conform(batch.slice(start, step).to_struct_array(), kind))
+
+
+def _width(kind: pa.DataType) -> int:
+    return 1 + sum(_width(kind.field(index).type) for index in range(kind.num_fields))
 
 
 def _to_batch(named: dict[str, Column], types: Mapping[str, pa.DataType]) -> pa.RecordBatch:
@@ -112,5 +171,4 @@ def _replay(spool: BinaryIO, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     size = spool.tell()
     spool.seek(0)
     while spool.tell() < size:
-        for batch in pa.ipc.open_stream(spool):
-            yield conformed(batch, schema)
+        yield from conformed(pa.ipc.open_stream(spool), schema)

@@ -1,0 +1,167 @@
+"""Write the parts of a CSV output, and give them all one header.
+
+A column named "*" stands for the entries of dicts, so a part's columns are known only once all its pairs have been
+seen, and an output's only once all its parts have. Rows are written at once under the columns known so far. If more
+turn up, the rows are written again with their fields moved, byte for byte.
+
+A part that has such columns, or no rows, gets a note beside it that lists the columns of its rows. The host reads
+the notes, and so need not open any part that is right already.
+"""
+
+from __future__ import annotations
+
+import codecs as encodings
+import json
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from aiomr.errors import OutputError, brief
+from aiomr.formats import tables
+from aiomr.formats.base import Pairs
+from aiomr.formats.csv_header import DELIMITERS
+from aiomr.formats.fields import column_text
+from aiomr.shuffle import arrays, columns
+from aiomr.shuffle.arrays import BYTES, FLOAT, INT, Column
+
+if TYPE_CHECKING:
+    from aiomr.formats.csv import csv
+
+_FORMULA = r"^(?:[\t\r]|\s*[=+@-]\s*\S)"
+_NUMBER = r"^\s*[+-](?:(?:\d[\d.,]*|[.,]\d+)(?:[eE][+-]?\d+)?%?|inf|Infinity)\s*$"
+_EMPTY_ROW = b'""'  # the first field of a row that has nothing else, which readers would otherwise pass over
+_NOTE = ".columns"
+_READ_BYTES = 1 << 18
+_MOST_CELLS = 1 << 20  # in the rows that are put together at once
+
+
+class Writer:
+    def __init__(self, output: csv) -> None:
+        self._output, self._dialect = output, output.dialect
+        self._delimiter = output.dialect.delimiter or ","
+
+    def write(self, path: str, pairs: Pairs) -> None:
+        output = self._output
+        blocks = (tables.named_columns(keys, values, output.columns) for keys, values in pairs)
+        block, names = next(blocks, None), list[str]()
+
+        def rows_that_fit() -> Iterator[Any]:
+            nonlocal block
+            while block is not None and block.keys() <= set(names):
+                yield from self._lines({name: self._field(column) for name, column in block.items()}, names)
+                block = next(blocks, None)
+
+        sections: dict[str, list[str]] = {}
+        while block is not None:
+            names = tables.merged_names([names, list(block)], output.columns)
+            sections[section := f"{path}.{len(sections)}"] = names
+            self._write_file(section, names, rows_that_fit())
+        if len(sections) == 1:
+            os.replace(next(iter(sections)), path)
+        elif sections:
+            self._join(sections, path, names)
+        elif self._dialect.header and (declared := tables.declared_names(output.columns, output.types)):
+            self._write_file(path, declared, ())
+        if not names or tables.ENTRIES in (output.columns or ()):
+            Path(path + _NOTE).write_text(json.dumps(names))
+
+    def reconcile(self, parts: Sequence[str]) -> None:
+        noted = {part: json.loads(note.read_text()) for part in parts if (note := Path(part + _NOTE)).exists()}
+        tables.drop_empty(parts, lambda part: noted.get(part) == [])
+        names = tables.merged_names(noted.values(), self._output.columns)
+        for part, own in noted.items():
+            if own and own != names:
+                self._join({part: own}, f"{part}-again", names)
+                os.replace(f"{part}-again", part)
+
+    def _write_file(self, path: str, names: list[str], lines: Iterable[Any]) -> None:
+        labels = {name: self._field(columns.constant(name, 1)) for name in names if self._dialect.header}
+        self._output.write_part(path, chain(self._lines(labels, names) if labels else (), lines))
+
+    def _lines(self, texts: dict[str, Column], names: list[str]) -> Iterator[Any]:
+        """Yield the bytes of some rows. `texts` has the finished fields of the columns that are not empty."""
+        count, step = len(next(iter(texts.values()))), _MOST_CELLS // len(names) + 1
+        for start in range(0, count, step):
+            some = {name: text.slice(start, step) for name, text in texts.items()}
+            is_empty = ~np.any([np.diff(arrays.spans(text)[0]) for text in some.values()], axis=0)
+            fields = [some.get(name, b"") for name in names]
+            if is_empty.any() and self._dialect.quoting:
+                first = some.get(names[0], arrays.literal(b""))
+                fields[0] = pc.if_else(arrays.from_numpy(is_empty), arrays.literal(_EMPTY_ROW), first)
+            yield arrays.spans(arrays.join(arrays.join(*fields, separator=self._delimiter.encode()), b"\n"))[1]
+
+    def _field(self, column: Column) -> Column:
+        text, quoting, delimiter = column_text(column), self._dialect.quoting, self._delimiter
+        if column.type == FLOAT and self._output.decimal != ".":
+            text = pc.replace_substring(text, ".", self._output.decimal)
+        data = arrays.spans(text)[1].tobytes()
+        if not self._output.raw and column.type not in (INT, FLOAT) and _holds_any(data, "=+-@\t\r"):
+            is_formula = pc.and_not(pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NUMBER))
+            text = pc.if_else(is_formula, arrays.join(b"'", text), text)
+        # Every usual delimiter is quoted, since a spreadsheet may cut at another than ours and find a formula there.
+        special = f'"\r\n{delimiter}{DELIMITERS}' if quoting else f"\r\n{delimiter}"
+        if not _holds_any(data, special):
+            return text
+        needs_quotes = pc.match_substring_regex(text, "[" + "".join(f"\\x{ord(char):02x}" for char in special) + "]")
+        if not quoting:
+            first = columns.to_list(column.filter(needs_quotes)[:1])[0]
+            raise OutputError(f"{brief(first)} holds the delimiter or a line break, so it needs quoting=True")
+        return pc.if_else(needs_quotes, arrays.join(b'"', pc.replace_substring(text, '"', '""'), b'"'), text)
+
+    def _join(self, sections: dict[str, list[str]], path: str, names: list[str]) -> None:
+        """Move the rows of some files, each of which has columns of its own, into one file that has `names`."""
+
+        def lines() -> Iterator[Any]:
+            for section, own in sections.items():
+                for texts in self._read_back(section, own):
+                    yield from self._lines(texts, names)
+                os.unlink(section)
+
+        self._write_file(path, names, lines())
+
+    def _read_back(self, path: str, names: list[str]) -> Iterator[dict[str, Column]]:
+        """Yield the fields of a file that this class wrote, with their quotes still on."""
+        width, first = len(names), int(self._dialect.header)
+        for data in self._whole_rows(path):
+            text = np.frombuffer(data, np.uint8)
+            ends = np.flatnonzero(((text == ord(self._delimiter)) | (text == ord("\n"))) & ~self._quoted(text))
+            if len(ends) % width or (text[ends[width - 1 :: width]] != ord("\n")).any():
+                raise OutputError(f"errors={self._output.errors!r} has put a delimiter in a field. Choose another")
+            offsets = np.concatenate([[0], ends - np.arange(len(ends))])
+            cells = arrays.from_spans(BYTES, offsets, np.delete(text, ends))
+            fields = [arrays.take(cells, np.arange(first * width + at, len(cells), width)) for at in range(width)]
+            if self._dialect.quoting:
+                fields[0] = pc.if_else(pc.equal(fields[0], arrays.literal(_EMPTY_ROW)), arrays.literal(b""), fields[0])
+            yield dict(zip(names, fields))
+            first = 0
+
+    def _whole_rows(self, path: str) -> Iterator[bytes]:
+        """Yield the contents of a file as UTF-8, in pieces that each end with a row."""
+        output, held, is_quoted = self._output, list[bytes](), False
+        with open(path, "rb") as file:
+            pieces = output.codec.read(file) if output.codec else iter(partial(file.read, _READ_BYTES), b"")
+            if output.encoding != "utf-8":
+                texts = encodings.iterdecode(pieces, output.encoding, output.errors)
+                pieces = (text.encode(errors="surrogateescape") for text in texts)
+            for data in (piece[at : at + _READ_BYTES] for piece in pieces for at in range(0, len(piece), _READ_BYTES)):
+                text = np.frombuffer(data, np.uint8)
+                quoted = self._quoted(text) ^ is_quoted
+                is_quoted = bool(quoted[-1])
+                if len(ends := np.flatnonzero((text == ord("\n")) & ~quoted)):
+                    yield b"".join([*held, data[: ends[-1] + 1]])
+                    held, data = [], data[ends[-1] + 1 :]
+                held.append(data)
+
+    def _quoted(self, text: arrays.Vector) -> arrays.Vector:
+        """Mark the bytes that lie within quotes."""
+        return np.logical_xor.accumulate((text == ord('"')) & self._dialect.quoting)
+
+
+def _holds_any(data: bytes, characters: str) -> bool:
+    return any(byte in data for byte in characters.encode())

@@ -1,0 +1,141 @@
+"""Read a Parquet row group as batches of a few MB, however far its encodings expand.
+
+Arrow reads a given number of rows at a time, whatever their size, and a file's footer gives only the encoded size of
+each column. A dictionary, a shared prefix or a run of equal values can make that a tiny part of the size in memory.
+So the number of rows is chosen from the most that they could take. Where the footer sets no useful limit on that,
+a few rows are read at a time and then put together.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from aiomr.formats.containers import grouped
+
+Reopen: TypeAlias = Callable[[], pq.ParquetFile]
+
+_BATCH_BYTES = 4 << 20
+_MOST_BYTES = 16 << 20  # that one read should take at worst
+_STEP_BYTES = 1 << 14  # a read of fewer would spend its time in the call itself
+_STEP_ROWS = 128
+_SLOT = 8  # bytes for any value: a number, an offset, or a pointer once it is in Python
+_PROBED_ROWS = 256
+
+
+@dataclass
+class _Leaf:
+    """What is known of the size in memory of one column of a row group. A nested column has several leaves."""
+
+    path: str
+    values: int
+    stored: int  # bytes, encoded but not compressed
+    width: int  # bytes for each value, apart from its text
+    is_repeated: bool
+    is_text: bool
+    has_dictionary: bool = False  # of text, and as its only way to repeat any
+    longest: int = 0  # the most bytes that one value can repeat from elsewhere in the column
+    is_measured: bool = True  # whether `longest` is the length of a real value, and not just an upper limit
+
+
+def stored_size(file: pq.ParquetFile, group: int, names: list[str] | None) -> int:
+    """Return the size of some columns of a row group, encoded but not compressed."""
+    return sum(chunk.total_uncompressed_size for _, chunk in _column_chunks(file, group, names))
+
+
+def read_batches(
+    file: pq.ParquetFile, reopen: Reopen, group: int, names: list[str] | None, most_rows: int
+) -> Iterator[pa.RecordBatch]:
+    """Yield the rows of a row group. `reopen` gives a reader of the file that leaves its dictionaries encoded."""
+    if not (rows := file.metadata.row_group(group).num_rows):
+        return
+    leaves = [_leaf(file.schema.column(index), chunk) for index, chunk in _column_chunks(file, group, names)]
+    share = _MOST_BYTES / max(len(leaves), 1)
+    _measure([leaf for leaf in leaves if leaf.has_dictionary and leaf.longest * leaf.values > share], reopen, group)
+    step = _rows_per_read(leaves, rows, most_rows)
+
+    def size(batch: pa.RecordBatch) -> int:
+        return int(max(batch.get_total_buffer_size(), len(batch) * _BATCH_BYTES // most_rows))
+
+    for some in grouped(file.iter_batches(step, [group], names, use_threads=False), size, _BATCH_BYTES // 2):
+        for batch in pa.Table.from_batches(some).combine_chunks().to_batches() if len(some) > 1 else some:
+            yield from _halved(batch)
+
+
+def _column_chunks(file: pq.ParquetFile, group: int, names: list[str] | None) -> Iterator[tuple[int, Any]]:
+    about = file.metadata.row_group(group)
+    prefixes = tuple(f"{name}." for name in names or ()) or ""
+    chunks = enumerate(map(about.column, range(about.num_columns)))
+    return ((index, chunk) for index, chunk in chunks if f"{chunk.path_in_schema}.".startswith(prefixes))
+
+
+def _leaf(column: Any, chunk: Any) -> _Leaf:
+    is_text, stored = column.physical_type == "BYTE_ARRAY", chunk.total_uncompressed_size
+    width, is_repeated = max(column.length or 0, _SLOT), column.max_repetition_level > 0
+    leaf = _Leaf(chunk.path_in_schema, chunk.num_values, stored, width, is_repeated, is_text)
+    shares_prefixes = "DELTA_BYTE_ARRAY" in chunk.encodings
+    if is_text and (shares_prefixes or any(name.endswith("DICTIONARY") for name in chunk.encodings)):
+        leaf.has_dictionary, leaf.longest, leaf.is_measured = not shares_prefixes, stored, False
+    return leaf
+
+
+def _rows_per_read(leaves: list[_Leaf], rows: int, most_rows: int) -> int:
+    def fitting(budget: int, total: float) -> int:
+        """Return how many rows take `budget` bytes, if all of them take `total`."""
+        return max(int(budget * rows / (total + 1)), 1)
+
+    usual = sum(leaf.stored + leaf.values * leaf.width for leaf in leaves)
+    measured = sum(leaf.values * leaf.longest for leaf in leaves if leaf.is_measured)
+    possible = sum(leaf.values * leaf.longest for leaf in leaves)
+    # The items of lists, and text that is stored in full, could all lie in a few rows.
+    uneven = sum(
+        leaf.values * (leaf.width + leaf.longest) * leaf.is_repeated + leaf.stored * leaf.is_text for leaf in leaves
+    )
+    safe = fitting(_MOST_BYTES, possible) if uneven <= 3 * _MOST_BYTES else 1
+    few = min(_STEP_ROWS, fitting(_STEP_BYTES, usual), fitting(_MOST_BYTES, measured))
+    few = min([few, *(fitting(_STEP_ROWS, leaf.values) for leaf in leaves if not leaf.is_measured)])
+    return min(most_rows, fitting(_BATCH_BYTES, usual), max(safe, few))
+
+
+def _measure(leaves: list[_Leaf], reopen: Reopen, group: int) -> None:
+    """Find the longest value in each leaf's dictionary, which Arrow gives whole with any one value."""
+    for leaf in leaves:
+        for batch in islice(reopen().iter_batches(1, [group], [leaf.path], use_threads=False), _PROBED_ROWS):
+            found = [array for column in batch.columns for array in _leaves_of(column)]
+            if isinstance(found[0], pa.DictionaryArray) and len(found[0].dictionary):
+                leaf.longest, leaf.is_measured = pc.max(pc.binary_length(found[0].dictionary)).as_py(), True
+                break
+
+
+def _halved(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    """Yield the batch in pieces that are not too large."""
+    weight = sum(_weight(leaf) for column in batch.columns for leaf in _leaves_of(column))
+    if weight <= 2 * _BATCH_BYTES or len(batch) == 1:
+        yield batch
+    else:
+        yield from _halved(batch.slice(0, len(batch) // 2))
+        yield from _halved(batch.slice(len(batch) // 2))
+
+
+def _leaves_of(array: pa.Array) -> Iterator[pa.Array]:
+    if isinstance(array, pa.StructArray):
+        for field in array.flatten():
+            yield from _leaves_of(field)
+    elif isinstance(array, pa.ListArray | pa.LargeListArray):  # which includes maps
+        start, stop = array.offsets[0].as_py(), array.offsets[-1].as_py()
+        yield from _leaves_of(array.values.slice(start, stop - start))
+    else:
+        yield array
+
+
+def _weight(array: pa.Array) -> int:
+    """Return the bytes that the values take once each has a copy of its own, as it does in Python."""
+    if isinstance(array, pa.DictionaryArray):
+        return _SLOT * len(array) + int(pc.sum(pc.binary_length(array.dictionary).take(array.indices)).as_py() or 0)
+    return int(max(array.nbytes, _SLOT * len(array)))
