@@ -269,6 +269,12 @@ def test_one_column_that_holds_semicolons_is_not_taken_for_a_title_and_a_table(p
     assert records_of(pool, aiomr.csv(file, delimiter=","))[0] == {"tags": "red;blue"}
 
 
+@pytest.mark.parametrize("kind", [Decimal, float])
+def test_a_point_is_not_a_decimal_mark_where_the_comma_is(saved, kind):
+    with pytest.raises(aiomr.InputError, match="in the column 'price'"):
+        read_in_spans(saved("id;price\n1;2,5\n2;1.234\n", types={"price": kind}, decimal=","))
+
+
 def test_times_keep_their_zones(pool, tmp_path):
     times = ["2024-01-01T05:00:00Z", "2024-01-01 05:00:00+02:00", "2024-01-01T05:00"]
     (tmp_path / "in.csv").write_text("\n".join(["t", *times]))

@@ -189,10 +189,16 @@ class _Parser:
             try:
                 values[name] = [parse(text.strip()) if text else None for text in values[name]]
             except (ArithmeticError, ValueError):
-                raise ValueError(f"in the column {brief(name)}, the value is not a {kind.__name__}") from None
+                form = f"with decimal={self._source.decimal!r}" if kind is Decimal else "in ISO 8601"
+                raise ValueError(
+                    f"in the column {brief(name)}, the value is not a {kind.__name__} {form}. "
+                    "Change types=, or the value"
+                ) from None
         return rows.to_dicts(self._names, values.values())
 
     def _decimal(self, text: str) -> Decimal:
+        if self._source.decimal != "." and "." in text:
+            raise ValueError("the point may group thousands")
         return Decimal(text.replace(self._source.decimal, "."))
 
     def _explain(self, error: ValueError) -> str:
