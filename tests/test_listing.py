@@ -130,6 +130,11 @@ def test_a_url_is_never_a_local_path(url):
     assert listed("./s3:/bucket") == ["./s3:/bucket/a.txt"]
 
 
+def test_a_file_url_is_read():
+    put("my data/a.txt")
+    assert listed(Path("my data").absolute().as_uri()) == [os.path.abspath("my data/a.txt")]
+
+
 def test_streaming_keeps_hadoops_globs():
     put("in/_a.txt", "in/b.txt", "in/_d/c.txt", "in/e/f/g.txt", "in/*.log", "in/h.log")
     assert streamed("-input in/*.txt") == ["in/b.txt"]

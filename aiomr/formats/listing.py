@@ -13,6 +13,7 @@ import stat
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from glob import has_magic
+from urllib.parse import unquote
 
 from aiomr.errors import InputError, InputNotFound, brief
 
@@ -20,15 +21,24 @@ HIDDEN = ("_", ".")
 File = tuple[str, os.stat_result]
 
 _URL = re.compile(r"(?:[a-zA-Z][a-zA-Z0-9+.-]+::?)+/")  # with one slash too, since pathlib drops the second
+_FILE_URL = re.compile(r"file:(?://(?:localhost)?(?=/)|(?=/[^/]))", re.IGNORECASE)
 _EXTENSION = re.compile(r".\.[^*?]")
-# What Hadoop, Spark and macOS leave in a folder that has no data.
-_MARKER = re.compile(r"_(SUCCESS|logs|(common_)?metadata|(started|committed)_.*)|\.DS_Store|\._.*|\..*\.crc")
+# What Hadoop, Spark, file managers and Jupyter leave in a folder that has no data.
+_MARKER = re.compile(
+    r"_(SUCCESS|logs|(common_)?metadata|(started|committed)_.*)|\.(DS_Store|directory|ipynb_checkpoints|_.*|.*\.crc)"
+)
 # Their files have the extension of a table's parts, but are not its data.
 _WORK_FOLDERS = {"_temporary", "_logs", "_delta_log", "_change_data", "_spark_metadata"}
 
 
 def is_url(path: str) -> bool:
     return bool(_URL.match(path))
+
+
+def from_file_url(given: str) -> str:
+    """The path that a `file:` URL of this machine stands for. Anything else is returned as it is."""
+    scheme = _FILE_URL.match(given)
+    return unquote(given[scheme.end() :], errors="surrogateescape") if scheme else given
 
 
 def list_files(paths: Iterable[str]) -> Iterator[File]:
@@ -40,7 +50,7 @@ def list_files(paths: Iterable[str]) -> Iterator[File]:
     times_given: Counter[str] = Counter()
     seen: set[tuple[int, Hashable]] = set()
     for given in paths:
-        path, repeat = os.path.expanduser(given), 0
+        path, repeat = os.path.expanduser(from_file_url(given)), 0
         if os.path.lexists(path):
             repeat = times_given[absolute := os.path.abspath(path)]
             times_given[absolute] += 1

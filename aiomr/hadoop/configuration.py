@@ -10,10 +10,10 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
-from urllib.parse import unquote
 from xml.etree import ElementTree
 
 from aiomr.errors import UsageError
+from aiomr.formats.listing import from_file_url
 from aiomr.hadoop.paths import local_path
 
 
@@ -39,8 +39,7 @@ def _entries(elements: Iterable[ElementTree.Element], path: str, including: tupl
         if _tag(element) == "property":
             yield from _property(element)
         elif _tag(element) == "include" and (href := element.get("href")):
-            named = unquote(local_path(href, UsageError)) if href.startswith("file:") else local_path(href, UsageError)
-            target = os.path.join(os.path.dirname(path), named)
+            target = os.path.join(os.path.dirname(path), local_path(from_file_url(href), UsageError))
             fallbacks = [child for child in element if _tag(child) == "fallback"]
             if fallbacks and not os.path.exists(target):
                 yield from _entries(fallbacks, path, including)
