@@ -23,7 +23,7 @@ from helpers import ENV, listed, pairs, records_of, run_script
 
 import aiomr
 from aiomr import Job, Max, Mean, Median, Min, Sum, Top, items
-from aiomr.shuffle import times
+from aiomr.shuffle import foreign, times
 from aiomr.shuffle.times import Scale
 
 TICK = 1_700_000_000_123_456_789
@@ -86,6 +86,7 @@ OTHER_COLUMNS = {
         pa.UnionArray.from_sparse(pa.array([0, 1], pa.int8()), [pa.array([1, 1], pa.time64("ns")), pa.array("ab")]),
         [clock(1), "b"],
     ),
+    "calendar": (pa.array([(1, 2, 3)], pa.month_day_nano_interval()), [foreign.MonthDayNano(1, 2, 3)]),
     "tensor": (pa.FixedShapeTensorArray.from_numpy_ndarray(np.ones((1, 2, 1), int)), [[[1], [1]]]),
     "period": (pa.array(pd.Series([MONTH, None])), [MONTH, None]),
     "interval": (pa.array(pd.Series([BAND])), [BAND]),
@@ -158,6 +159,13 @@ def test_a_batch_mappers_polars_objects(pool):
 @each_of(KEY_COLUMNS, OTHER_COLUMNS)
 def test_a_frames_records(pool, column, objects):
     assert repr(records_of(pool, pa.table({"x": column}))) == repr([{"x": each} for each in objects])
+
+
+@pytest.mark.parametrize("value", [MONTH, BAND, pd.Timestamp(TICK, tz=OSLO), "a", (1, 2)], ids=repr)
+def test_a_frames_categories_keep_their_type(pool, value):
+    frame = pd.DataFrame({"x": pd.Categorical.from_codes([0, -1], pd.Index([value], tupleize_cols=False))})
+
+    assert repr(records_of(pool, frame)) == repr([{"x": value}, {"x": None}])
 
 
 @each_of(KEY_COLUMNS)
@@ -442,13 +450,44 @@ def test_avros_nanoseconds_are_times(pool, tmp_path):
     assert found == [{"at": pd.Timestamp(TICK, tz="UTC"), "local": pd.Timestamp(TICK)}]
 
 
+def without_pandas(folder):
+    """An environment in which importing pandas fails, in the host and in its workers."""
+    (hiding := folder / "hiding").mkdir()
+    (hiding / "pandas.py").write_text("raise ModuleNotFoundError('No module named pandas', name='pandas')")
+    return ENV | {"PYTHONPATH": f"{hiding}:{ENV['PYTHONPATH']}"}
+
+
+def test_nanoseconds_are_aggregated_and_printed_without_pandas(tmp_path):
+    program = """
+        import aiomr, numpy as np, pyarrow as pa
+
+        def show(aggregator, column):
+            job = aiomr.Job(lambda value: [(0, value)], aggregator)
+            result = pool.run_sync(job, aiomr.items(column), split_size=1, partitions=1)
+            print(result.to_dict()[0], result.to_arrow()["value"].type)
+
+        with aiomr.Pool(workers=1) as pool:
+            show(aiomr.Mean(), pa.array([1000, 2000], pa.duration("ns")))
+            show(aiomr.Median(), pa.array([1, 999], pa.duration("ns")))
+            show(aiomr.Max(), pa.array([1000, 1002, 1001], pa.timestamp("ns", "+01:00")))
+            show(aiomr.Min(), np.array([2, 1], "M8[ns]"))
+    """
+
+    out, _ = run_script(tmp_path, program, env=without_pandas(tmp_path))
+
+    assert out.splitlines() == [
+        "0:00:00.000001500 duration[ns]",
+        "0:00:00.000000500 duration[ns]",
+        "1970-01-01 01:00:00.000001002+01:00 timestamp[ns, tz=+01:00]",
+        "1970-01-01T00:00:00.000000001 timestamp[ns]",
+    ]
+
+
 @pytest.mark.parametrize("has_pandas", [True, False])
 def test_nanoseconds_go_from_parquet_to_parquet_as_keys_and_values(tmp_path, has_pandas):
     kinds = [pa.timestamp("ns"), pa.timestamp("ns", "Europe/Oslo"), pa.duration("ns"), pa.time64("ns")]
     table = pa.table([pa.array([1000, 1001, 1001, 1002], kind) for kind in kinds], list("abcd"))
     pq.write_table(table, tmp_path / "in.parquet")
-    if not has_pandas:
-        (tmp_path / "pandas.py").write_text("raise ModuleNotFoundError('No module named pandas', name='pandas')")
     program = """
         import aiomr
 
@@ -462,7 +501,7 @@ def test_nanoseconds_go_from_parquet_to_parquet_as_keys_and_values(tmp_path, has
                 pool.run_sync(aiomr.Job(mapper, aiomr.Sum()), aiomr.parquet("in.parquet"), output=output, partitions=1)
     """
 
-    run_script(tmp_path, program, env=ENV | {"PYTHONPATH": f"{tmp_path}:{ENV['PYTHONPATH']}"})
+    run_script(tmp_path, program, env=ENV if has_pandas else without_pandas(tmp_path))
 
     expected = table.take([0, 1, 3]).append_column("total", pa.array([1000, 2002, 1002], pa.duration("ns")))
     assert pq.read_table(tmp_path / "rows").equals(expected)

@@ -39,7 +39,7 @@ def field_text(value: Any) -> bytes:
         return bytes(value)
     try:
         plain = stand_in(value)
-        if isinstance(value, pa.Scalar):
+        if isinstance(value, pa.Scalar | np.void):
             return field_text(plain)
         if plain is None:
             return b""

@@ -25,7 +25,8 @@ UNORDERED = object()  # the rank of a value that has no place in any order
 
 _EXACT = decimal.Context(decimal.MAX_PREC, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX)
 _NUMBERS = frozenset({int, float})
-_ALWAYS_ORDERED = frozenset({str, int, bytes, bool, date, timedelta})
+_DECIMAL_OR_INT = frozenset({Decimal, int})
+_OWN_RANK = frozenset({str, int, bytes, bool, date, timedelta, type(None)})
 
 
 def _like(template: tuple[Any, ...], fields: Iterable[Any]) -> Any:
@@ -83,13 +84,16 @@ def _add(a: Any, b: Any) -> Any:
         if not isinstance(a, tuple) or not isinstance(b, tuple) or len(a) != len(b):
             raise TypeError(f"Sum() adds tuples field by field, so they must be alike: {brief(a)} and {brief(b)}")
         return _like(a, map(_add, a, b))
-    if isinstance(a, Decimal | int) and isinstance(b, Decimal | int):
-        return _EXACT.add(a, b) if isinstance(a, Decimal) or isinstance(b, Decimal) else a + b
+    if type(a) in _DECIMAL_OR_INT and type(b) in _DECIMAL_OR_INT:
+        return _EXACT.add(a, b)
     if isinstance(a, np.ndarray | np.timedelta64) or isinstance(b, np.ndarray | np.timedelta64):
         return _add_numpy(a, b)
     if foreign.is_a(a, "pandas", "Series", "DataFrame") or foreign.is_a(b, "pandas", "Series", "DataFrame"):
         with decimal.localcontext(_EXACT):
             return (_as_objects(a) + _as_objects(b)).infer_objects()
+    if isinstance(a, Decimal) or isinstance(b, Decimal):  # a subclass, which may have its own way to add
+        with decimal.localcontext(_EXACT):
+            return a + b
     return a + b
 
 
@@ -194,14 +198,14 @@ def _divide_durations(durations: Any, count: int) -> Any:
 def rank(value: Any) -> Any:
     """What to compare in place of a value; or UNORDERED if it is NaN or missing, or holds such a value."""
     kind = type(value)
-    if kind in _ALWAYS_ORDERED:
+    if kind in _OWN_RANK:
         return value
     if kind is float:
         return value if value == value else UNORDERED
     if isinstance(value, tuple | list):
         ranks = []
         for field in value:
-            if type(field) not in _ALWAYS_ORDERED and (field := rank(field)) is UNORDERED:
+            if type(field) not in _OWN_RANK and (field := rank(field)) is UNORDERED:
                 return UNORDERED
             ranks.append(field)
         return tuple(ranks) if kind.__lt__ is tuple.__lt__ else ranks if kind.__lt__ is list.__lt__ else value

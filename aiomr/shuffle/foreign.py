@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import importlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +26,14 @@ MISSING = ("NAType", "NaTType", "MaskedConstant")  # by name, so that pandas nee
 
 class NoPythonForm(ValueError):
     """Python has no object for an Arrow value. The message names its type, and says what to do."""
+
+
+class MonthDayNano(NamedTuple):
+    """A value of Arrow's calendar interval type. Arrow's own class of this name cannot be pickled."""
+
+    months: int
+    days: int
+    nanoseconds: int
 
 
 def is_a(data: object, library: str, *names: str) -> bool:
@@ -77,6 +85,9 @@ def _field(value: Any) -> Any:
 def from_arrow(array: pa.Array | pa.ChunkedArray) -> list[Any]:
     """`array.to_pylist()`, with nanoseconds, periods and intervals intact. Raises NoPythonForm."""
     try:
+        if getattr(array.type, "unit", None) == "ns":
+            convert = _nanosecond_reader(array.type)
+            return [count if count is None else convert(count) for count in array.cast(pa.int64()).to_pylist()]
         return list(map(_from_scalar, array)) if _needs_care(array.type) else array.to_pylist()
     except NoPythonForm:
         raise
@@ -104,7 +115,9 @@ def _within(kind: pa.DataType) -> Iterator[pa.DataType]:
 
 def _needs_care(kind: pa.DataType) -> bool:
     return any(
-        isinstance(each, pa.BaseExtensionType) or pa.types.is_date64(each) or getattr(each, "unit", None) == "ns"
+        isinstance(each, pa.BaseExtensionType)
+        or each in (pa.date64(), pa.month_day_nano_interval())
+        or getattr(each, "unit", None) == "ns"
         for each in _within(kind)
     )
 
@@ -128,22 +141,26 @@ def _from_scalar(scalar: pa.Scalar) -> Any:
         return _from_scalar(scalar.value)
     if isinstance(scalar, pa.Date64Scalar) and scalar.value * 10**6 % times.DAY:
         raise ValueError("a date has a time of day")
-    if getattr(kind, "unit", None) != "ns":
-        return scalar.as_py()
-    if isinstance(scalar, pa.Time64Scalar):
-        return times.build(Scale.CLOCK, scalar.value)
-    if isinstance(scalar, pa.DurationScalar):
-        return from_nanoseconds(Scale.DURATION, scalar.value)
-    return from_nanoseconds(Scale.AWARE if kind.tz else Scale.NAIVE, scalar.value, _zone(kind.tz) if kind.tz else None)
+    if isinstance(scalar, pa.MonthDayNanoIntervalScalar):
+        return MonthDayNano(*scalar.as_py())
+    return _nanosecond_reader(kind)(scalar.value) if getattr(kind, "unit", None) == "ns" else scalar.as_py()
 
 
-_zone = cache(pa.lib.string_to_tzinfo)
+@cache
+def _nanosecond_reader(kind: pa.DataType) -> Callable[[int], Any]:
+    if pa.types.is_time(kind):
+        return partial(times.build, Scale.CLOCK)
+    if pa.types.is_duration(kind):
+        return partial(from_nanoseconds, Scale.DURATION)
+    if kind.tz:
+        return partial(from_nanoseconds, Scale.AWARE, zone=pa.lib.string_to_tzinfo(kind.tz))
+    return partial(from_nanoseconds, Scale.NAIVE)
 
 
 def from_nanoseconds(scale: Scale, count: int, zone: Any = None) -> Any:
     """A timestamp or a duration in pandas' class, as Arrow gives it, or else in Python's or a subclass of that."""
     if not (pandas := _pandas()) or count == -(2**63):  # which pandas would read as NaT
-        return times.build(scale, count, zone)
+        return times.fine_duration(count) if scale is Scale.DURATION else times.build(scale, count, zone)
     return pandas.Timedelta(count) if scale is Scale.DURATION else pandas.Timestamp(count, tz=zone)
 
 
@@ -200,10 +217,25 @@ def to_arrow(series: Any) -> pa.Array | pa.ChunkedArray | None:
     if is_a(series, "polars", "Series"):
         with suppress(pa.ArrowInvalid):  # such as Int128
             return None if series.dtype.is_object() else series.to_arrow()
-    elif str(getattr(series.dtype, "categories", series).dtype) != "object":  # Arrow would coerce objects to one type
+    elif is_a(series.dtype, "pandas", "CategoricalDtype"):
+        return _from_categorical(getattr(series, "array", series))
+    elif str(series.dtype) != "object":  # Arrow would coerce objects to one type
         with suppress(pa.ArrowException, TypeError):  # such as complex numbers, or sparse data
             return pa.array(series)
     return None
+
+
+def _from_categorical(data: Any) -> pa.Array | None:
+    """Left to itself, Arrow makes nonsense of categories that are periods or intervals."""
+    categories = data.categories
+    values = pa.array(categories) if categories.inferred_type == "string" else to_arrow(categories.to_series())
+    if values is None:
+        return None
+    codes = pa.array(data.codes, mask=data.codes < 0)
+    values = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+    if isinstance(values, pa.ExtensionArray):
+        return values.take(codes)
+    return pa.DictionaryArray.from_arrays(codes, values, ordered=bool(data.ordered))
 
 
 def to_objects(series: Any) -> list[Any]:

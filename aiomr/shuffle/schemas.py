@@ -28,7 +28,7 @@ from aiomr.shuffle.times import Scale
 
 _MOST_FIELDS = 1024  # dicts with more keys than this between them make a map
 _STAND_INS = (enum.Enum, np.generic, np.ndarray, set, frozenset, pa.Scalar, pa.Array, pa.ChunkedArray)
-_BASES = (pa.MonthDayNano, bool, int, float, str, bytes, dict, tuple, list, Decimal)
+_BASES = (bool, int, float, str, bytes, dict, tuple, list, Decimal)
 _UNITS = ("s", "ms", "us", "ns")
 
 

@@ -96,6 +96,13 @@ def build(scale: Scale, count: int, zone: Any = UTC) -> Any:
     raise ValueError(f"Python has no such {scale.value}")
 
 
+def fine_duration(count: int) -> NanoTimedelta:
+    """A duration that is divided to the nanosecond, even if it is itself a whole number of microseconds."""
+    made = NanoTimedelta(microseconds=count // 1000)
+    made.nanosecond = count % 1000
+    return made
+
+
 def _with_nanosecond(value: Any, nanosecond: int) -> Any:
     """A copy of a datetime, time or timedelta whose part below a microsecond is `nanosecond`."""
     made: Any
@@ -191,7 +198,8 @@ class _Added(_Nanoseconds):
 def _combined(operation: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     carry, nanosecond = divmod(operation(measure(a)[1] % 1000, measure(b)[1] % 1000), 1000)
     coarse = operation(_with_nanosecond(a, 0), _with_nanosecond(b, 0))
-    return _with_nanosecond(coarse + carry * _MICROSECOND, nanosecond)
+    found = _with_nanosecond(coarse + carry * _MICROSECOND, nanosecond)
+    return fine_duration(measure(found)[1]) if isinstance(found, timedelta) else found
 
 
 class NanoTime(_OnTheClock, time):
@@ -223,14 +231,19 @@ class NanoTimedelta(_Added, timedelta):
     def total_seconds(self) -> float:
         return measure(self)[1] / SECOND
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return fine_duration, (measure(self)[1],)
+
     def __str__(self) -> str:
+        if not self.nanosecond:
+            return str(self._coarse())
         return f"{self._coarse()}{'' if self.microseconds else '.000000'}{self.nanosecond:03}"
 
     def __bool__(self) -> bool:
         return measure(self)[1] != 0
 
     def __mul__(self, factor: float) -> Any:
-        return build(Scale.DURATION, round(measure(self)[1] * Fraction(factor)))
+        return fine_duration(round(measure(self)[1] * Fraction(factor)))
 
     __rmul__ = __mul__
 
@@ -246,7 +259,7 @@ class NanoTimedelta(_Added, timedelta):
     def __truediv__(self, other: Any) -> Any:
         if isinstance(other, timedelta):
             return measure(self)[1] / measure(other)[1]
-        return build(Scale.DURATION, round(measure(self)[1] / Fraction(other)))
+        return fine_duration(round(measure(self)[1] / Fraction(other)))
 
     def __rtruediv__(self, other: timedelta) -> float:
         return measure(other)[1] / measure(self)[1]
@@ -254,16 +267,16 @@ class NanoTimedelta(_Added, timedelta):
     def __floordiv__(self, other: Any) -> Any:
         if isinstance(other, timedelta):
             return measure(self)[1] // measure(other)[1]
-        return build(Scale.DURATION, measure(self)[1] // operator.index(other))
+        return fine_duration(measure(self)[1] // operator.index(other))
 
     def __rfloordiv__(self, other: timedelta) -> int:
         return measure(other)[1] // measure(self)[1]
 
     def __mod__(self, other: timedelta) -> Any:
-        return build(Scale.DURATION, measure(self)[1] % measure(other)[1])
+        return fine_duration(measure(self)[1] % measure(other)[1])
 
     def __rmod__(self, other: timedelta) -> Any:
-        return build(Scale.DURATION, measure(other)[1] % measure(self)[1])
+        return fine_duration(measure(other)[1] % measure(self)[1])
 
     def __divmod__(self, other: timedelta) -> Any:
         return self // other, self % other
