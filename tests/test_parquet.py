@@ -106,6 +106,16 @@ def test_int96_timestamps_far_from_today(pool, tmp_path):
     assert records_of(pool, aiomr.parquet(tmp_path / "f")) == rows
 
 
+def test_int96_timestamps_keep_their_nanoseconds(tmp_path):
+    near, far = pa.array([1700000000123456789, None, -1], pa.timestamp("ns")), [datetime(9999, 12, 31)] * 3
+    table = pa.table({"near": near, "far": far})
+    pq.write_table(table, tmp_path / "f", use_deprecated_int96_timestamps=True, store_schema=False)
+
+    assert read_in_spans(aiomr.parquet(tmp_path / "f", columns=["near"])) == table.select(["near"]).to_pylist()
+    with pytest.raises(aiomr.InputError, match="No Arrow type holds both"):
+        read_in_spans(aiomr.parquet(tmp_path / "f"))
+
+
 @pytest.mark.parametrize(
     ("values", "expected"),
     [

@@ -131,6 +131,8 @@ def _loads(line: str) -> Any:
         hint = ". JSON Lines has one whole value on each line" * (
             error.pos >= len(line.rstrip()) or error.msg == "Extra data"
         )
+        if line.lstrip().startswith(("#", "//", "```")):
+            hint = ". JSON has no comments or fences. Remove the line, or pass over it with skip_bad_records="
         if "\0" in line:
             hint = ". If the file is in UTF-16, pass encoding='utf-16-le' or 'utf-16-be'"
         raise ValueError(f"the line is not JSON ({error.msg}: column {error.colno}){hint}") from None

@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -65,7 +65,7 @@ class parquet(Format):
             yield await planning.in_thread(partial(_cut_at_row_groups, splits, planning.workers))
 
     def read(self, span: Span) -> Iterator[Chunk]:
-        with _opened(span.path) as file, _reopener(span.path, file) as encoded:
+        with _opened(span.path) as file, _reopener(span.path, file) as reopen:
             names = file.schema_arrow.names
             rows.require_columns(self.columns or (), names)
             if (twice := rows.first_duplicate(name for name in names if name in (self.columns or names))) is not None:
@@ -75,7 +75,7 @@ class parquet(Format):
             for group, (row, stop) in enumerate(pairwise(bounds)):
                 if max(row, ruler.row(span.start)) >= min(stop, ruler.row(span.end)):
                     continue
-                for batch in self._batches(file, encoded, group, span):
+                for batch in self._batches(file, reopen, group, span):
                     first, last = max(row, ruler.row(span.start)), min(row + len(batch), ruler.row(span.end))
                     if first < last:
                         yield from _chunks(batch.slice(first - row, last - first), first, ruler, span)
@@ -84,14 +84,14 @@ class parquet(Format):
                 if row != stop:
                     raise InputError(f"the file is damaged: row group {group} does not have the rows that it states")
 
-    def _batches(self, file: pq.ParquetFile, encoded: Reopen, group: int, span: Span) -> Iterator[pa.RecordBatch]:
+    def _batches(self, file: pq.ParquetFile, reopen: Reopen, group: int, span: Span) -> Iterator[pa.RecordBatch]:
         size = parquet_batches.stored_size(file, group, self.columns)
         if size // file.metadata.row_group(group).num_rows >= self.max_record_size:
             raise InputError(
                 f"the rows of row group {group} are larger than {format_size(self.max_record_size)}. "
                 "If the file really has such rows, raise max_record_size="
             )
-        for batch in parquet_batches.read_batches(file, encoded, group, self.columns, _CHUNK_ROWS[span.form]):
+        for batch in parquet_batches.read_batches(file, reopen, group, self.columns, _CHUNK_ROWS[span.form]):
             yield batch.select(self.columns) if self.columns else batch
 
     def write(self, path: str, pairs: Pairs) -> None:
@@ -156,16 +156,15 @@ def _opened(path: str) -> Iterator[pq.ParquetFile]:
 
 @contextmanager
 def _reopener(path: str, file: pq.ParquetFile) -> Iterator[Reopen]:
-    """Give a function that opens the file once more, so as to read its text as dictionaries."""
+    """Give a function that opens the file with other options. Its footer is not read again."""
     with pa.OSFile(path) as handle:
-        every = range(file.metadata.num_columns)
-        yield cache(lambda: pq.ParquetFile(handle, metadata=file.metadata, read_dictionary=list(every), **_READING))
+        yield lru_cache(8)(lambda **options: pq.ParquetFile(handle, metadata=file.metadata, **_READING | options))
 
 
 def _read_whole(path: str) -> Iterator[pa.RecordBatch]:
-    with _opened(path) as file, _reopener(path, file) as encoded:
+    with _opened(path) as file, _reopener(path, file) as reopen:
         for group in range(file.num_row_groups):
-            yield from parquet_batches.read_batches(file, encoded, group, None, _CHUNK_ROWS["batch"])
+            yield from parquet_batches.read_batches(file, reopen, group, None, _CHUNK_ROWS["batch"])
 
 
 def _row_bounds(file: pq.ParquetFile) -> list[int]:

@@ -17,9 +17,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from aiomr.errors import InputError, brief
 from aiomr.formats.containers import grouped
+from aiomr.shuffle import arrays
 
-Reopen: TypeAlias = Callable[[], pq.ParquetFile]
+Reopen: TypeAlias = Callable[..., pq.ParquetFile]  # gives another reader of the file, with other options
 
 _BATCH_BYTES = 4 << 20
 _MOST_BYTES = 16 << 20  # that one read should take at worst
@@ -52,13 +54,16 @@ def stored_size(file: pq.ParquetFile, group: int, names: list[str] | None) -> in
 def read_batches(
     file: pq.ParquetFile, reopen: Reopen, group: int, names: list[str] | None, most_rows: int
 ) -> Iterator[pa.RecordBatch]:
-    """Yield the rows of a row group. `reopen` gives a reader of the file that leaves its dictionaries encoded."""
+    """Yield the rows of a row group."""
     if not (rows := file.metadata.row_group(group).num_rows):
         return
     leaves = [_leaf(file.schema.column(index), chunk) for index, chunk in _column_chunks(file, group, names)]
     share = _MOST_BYTES / max(len(leaves), 1)
     _measure([leaf for leaf in leaves if leaf.has_dictionary and leaf.longest * leaf.values > share], reopen, group)
     step = _rows_per_read(leaves, rows, most_rows)
+    int96 = [chunk.path_in_schema for _, chunk in _column_chunks(file, group, names) if chunk.physical_type == "INT96"]
+    if int96 and _needs_nanoseconds(file, reopen, group, int96, step):
+        file = reopen(coerce_int96_timestamp_unit="ns")
 
     def size(batch: pa.RecordBatch) -> int:
         return int(max(batch.get_total_buffer_size(), len(batch) * _BATCH_BYTES // most_rows))
@@ -106,11 +111,36 @@ def _rows_per_read(leaves: list[_Leaf], rows: int, most_rows: int) -> int:
 def _measure(leaves: list[_Leaf], reopen: Reopen, group: int) -> None:
     """Find the longest value in each leaf's dictionary, which Arrow gives whole with any one value."""
     for leaf in leaves:
-        for batch in islice(reopen().iter_batches(1, [group], [leaf.path], use_threads=False), _PROBED_ROWS):
+        encoded = reopen(read_dictionary=(leaf.path,))
+        for batch in islice(encoded.iter_batches(1, [group], [leaf.path], use_threads=False), _PROBED_ROWS):
             found = [array for column in batch.columns for array in _leaves_of(column)]
             if isinstance(found[0], pa.DictionaryArray) and len(found[0].dictionary):
                 leaf.longest, leaf.is_measured = pc.max(pc.binary_length(found[0].dictionary)).as_py(), True
                 break
+
+
+def _needs_nanoseconds(file: pq.ParquetFile, reopen: Reopen, group: int, paths: list[str], step: int) -> bool:
+    """Whether reading INT96 times in microseconds would cut any. In nanoseconds, a far date would wrap round."""
+
+    def counts(reader: pq.ParquetFile) -> Iterator[arrays.Vector]:
+        for batch in reader.iter_batches(step, [group], paths, use_threads=False):
+            for leaf in _leaves_of(batch.to_struct_array()):
+                if pa.types.is_timestamp(leaf.type):
+                    yield arrays.to_numpy(leaf.drop_null().view(pa.int64()))
+
+    exact = reopen(coerce_int96_timestamp_unit="ns")
+    if not any((fine % 1000).any() for fine in counts(exact)):
+        return False
+    is_cut = is_far = False
+    for fine, coarse in zip(counts(exact), counts(file)):
+        is_cut |= bool((fine != coarse * 1000).any())  # both sides wrap round alike
+        is_far |= bool((fine // 1000 != coarse).any())
+    if is_cut and is_far:
+        raise InputError(
+            f"the times in {brief(paths)} have nanoseconds, and also dates outside the years 1678 to 2261. "
+            "No Arrow type holds both. Leave one such column out with columns="
+        )
+    return is_cut
 
 
 def _halved(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
