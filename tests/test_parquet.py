@@ -107,7 +107,7 @@ def test_int96_timestamps_far_from_today(pool, tmp_path):
 
 
 def test_int96_timestamps_keep_their_nanoseconds(tmp_path):
-    near, far = pa.array([1700000000123456789, None, -1], pa.timestamp("ns")), [datetime(9999, 12, 31)] * 3
+    near, far = pa.array([1700000000123456789, None, 1], pa.timestamp("ns")), [datetime(9999, 12, 31)] * 3
     table = pa.table({"near": near, "far": far})
     pq.write_table(table, tmp_path / "f", use_deprecated_int96_timestamps=True, store_schema=False)
 

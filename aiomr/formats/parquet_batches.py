@@ -110,13 +110,20 @@ def _rows_per_read(leaves: list[_Leaf], rows: int, most_rows: int) -> int:
 
 def _measure(leaves: list[_Leaf], reopen: Reopen, group: int) -> None:
     """Find the longest value in each leaf's dictionary, which Arrow gives whole with any one value."""
-    for leaf in leaves:
-        encoded = reopen(read_dictionary=(leaf.path,))
-        for batch in islice(encoded.iter_batches(1, [group], [leaf.path], use_threads=False), _PROBED_ROWS):
-            found = [array for column in batch.columns for array in _leaves_of(column)]
-            if isinstance(found[0], pa.DictionaryArray) and len(found[0].dictionary):
-                leaf.longest, leaf.is_measured = pc.max(pc.binary_length(found[0].dictionary)).as_py(), True
-                break
+    if not leaves:
+        return
+    paths = [leaf.path for leaf in leaves]
+    for batch in islice(
+        reopen(read_dictionary=tuple(paths)).iter_batches(1, [group], paths, use_threads=False), _PROBED_ROWS
+    ):
+        found = [array for array in _leaves_of(batch.to_struct_array()) if isinstance(array, pa.DictionaryArray)]
+        if len(found) != len(leaves):  # Arrow gives no dictionary for some types, such as decimals
+            return
+        for leaf, array in zip(leaves, found):
+            if len(array.dictionary) and not leaf.is_measured:  # an empty list comes with no dictionary
+                leaf.longest, leaf.is_measured = pc.max(pc.binary_length(array.dictionary)).as_py(), True
+        if all(leaf.is_measured for leaf in leaves):
+            return
 
 
 def _needs_nanoseconds(file: pq.ParquetFile, reopen: Reopen, group: int, paths: list[str], step: int) -> bool:
