@@ -11,7 +11,7 @@ import pytest
 
 import aiomr
 from aiomr.shuffle import columns
-from aiomr.shuffle.collect import PairCollector
+from aiomr.shuffle.collect import PairCollector, to_column
 from aiomr.shuffle.inlining import inlinable
 from aiomr.shuffle.keys import Use
 from aiomr.shuffle.loops import Inlined
@@ -181,6 +181,20 @@ def test_pairs_that_mix_tuples_and_lists_make_full_blocks():
     blocks = list(PairCollector("mapper", Use.KEY).pairs(mixed))
     assert [key for keys, _ in blocks for key in columns.to_list(keys)] == list(range(20_000))
     assert len(blocks) < 10
+
+
+def test_rows_of_many_optional_fields_do_not_compile_a_loop_for_each():
+    rows = [(0, {f"f{field}": "x" if field == number else None for field in range(60)}) for number in range(100)]
+    blocks = list(PairCollector("mapper", Use.KEY).pairs(rows))
+    assert [row for _, values in blocks for row in columns.to_list(values)] == [row for _, row in rows]
+    assert len(blocks) < 20
+
+
+def test_tuples_of_many_kinds_do_not_make_an_array_for_each():
+    rows = [tuple((None, 1, "a", 2.0)[n * n >> at & 3] for at in range(1 + n % 8)) for n in range(500)]
+    column = to_column(rows)
+    assert repr(columns.to_list(column)) == repr(rows)
+    assert len(column.buffers()) < 100
 
 
 def test_an_error_far_into_a_file_still_names_its_record_and_line(pool, tmp_path):

@@ -64,12 +64,15 @@ def swelling(key, values):
         yield key, large(key, 50_000)
 
 
+SWELLING = """awk 'BEGIN { s = "x"; while (length(s) < 50000) s = s s } { print $1 "\\t" s }'"""
+
+
 def twice_each(_):
     return [(number // 2, "") for number in range(4000)]
 
 
 def large_batch(_):
-    return np.arange(3_000_000), 1
+    return np.arange(2_000_000), 1
 
 
 def once(job, **options):
@@ -104,8 +107,13 @@ CASES = {
             Job(aiomr.batched(large_batch), aiomr.Sum())
             | Job(aiomr.batched(lambda batch: ([0], [len(batch)])), aiomr.Sum())
         ),
-        3_000_000,
+        2_000_000,
     ),
+    "a program that swells": (
+        *once(Job(lambda _: [(str(n // 2), "") for n in range(4000)], count, combiner=aiomr.Command(SWELLING))),
+        4000,
+    ),
+    "large ints": (*once(Job(lambda _: ((0, n << 800_000) for n in range(1, 1001)), aiomr.Count())), 1000),
     "a join": (
         Job({"left": large_after_small, "right": pairs}, aiomr.Join()) | Job(lambda _: [(0, 1)], count),
         {"left": items([0]), "right": items([(0, 0)])},

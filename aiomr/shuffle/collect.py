@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 import pickle
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from datetime import datetime
 from itertools import chain, islice
 from sys import getsizeof
@@ -25,14 +26,14 @@ from aiomr.shuffle.loops import (
     ANY_PAIR,
     BLOCK_BYTES,
     FULL,
-    HELD_TUPLE_BYTES,
     Inlined,
     count_lists,
     most_rows,
     plain_loop,
 )
-from aiomr.shuffle.shapes import Fields, Same, Scalar, Shape, shape_of, widen
+from aiomr.shuffle.shapes import Anything, Fields, Same, Scalar, Shape, shape_of, widen
 
+_MOST_WIDENINGS = 16  # each compiles a loop, and a row of many optional fields could ask for hundreds
 _MOST_ARRAYS = 24  # in a mixture. Every step pays for each array in each block, so beyond this pickles are cheaper
 _IN_TUPLES = columns.SCALARS - {datetime}  # a datetime may have a zone, which its column would drop
 
@@ -43,6 +44,7 @@ class Collector:
     def __init__(self, use: Use = Use.VALUE) -> None:
         self._use = use
         self._shape: Shape | None = None
+        self._widenings = 0
         self._limit = 1024
         self._freeze: Freezer | None = None
         self._filling: list[Any] = []
@@ -55,11 +57,15 @@ class Collector:
         items = iter(items)
         pending: tuple[Any, ...] = ()
         while pending := pending or tuple(islice(items, 1)):
-            self._shape = self._fit(pending[0])
+            shape = self._fit(pending[0])
+            self._widenings += shape != self._shape
+            self._shape = shape if self._widenings <= _MOST_WIDENINGS else _without_fields(shape)
             loop, lists = plain_loop(self._shape), self._new_lists()
             loop(pending, lists, self._hold, 0)
             del pending  # its producer may count on the item's release
-            pending = loop(islice(items, self._limit), lists, self._hold, 0) or ()
+            # The loop charges nothing for an int, which can be of any size, so the first row stands for the rest.
+            rows = min(self._limit, 16 * BLOCK_BYTES // sum(getsizeof(each[0]) for each in lists))
+            pending = loop(islice(items, rows), lists, self._hold, 0) or ()
             yield self._empty(lists)
 
     def _new_lists(self) -> list[list[Any]]:
@@ -95,10 +101,17 @@ class Collector:
         return pickled(item, self._freeze)
 
 
-def _is_small_and_flat(item: tuple[Any, ...]) -> bool:
+def _without_fields(shape: Shape) -> Shape:
+    """The shape with each tuple, dict or instance in it kept whole, so that it can hardly widen again."""
+    if not isinstance(shape, Fields):
+        return shape
     return (
-        0 < len(item) <= 8 and _IN_TUPLES.issuperset(map(type, item)) and sum(map(getsizeof, item)) < HELD_TUPLE_BYTES
+        replace(shape, parts=tuple(map(_without_fields, shape.parts))) if shape.use is Use.PAIR else Anything(shape.use)
     )
+
+
+def _is_small_and_flat(item: tuple[Any, ...]) -> bool:
+    return 0 < len(item) <= 8 and _IN_TUPLES.issuperset(map(type, item)) and sum(map(getsizeof, item)) < 1024
 
 
 def pickled(item: Any, freeze: Freezer) -> columns.Pickle:

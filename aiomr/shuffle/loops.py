@@ -40,7 +40,7 @@ _MOST_ROWS = 8192  # the objects are still in cache when they become columns
 # Adding up the length of every string would slow the loop. So short ones are charged through the number of rows.
 _SHORT_CHARACTERS = 512  # in all the strings of one row
 _MOST_UNCHARGED = 16 << 20
-HELD_TUPLE_BYTES = 1024  # the most that `hold` may keep as a tuple, whose length says nothing of its size
+_OBJECT_BYTES = 96  # what a small object and its place in a list take, at most
 
 
 def _parts(shape: Shape) -> Iterator[Shape]:
@@ -57,8 +57,7 @@ def count_lists(shape: Shape) -> int:
 @lru_cache(maxsize=128)
 def most_rows(shape: Shape) -> int:
     """How many rows the lists may hold, given that a loop does not charge its room for small objects."""
-    row_bytes = sum(HELD_TUPLE_BYTES if isinstance(part, Anything) else 96 for part in _parts(shape))
-    return min(_MOST_ROWS, _MOST_UNCHARGED // row_bytes)
+    return min(_MOST_ROWS, _MOST_UNCHARGED // (_OBJECT_BYTES * count_lists(shape)))
 
 
 class _Writer:
@@ -85,9 +84,9 @@ class _Writer:
         strings = sum(isinstance(shape, Scalar) and shape.kind in (str, bytes) for shape, _ in leaves)
         for number, (shape, x) in enumerate(leaves):
             if isinstance(shape, Anything):
-                stores.append(
-                    f"if $type({x}) not in $small: {x} = $hold({x}, {self._name(shape.use)}); $room -= $len({x})"
-                )
+                held = f"{x} = $hold({x}, {self._name(shape.use)})"
+                size = f"$len({x}) * {_OBJECT_BYTES} if $type({x}) is $tuple else $len({x})"
+                stores.append(f"if $type({x}) not in $small: {held}; $room -= {size}")
             elif shape.kind in (str, bytes):
                 stores.append(f"if $len({x}) > {_SHORT_CHARACTERS // strings}: $room -= $len({x})")
             stores.append(f"$list{number}.append({x})")

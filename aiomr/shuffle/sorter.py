@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -20,6 +19,9 @@ from aiomr.shuffle.tally import Tally
 
 # Bytes of index vectors and hash table that sorting needs for a row, and of Python objects for a block.
 _ROW_COST = 16
+_ROW_COST_AT_WORST = (
+    36  # when no key repeats. It counts against the bound, but not against a buffer that may still grow
+)
 _BLOCK_COST = 2048
 _FIRST_BUFFER = 20 << 20
 _SAMPLES_PER_PARTITION = 32
@@ -68,19 +70,26 @@ class Sorter:
         self._tally = shuffle.tally
         self._grouper = Grouper(shuffle.combiner, shuffle.tally)
         self._held: list[Block] = []
-        self._held_bytes = 0
+        self._held_bytes = self._held_rows = 0
 
     @property
-    def _limit(self) -> int:
-        """Fresh memory is slow to touch and a small buffer stays in cache, so it grows only as the runs mount up."""
-        return min(self._shuffle.buffer_bytes, _FIRST_BUFFER << min(max(len(self.runs), self._tasks_before) // 4, 8))
+    def _fullness(self) -> float:
+        """The share of the buffer that is in use.
+
+        Fresh memory is slow to touch and a small buffer stays in cache, so it grows only as the runs mount up.
+        """
+        grown = _FIRST_BUFFER << min(max(len(self.runs), self._tasks_before) // 4, 8)
+        return max(
+            (self._held_bytes + _ROW_COST * self._held_rows) / grown,
+            (self._held_bytes + _ROW_COST_AT_WORST * self._held_rows) / self._shuffle.buffer_bytes,
+        )
 
     def add(self, block: Block) -> None:
         if self._shuffle.combiner or self._shuffle.stream_combiner:
             self._tally.count("combine.in", len(block.values), block.nbytes)
         self._hold(block)
         self._grouper.uncounted += len(block.values)
-        if self._held_bytes >= self._limit:
+        if self._fullness >= 1:
             self._spill(last=False)
 
     def finish(self) -> None:
@@ -89,30 +98,34 @@ class Sorter:
 
     def _hold(self, block: Block) -> None:
         self._held.append(block)
-        self._held_bytes += block.nbytes + _ROW_COST * len(block.values) + _BLOCK_COST
+        self._held_bytes += block.nbytes + _BLOCK_COST
+        self._held_rows += len(block.values)
+
+    def _drain(self) -> Block:
+        held, self._held, self._held_bytes, self._held_rows = self._held, [], 0, 0
+        return Block.concat(held)
 
     def _spill(self, *, last: bool) -> None:
         shuffle = self._shuffle
         with self._tally.phase("sort"):
-            block = Block.concat(self._held)
-            self._held, self._held_bytes = [], 0
+            block = self._drain()
             if has_many_repeats(block.order):
                 block = self._grouper.by_hash(block)
                 if shuffle.combiner and not last:
                     # Where combining frees most of the buffer, fill it again and spare a run.
                     self._hold(block)
-                    if self._held_bytes < self._limit // 2:
+                    if self._fullness < 0.5:
                         return
-                    self._held, self._held_bytes = [], 0
+                    self._drain()
             if shuffle.ranker:
-                for part in self._ranked(block, shuffle.buffer_bytes // 2):
+                for part in self._ranked(block):
                     self._write(*self._grouper.by_sort(part))
             else:
                 block, groups = self._grouper.by_sort(block)  # the unsorted block is let go before the writing
                 self._write(block, groups)
 
-    def _ranked(self, block: Block, room: float) -> Iterator[Block]:
-        """The block with each key's rank in front of its sort bytes, in parts whose sort bytes fill about `room`.
+    def _ranked(self, block: Block) -> Iterator[Block]:
+        """The block with each key's rank in front of its sort bytes, in parts that have room for theirs.
 
         A rank can be far longer than its key, and is not known until the buffer is full. Each part becomes a run.
         """
@@ -122,21 +135,22 @@ class Sorter:
         for ranks in self._shuffle.ranker(block.keys):
             held.append(arrays.join(keys.as_fields(ranks), block.order[stop : stop + len(ranks)]))
             stop, size = stop + len(ranks), size + held[-1].nbytes
-            if size >= room or stop == len(block):
+            if size >= self._shuffle.buffer_bytes // 2 or stop == len(block):
                 sort_bytes, held = columns.concat(held), []
                 yield replace(block.slice(start, stop), sort_bytes=sort_bytes)
                 start, size = stop, 0
 
-    def _through_program(self, pieces: Iterator[Block]) -> Iterator[Block]:
-        """A program may print its keys in any order, so what it prints is sorted again."""
-        assert self._shuffle.stream_combiner
-        if printed := [Block.of_pairs(*pair) for pair in self._shuffle.stream_combiner(pieces) if len(pair[0])]:
-            block = Block.concat(printed)
-            printed.clear()
-            if self._shuffle.ranker:
-                (block,) = self._ranked(block, math.inf)
-            block, groups = self._grouper.by_sort(block)
-            yield from block.pieces(self._shuffle.block_bytes, groups)
+    def _through_program(self, pieces: Iterator[Block]) -> Iterator[Iterator[Block]]:
+        """What the program prints, as sorted stretches. It may print its keys in any order, and any amount."""
+        shuffle = self._shuffle
+        assert shuffle.stream_combiner
+        printed = (Block.of_pairs(*pair) for pair in shuffle.stream_combiner(pieces) if len(pair[0]))
+        while held := _first_blocks(printed, shuffle.buffer_bytes // 2):
+            block = Block.concat(held)
+            held.clear()
+            for part in self._ranked(block) if shuffle.ranker else [block]:
+                ordered, groups = self._grouper.by_sort(part)
+                yield ordered.pieces(shuffle.block_bytes, groups)
 
     def _partition(self, block: Block, groups: Vector) -> list[Vector]:
         """The groups of each partition, in order."""
@@ -161,17 +175,27 @@ class Sorter:
         shuffle, sizes = self._shuffle, block.group_sizes()
         if shuffle.by_range:
             self._sample(block, partitions[0], sizes)
+        overflows = []
         with shuffle.new_run() as run:
             for number, groups in enumerate(partitions):
                 if not len(groups):
                     continue
                 pieces = block.pieces(shuffle.block_bytes, groups, sizes)
-                for piece in self._through_program(pieces) if shuffle.stream_combiner else pieces:
-                    run.write(piece, number)
-                    self._tally.count("spill", len(piece.values), piece.nbytes)
-        self._tally.count("shuffle.in", sum(entry.records for entry in run.entries), run.size)
-        self._tally.figures["spills"] += 1
-        self.runs.append(run)
+                stretches = self._through_program(pieces) if shuffle.stream_combiner else iter([pieces])
+                self._append(run, number, next(stretches, iter(())))
+                for stretch in stretches:  # a run holds one sorted stretch of a partition
+                    with shuffle.new_run() as overflow:
+                        self._append(overflow, number, stretch)
+                    overflows.append(overflow)
+        for each in (run, *overflows):
+            self._tally.count("shuffle.in", sum(entry.records for entry in each.entries), each.size)
+            self._tally.figures["spills"] += 1
+            self.runs.append(each)
+
+    def _append(self, run: RunWriter, partition: int, pieces: Iterator[Block]) -> None:
+        for piece in pieces:
+            run.write(piece, partition)
+            self._tally.count("spill", len(piece.values), piece.nbytes)
 
     def _sample(self, block: Block, groups: Vector, sizes: Vector) -> None:
         """Keys at even steps through the data, from which the ranges will be cut."""
@@ -180,3 +204,13 @@ class Sorter:
         places = np.unique(filled.searchsorted(np.arange(wanted) * (filled[-1] / wanted), "right") - 1)
         weights = np.diff(filled[np.append(places, len(groups))]).tolist()
         self.samples += [(block.order_at(g)[:FIRST_BYTES], w) for g, w in zip(groups[places].tolist(), weights)]
+
+
+def _first_blocks(blocks: Iterator[Block], room: int) -> list[Block]:
+    """Draw blocks until they fill `room` bytes, or end."""
+    drawn = []
+    for block in blocks:
+        drawn.append(block)
+        if (room := room - block.nbytes - _ROW_COST_AT_WORST * len(block.values) - _BLOCK_COST) <= 0:
+            break
+    return drawn

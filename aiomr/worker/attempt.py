@@ -107,14 +107,15 @@ class Attempt:
 
     def skip(self, skipped: Skipped, cause: BaseException) -> None:
         """Pass over a bad record, or fail if no more may be."""
+        limit = self.plan.most_skipped
         if shortage := shortage_in(cause):  # the machine is at fault, and another would have kept the record
-            raise Blamed(shortage)
-        if len(self.skipped) < self.plan.most_skipped:
+            cause = shortage
+        elif len(self.skipped) < limit:
             self.skipped.append(skipped)
             return
-        limit = self.plan.most_skipped
-        error = InputError(f"more than skip_bad_records={limit} records were bad: {skipped.error}") if limit else cause
-        raise Blamed(error, path=skipped.path, place=skipped.place, record=skipped.record)
+        elif limit:
+            cause = InputError(f"more than skip_bad_records={limit} records were bad: {skipped.error}")
+        raise Blamed(cause, path=skipped.path, place=skipped.place, record=skipped.record)
 
     def timed(self, phase: str, steps: Iterable[T]) -> Iterator[T]:
         """Charge the time that `steps` takes to produce each item to `phase`."""

@@ -47,10 +47,11 @@ _UNKNOWN = object()
 def is_pure(function: FunctionType, definition: ast.FunctionDef) -> bool:
     """Whether all that the body reaches, besides its arguments, is plain data or a function known to keep it so."""
     try:
-        outside = function.__builtins__ | function.__globals__ | dict(getclosurevars(function).nonlocals)
+        outside = vars(builtins) | function.__globals__ | dict(getclosurevars(function).nonlocals)
     except ValueError:  # a variable of the enclosing function has not been assigned
         return False
     code = function.__code__
+    own = assigned_anywhere(definition.body).union(code.co_varnames[: code.co_argcount])
     nodes = [node for statement in definition.body for node in ast.walk(statement)]
     # A name that a comprehension or a lambda binds may mean a global elsewhere in the body, so both are checked.
     bound = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
@@ -64,13 +65,12 @@ def is_pure(function: FunctionType, definition: ast.FunctionDef) -> bool:
                 yield vars(outside[name]).get(member, _UNKNOWN)
             case ast.Attribute(_, member) if member not in _PLAIN_ATTRIBUTES:
                 yield _UNKNOWN
-            case ast.Name(name) if name not in (*code.co_varnames[: code.co_argcount], *assigned):
+            case ast.Name(name) if name not in own:
                 yield outside.get(name, None if name in bound else _UNKNOWN)
             case _:
                 for child in ast.iter_child_nodes(node):
                     yield from reached(child)
 
-    assigned = assigned_anywhere(definition.body)
     found = (each for statement in definition.body for each in reached(statement))
     return all(any(each is known for known in _FUNCTIONS) or _is_plain(each) for each in found)
 
