@@ -82,7 +82,11 @@ class Frame(Source):
 
 
 def _rows_in(size: int, table: pa.Table) -> int:
-    rows: int = size * len(table) // (table.nbytes + 1) + 1
+    try:
+        held = table.nbytes
+    except pa.ArrowTypeError:  # older releases of pyarrow cannot measure a slice of views
+        held = table.get_total_buffer_size()
+    rows: int = size * len(table) // (held + 1) + 1
     return rows
 
 

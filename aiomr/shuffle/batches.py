@@ -134,7 +134,10 @@ def from_arrow(array: pa.Array | pa.ChunkedArray, use: Use = Use.VALUE) -> Colum
 def _cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
     if isinstance(array, pa.DictionaryArray):
         return _cast(array.dictionary, kind).take(array.indices)
-    return array if array.type == kind else array.cast(kind)
+    try:
+        return array if array.type == kind else array.cast(kind)
+    except pa.ArrowNotImplementedError:  # pyarrow 17 cannot cast views
+        return pa.array(array.to_pylist(), kind)
 
 
 def _fits_int64(array: pa.Array) -> bool:
