@@ -196,3 +196,9 @@ def test_an_encoding_that_expands_is_read_a_little_at_a_time(tmp_path, case):
         assert len(chunk.data) < 200 or count < 20_000 < len(table)
         assert chunk.data["x"][-1].as_py() == table["x"][(count := count + len(chunk.data)) - 1].as_py()
     assert count == len(table)
+
+
+def test_small_structs_are_counted_as_the_dicts_that_they_become(saved):
+    source = saved({"x": repeated([[{"a": True}] * 2000], 500)})
+
+    assert max(len(chunk.data) for chunk in chunks_in_spans(source, form="batch")) < 100

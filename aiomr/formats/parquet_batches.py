@@ -28,6 +28,7 @@ _MOST_BYTES = 16 << 20  # that one read should take at worst
 _STEP_BYTES = 1 << 14  # a read of fewer would spend its time in the call itself
 _STEP_ROWS = 128
 _SLOT = 8  # bytes for any value: a number, an offset, or a pointer once it is in Python
+_CONTAINER = 64  # bytes, at the least, for a list or a dict in Python
 _PROBED_ROWS = 256
 
 
@@ -152,7 +153,7 @@ def _needs_nanoseconds(file: pq.ParquetFile, reopen: Reopen, group: int, paths: 
 
 def _halved(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     """Yield the batch in pieces that are not too large."""
-    weight = sum(_weight(leaf) for column in batch.columns for leaf in _leaves_of(column))
+    weight = sum(map(_weight, batch.columns))
     if weight <= 2 * _BATCH_BYTES or len(batch) == 1:
         yield batch
     else:
@@ -160,19 +161,24 @@ def _halved(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         yield from _halved(batch.slice(len(batch) // 2))
 
 
-def _leaves_of(array: pa.Array) -> Iterator[pa.Array]:
+def _children(array: pa.Array) -> list[pa.Array]:
+    """Return the fields of a struct, or the items of a list or a map."""
     if isinstance(array, pa.StructArray):
-        for field in array.flatten():
-            yield from _leaves_of(field)
-    elif isinstance(array, pa.ListArray | pa.LargeListArray):  # which includes maps
+        return list(array.flatten())
+    if isinstance(array, pa.ListArray | pa.LargeListArray):  # `flatten` does not work on a map
         start, stop = array.offsets[0].as_py(), array.offsets[-1].as_py()
-        yield from _leaves_of(array.values.slice(start, stop - start))
-    else:
-        yield array
+        return [array.values.slice(start, stop - start)]
+    return [array.flatten()] if isinstance(array, pa.FixedSizeListArray) else []
+
+
+def _leaves_of(array: pa.Array) -> list[pa.Array]:
+    return [leaf for child in _children(array) for leaf in _leaves_of(child)] or [array]
 
 
 def _weight(array: pa.Array) -> int:
-    """Return the bytes that the values take once each has a copy of its own, as it does in Python."""
+    """Return roughly the bytes that the values take once each is an object of its own, as it is in Python."""
+    if children := _children(array):
+        return _CONTAINER * len(array) + sum(map(_weight, children))
     if isinstance(array, pa.DictionaryArray):
         return _SLOT * len(array) + int(pc.sum(pc.binary_length(array.dictionary).take(array.indices)).as_py() or 0)
     return int(max(array.nbytes, _SLOT * len(array)))
