@@ -45,7 +45,7 @@ class Collector:
         self._use = use
         self._shape: Shape | None = None
         self._widenings = 0
-        self._limit = 1024
+        self._fitting = 1024  # rows to a block, going by the size of the last
         self._freeze: Freezer | None = None
         self._filling: list[Any] = []
 
@@ -68,10 +68,15 @@ class Collector:
             pending = loop(islice(items, rows), lists, self._hold, 0) or ()
             yield self._empty(lists)
 
+    @property
+    def _limit(self) -> int:
+        assert self._shape
+        return min(self._fitting, most_rows(self._shape))
+
     def _new_lists(self) -> list[list[Any]]:
         assert self._shape
         lists: list[list[Any]] = [[] for _ in range(count_lists(self._shape))]
-        self._filling, self._limit = lists[0], min(self._limit, most_rows(self._shape))
+        self._filling = lists[0]
         return lists
 
     def _empty(self, lists: list[list[Any]]) -> Column:
@@ -80,7 +85,7 @@ class Collector:
         for each in lists:
             each.clear()
         row_bytes = column.get_total_buffer_size() // len(column) + 1
-        self._limit = min(most_rows(self._shape), BLOCK_BYTES // row_bytes)
+        self._fitting = BLOCK_BYTES // row_bytes
         return column
 
     def column(self, items: Iterable[Any]) -> Column:
@@ -145,9 +150,9 @@ class PairCollector(Collector):
         while count > 0:
             assert self._shape
             lists = self._new_lists()
-            # Up to half a block more is allowed, so that the last few arguments do not make a block of their own.
-            step = self._limit // producer.yields + 1
-            some, count = (arguments, 0) if count <= step * 3 // 2 else (islice(arguments, step), count - step)
+            # Cutting up the arguments costs a little for each, so the lists may run over to take a whole chunk.
+            step = min(self._fitting, 3 * most_rows(self._shape)) // producer.yields + 1
+            some, count = arguments if count <= step else islice(arguments, step), count - step
             signals = producer.loop(self._shape)(some, lists, self._hold, BLOCK_BYTES // (self._limit + 1))
             for signal in chain(signals, [FULL]):
                 if lists[0]:

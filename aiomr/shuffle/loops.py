@@ -38,7 +38,7 @@ ANY_PAIR: type = Sequence  # the class in the shape of pairs that have come as m
 _SMALL = frozenset({int, float, bool, NoneType, date})
 _MOST_ROWS = 8192  # the objects are still in cache when they become columns
 # Adding up the length of every string would slow the loop. So short ones are charged through the number of rows.
-_SHORT_CHARACTERS = 512  # in all the strings of one row
+_SHORT_CHARACTERS = 256  # in all the strings of one row
 _MOST_UNCHARGED = 16 << 20
 _OBJECT_BYTES = 96  # what a small object and its place in a list take, at most
 
