@@ -4,7 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from aiomr import codecs, faults
-from aiomr.broadcasts import Broadcast, broadcast
 from aiomr.errors import (
     Error,
     InputError,
@@ -25,6 +24,7 @@ from aiomr.result import Result, SyncResult
 from aiomr.running import Running
 from aiomr.scheduler import policies
 from aiomr.scheduler.speculation import Speculation
+from aiomr.shipping.broadcasts import Broadcast, broadcast
 from aiomr.shuffle.aggregate import Associative, Count, Max, Mean, Median, Min, Sum, Top
 from aiomr.shuffle.keys import desc
 from aiomr.task_context import context, increment

@@ -11,10 +11,14 @@ import queue
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
-from contextvars import ContextVar
+from contextlib import suppress
+from contextvars import ContextVar, copy_context
+from functools import partial
 from typing import Any, TypeVar
 
 import uvloop
+
+from aiomr.errors import as_exception, is_interruption
 
 T = TypeVar("T")
 
@@ -30,7 +34,7 @@ class Errands:
         if not self._is_served:  # a daemon, since the user's iterable may block for ever
             self._is_served = True
             threading.Thread(target=self.serve, name="aiomr-items", daemon=True).start()
-        self._queue.put((errand, answer := Future[Any]()))
+        self._queue.put((partial(copy_context().run, errand), answer := Future[Any]()))
         return asyncio.wrap_future(answer)
 
     def serve(self) -> None:
@@ -39,8 +43,10 @@ class Errands:
             if answer.set_running_or_notify_cancel():
                 try:
                     answer.set_result(errand())
-                except Exception as error:
-                    answer.set_exception(error)
+                except BaseException as error:
+                    if is_interruption(error):
+                        raise
+                    answer.set_exception(as_exception(error, "the job's source"))
 
     def close(self) -> None:
         self._queue.put(None)
@@ -53,16 +59,23 @@ callers_errands: ContextVar[Errands | None] = ContextVar("caller", default=None)
 class LoopThread:
     def __init__(self) -> None:
         self._loop = uvloop.new_event_loop()
+        self._is_stopping = False
         self._thread = threading.Thread(target=self._serve, name="aiomr-loop", daemon=True)
         self._thread.start()
 
     def _serve(self) -> None:
-        self._loop.run_forever()
+        while not self._is_stopping:
+            with suppress(KeyboardInterrupt, SystemExit):  # from a callback; no signal is handled in this thread
+                self._loop.run_forever()
         self._loop.run_until_complete(self._loop.shutdown_asyncgens())
         self._loop.close()
 
     def stop(self) -> None:
-        self._loop.call_soon_threadsafe(self._loop.stop)
+        def stop() -> None:
+            self._is_stopping = True
+            self._loop.stop()
+
+        self._loop.call_soon_threadsafe(stop)
         self._thread.join()
 
     def call(self, work: Coroutine[Any, Any, T]) -> T:

@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import os
 import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import Context, copy_context
 from functools import partial
 from itertools import count
 from typing import Any, Protocol, TypeVar
 from weakref import WeakKeyDictionary
 
 from aiomr.backends import backend_for
-from aiomr.broadcasts import Broadcast
-from aiomr.errors import WorkerError
+from aiomr.errors import Error, UsageError, WorkerError, as_exception
 from aiomr.protocol import Log, Order
 from aiomr.scheduler import events as e
 from aiomr.scheduler.core import Scheduler
 from aiomr.scratch import Folder, Scratch
 from aiomr.settings import PoolSettings
+from aiomr.shipping.broadcasts import Broadcast
 
 T = TypeVar("T")
 
@@ -28,6 +30,8 @@ _TICK_SECONDS = 0.05
 
 class JobLink(Protocol):
     """The coordinator's view of a job that is running."""
+
+    context: Context
 
     def order_for(self, launch: e.Launch) -> Order: ...
     def discard(self, command: e.Discard) -> None: ...
@@ -50,6 +54,16 @@ class Coordinator:
         self._changed = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
         self._is_closed = False
+        self._process = os.getpid()
+
+    @property
+    def is_forked(self) -> bool:
+        """Whether this is a copy in a fork of the host, which has none of its threads and must leave its workers be."""
+        return os.getpid() != self._process
+
+    def refuse_fork(self) -> None:
+        if self.is_forked:
+            raise UsageError("this Pool belongs to the process that this one was forked from; make a new Pool here")
 
     @property
     def workers(self) -> int:
@@ -82,7 +96,16 @@ class Coordinator:
         self.executor.shutdown(wait=False)
 
     def in_thread(self, work: Callable[[], T]) -> asyncio.Future[T]:
-        return self.loop.run_in_executor(self.executor, work)
+        """Run `work`, which may be the user's code, off the event loop but in the caller's context."""
+
+        def guarded() -> T:
+            try:
+                return work()
+            except BaseException as error:
+                raise as_exception(error, "the job's source or output")  # noqa: B904 - it has its cause
+
+        self.refuse_fork()
+        return self.loop.run_in_executor(self.executor, copy_context().run, guarded)
 
     async def share(self, broadcast: Broadcast[Any]) -> str:
         """The file of a broadcast. It is written once, and removed with the broadcast or the pool."""
@@ -97,10 +120,8 @@ class Coordinator:
 
     def feed(self, event: e.Event | Log) -> None:
         if isinstance(event, Log):
-            record = logging.makeLogRecord(event.record)
-            if (logger := logging.getLogger(record.name)).isEnabledFor(record.levelno):
-                logger.handle(record)
-        elif not self._is_closed:
+            self._log(event)
+        elif not self._is_closed and not self.is_forked:
             try:
                 for command in self.scheduler.step(event, time.monotonic()):
                     self._carry_out(command)
@@ -111,6 +132,21 @@ class Coordinator:
             self._changed.set()
             if self.jobs:
                 self._keep_ticking()
+
+    def _log(self, log: Log) -> None:
+        def handle() -> None:
+            record = logging.makeLogRecord(log.record)
+            if (logger := logging.getLogger(record.name)).isEnabledFor(record.levelno):
+                logger.handle(record)
+
+        job = self.jobs.get(log.job)
+        try:
+            (job.context if job else Context()).run(handle)
+        except BaseException as raised:
+            if job:  # otherwise it has ended already
+                error = Error(f"handling a task's log record in the host raised {raised!r}")
+                error.__cause__ = raised
+                job.conclude(error)
 
     def _carry_out(self, command: e.Command) -> None:
         match command:
@@ -132,6 +168,8 @@ class Coordinator:
 
     def _tick(self) -> None:
         self._timer = None
+        if self.is_forked:
+            return
         try:
             self.backend.poll()
         except WorkerError as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import reprlib
+import threading
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -62,6 +63,27 @@ class CorruptRun(Error):
 
     def __str__(self) -> str:
         return "the scratch file {} {}".format(*self.args)
+
+
+def no_scratch(folder: str, error: OSError) -> OutputError:
+    return OutputError(f"cannot write to the scratch folder {folder} ({error}). Free some space, or move scratch=")
+
+
+def is_interruption(raised: BaseException) -> bool:
+    """Whether this may be Ctrl-C, or the work of a signal handler. Those arrive only in the main thread."""
+    return isinstance(raised, KeyboardInterrupt | SystemExit) and threading.current_thread() is threading.main_thread()
+
+
+def as_exception(raised: BaseException, what: str) -> Exception:
+    """What user code has raised in the host, in a form that can be passed to whoever awaits its job.
+
+    asyncio would take a CancelledError for a cancellation, stop its loop at a SystemExit, and refuse a StopIteration.
+    """
+    if isinstance(raised, Exception) and not isinstance(raised, StopIteration | StopAsyncIteration):
+        return raised
+    error = Error(f"{what} raised {raised!r}")
+    error.__cause__ = raised
+    return error
 
 
 _SHORT = reprlib.Repr()

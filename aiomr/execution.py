@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
-import linecache
 import math
 import os
 import pickle
@@ -13,29 +11,31 @@ import shutil
 import time
 from collections.abc import Sequence
 from contextlib import aclosing, suppress
+from contextvars import copy_context
 from functools import partial
 from typing import Any
 
 import aiofiles
 
-from aiomr import blocking, broadcasts, codecs, shipping
-from aiomr.broadcasts import Broadcast
+from aiomr import blocking, shipping
 from aiomr.coordinator import Coordinator, to_the_end
-from aiomr.errors import Error, OutputError
+from aiomr.errors import as_exception, no_scratch
 from aiomr.failures import error_for
 from aiomr.faults import Injector
 from aiomr.formats.base import Format, Planning, Segment, Source
-from aiomr.formats.sources import as_output
 from aiomr.formats.stored import StoredFile
-from aiomr.history import History, Progress
-from aiomr.job import Job, Program
-from aiomr.protocol import Input, Order, Plan, Surroundings
+from aiomr.history import History, Kind, Progress
+from aiomr.job import Program, is_async
+from aiomr.preparation import Prepared
+from aiomr.protocol import Input, Order, Submission
 from aiomr.result import Holdings
 from aiomr.scheduler import events as e
 from aiomr.scheduler.speculation import Speculation
-from aiomr.settings import RunSettings
+from aiomr.shipping.broadcasts import Broadcast
+from aiomr.shipping.shipper import Packed, ship
 from aiomr.shuffle.partition import choose_cuts
 from aiomr.staging import Staging
+from aiomr.surroundings import Surroundings
 
 _MOST_SAMPLES = 8192
 _SPLITS_PER_STEP = 1000  # so that a huge input does not hold up the event loop
@@ -45,23 +45,24 @@ class Execution:
     def __init__(
         self,
         coordinator: Coordinator,
-        job: Job,
+        prepared: Prepared,
         sources: list[Source],
-        settings: RunSettings,
         history: History,
         surroundings: Surroundings,
     ) -> None:
+        job, settings = prepared.job, prepared.settings
+        self.context = copy_context()  # the caller's, in which the job's log records are handled
         self._coordinator, self._job, self._sources, self._settings = coordinator, job, sources, settings
         self._history, self._surroundings = history, surroundings
         self._id = next(coordinator.job_ids)
-        self._output = None if settings.output is None else as_output(settings.output)
+        self._code, self._output = prepared.code, prepared.output
         self._partitions = 0 if job.reducer is None else settings.partitions or coordinator.workers
         self._work, self._kept = coordinator.scratch.new_folder(), coordinator.scratch.new_folder()
         self._staging: Staging | None = None
-        self._plan: str | Plan = ""
+        self._submission: str | Submission = ""
+        self._shipments: list[str] = []
         self._classes: set[type] = set()
-        self._record_classes: list[bytes] = []
-        self._used: list[Broadcast[Any]] = []  # held, since their files last only as long as they do
+        self._shipped: set[Any] = set()  # it holds the broadcasts too, whose files last only as long as they do
         self._broadcasts: dict[str, str] = {}
         self._splits: list[list[Segment]] = []
         self._cuts: list[bytes | None] = []
@@ -94,37 +95,26 @@ class Execution:
     # Before
 
     async def _prepare(self) -> list[list[Segment]]:
-        coordinator, settings = self._coordinator, self._settings
-        readers = [source.reader() for source in self._sources]
-        self._plan = plan = Plan(
-            *(self._job, readers, self._output, self._partitions, coordinator.settings.worker_memory),
-            *(settings.shuffle_codec, settings.combine, settings.skip_bad_records, settings.concurrency),
-        )
-        self._classes = plan.classes
-        files, shipped = await to_the_end(coordinator.in_thread(partial(self._check_and_ship, plan)))
+        coordinator = self._coordinator
+        files = await to_the_end(coordinator.in_thread(self._check_paths))
         inputs = [file.path for listed in files for file in listed]
         staging = self._staging.path if self._staging else None
         surroundings = await coordinator.backend.admit(self._work.path, inputs, staging, self._surroundings)
-        if shipped:
-            self._plan = os.path.join(self._work.path, "plan")
-            try:
-                self._broadcasts = {each.token: await coordinator.share(each) for each in self._used}
-                self._classes.update(shipping.classes_in(shipped), *(each.classes for each in self._used))
-                await to_the_end(self._write_plan(self._plan, pickle.dumps((surroundings, shipped))))
-            except OSError as error:
-                raise _no_scratch(self._work.path, error) from None
+        submission = Submission(surroundings, self._code.shipment, classes=self._classes)
+        if coordinator.backend.in_process:
+            self._submission, submission.context = submission, self.context
+        else:
+            self._submission = await self._write("submission", submission)
+            await self._send_along(self._code)
         return files
 
-    async def _write_plan(self, path: str, content: bytes) -> None:
-        async with aiofiles.open(path, "wb", executor=self._coordinator.executor) as file:
-            await file.write(content)
-
-    def _check_and_ship(self, plan: Plan) -> tuple[list[list[Segment]], bytes | None]:
+    def _check_paths(self) -> list[list[Segment]]:
         files = [source.files() for source in self._sources]
         if self._output:
-            self._staging = Staging(self._output.paths[0], overwrite=self._settings.overwrite)
+            self._staging = Staging(
+                self._output.paths[0], overwrite=self._settings.overwrite, folder=self._surroundings.folder
+            )
             self._staging.check(file.path for listed in files for file in listed)
-        shipped = None if self._coordinator.backend.in_process else self._ship(plan)
         try:
             os.mkdir(self._work.path)
             if self._staging:
@@ -132,19 +122,47 @@ class Execution:
             else:
                 os.mkdir(self._kept.path)
         except OSError as error:
-            raise _no_scratch(self._work.path, error) from None
+            raise no_scratch(self._work.path, error) from None
         if self._staging:
             self._staging.create()
-        return files, shipped
+        return files
 
-    def _ship(self, plan: Plan) -> bytes:
-        """An inline job gets no sources, so its functions are never inlined, and a debugger sees them as they are."""
-        plan.codecs, plan.sources = codecs.registered(), _source_texts(self._job)
-        with broadcasts.recording() as self._used:
+    async def _write(self, name: str, content: object) -> str:
+        async def write() -> None:
+            async with aiofiles.open(path, "wb", executor=self._coordinator.executor) as file:
+                await file.write(pickle.dumps(content))
+
+        path = os.path.join(self._work.path, name)
+        try:
+            await to_the_end(write())
+        except OSError as error:
+            raise no_scratch(self._work.path, error) from None
+        return path
+
+    async def _send_along(self, packed: Packed) -> None:
+        """Note what a shipment holds, and make its broadcasts available, with any code that they turn out to need."""
+        self._classes |= packed.classes
+        self._shipped.update(packed.classes, packed.broadcasts)
+        needs = set[Any]()
+        for each in packed.broadcasts:
             try:
-                return shipping.ship(plan)
-            except Exception as error:
-                raise shipping.explain_unshippable(self._job.parts(), error) from None
+                self._broadcasts[each.token] = await self._coordinator.share(each)
+            except OSError as error:
+                raise no_scratch(self._work.path, error) from None
+            needs.update(each.needs)
+        await self._ship_more(needs)
+
+    async def _ship_more(self, needs: set[Any]) -> None:
+        """Send the classes and functions that only the data refers to."""
+        if self._coordinator.backend.in_process:
+            self._classes.update(each for each in needs if isinstance(each, type))
+        elif new := list(needs - self._shipped):
+            self._shipped.update(new)
+            parts = [("input's class", each) for each in new if not isinstance(each, Broadcast)]
+            is_remote = self._coordinator.settings.backend != "local"
+            packed = await self._coordinator.in_thread(partial(ship, new, parts, is_remote=is_remote))
+            self._shipments.append(await self._write(f"shipment-{len(self._shipments)}", packed.shipment))
+            await self._send_along(packed)
 
     # During
 
@@ -160,6 +178,7 @@ class Execution:
             math.inf if is_inline else settings.task_timeout,
             settings.skip_bad_records,
             combines=settings.combine and self._job.active_combiner is not None,
+            async_stages=self._async_stages(),
         )
         coordinator.feed(submitted)
         feeding = asyncio.create_task(self._feed(files))
@@ -167,6 +186,7 @@ class Execution:
             outcome = await self._outcome
         finally:
             coordinator.feed(e.JobCancelled(self._id))  # which does nothing if it has ended
+            self._outcome.cancel()
             feeding.cancel()
             await to_the_end(asyncio.wait([feeding]))
         if isinstance(outcome, e.JobFailed):
@@ -175,27 +195,34 @@ class Execution:
             raise outcome
         return outcome.outputs
 
+    def _async_stages(self) -> list[tuple[Kind, int]]:
+        stages: list[tuple[Kind, int]] = [("map", at) for at, each in enumerate(self._job.mappers) if is_async(each)]
+        return [*stages, ("reduce", 0)] if is_async(self._job.reducer) else stages
+
     async def _feed(self, files: list[list[Segment]]) -> None:
         coordinator = self._coordinator
         own = blocking.Errands()
         in_callers_thread = (blocking.callers_errands.get() or own).ask
         try:
-            for number, (source, mapper) in enumerate(zip(self._sources, self._job.mappers)):
-                whole = isinstance(mapper, Program)
-                planning = Planning(
-                    coordinator.workers,
-                    self._settings.split_size,
-                    whole,
-                    self._work.path,
-                    coordinator.in_thread,
-                    in_callers_thread,
-                )
-                async with aclosing(source.splits(files[number], planning)) as stream:  # type: ignore[type-var]
-                    async for splits in stream:
-                        await self._add(splits, number, divisible=not whole)
+            with shipping.recording() as needs:
+                for number, (source, mapper) in enumerate(zip(self._sources, self._job.mappers)):
+                    whole = isinstance(mapper, Program)
+                    planning = Planning(
+                        coordinator.workers,
+                        self._settings.split_size,
+                        whole,
+                        self._work.path,
+                        coordinator.in_thread,
+                        in_callers_thread,
+                    )
+                    needs.update(source.needs())
+                    async with aclosing(source.splits(files[number], planning)) as stream:  # type: ignore[type-var]
+                        async for splits in stream:
+                            await self._ship_more(needs)
+                            await self._add(splits, number, divisible=not whole)
             coordinator.feed(e.InputClosed(self._id))
-        except Exception as error:
-            self.conclude(error)
+        except BaseException as error:  # if this task has been cancelled, the job has its outcome already
+            self.conclude(as_exception(error, "the job's source"))
         finally:
             own.close()
 
@@ -205,10 +232,6 @@ class Execution:
             if at:
                 await asyncio.sleep(0)
             self._splits += (some := splits[at : at + _SPLITS_PER_STEP])
-            for shipped in {segment.classes for split in some for segment in split}:
-                if shipped and not (classes := shipping.classes_in(shipped)) <= self._classes:
-                    self._classes |= classes
-                    self._record_classes.append(shipped)
             sizes = [sum(segment.width for segment in split) for split in some]
             self._coordinator.feed(e.SplitsAdded(self._id, sizes, source, divisible))
         if splits and splits[-1][0].stamp is None:
@@ -220,12 +243,13 @@ class Execution:
         attempt = launch.attempt
         is_last = attempt.kind == ("reduce" if self._partitions else "map")
         order = Order(
-            *(attempt.id, attempt.task, attempt.kind, attempt.number, self._plan, self._broadcasts),
+            *(attempt.id, attempt.task, attempt.kind, attempt.number),
+            *(self._id, self._submission, self._partitions, self._broadcasts),
             folder=self._folder(attempt.id),
             target=self._target(attempt.id) if is_last else None,
             target_is_shared=is_last and self._staging is not None,
             affliction=self._injector.affliction(attempt.task, attempt.number, attempt.worker),
-            classes=self._record_classes,
+            shipments=self._shipments,
         )
         if attempt.kind == "map":
             order.source, order.split, order.segments = attempt.source, launch.split, self._splits[launch.split]
@@ -286,25 +310,16 @@ class Execution:
                 self._kept.remove()
 
         self._coordinator.jobs.pop(self._id, None)
+        if self._coordinator.is_forked:
+            return
         await asyncio.gather(*self._discards)
         await self._coordinator.backend.remove(self._work.path)
         await self._coordinator.in_thread(remove)
 
 
 def _publish(staging: Staging, output: Format, parts: list[list[str]]) -> None:
+    if not parts:  # there was no input and so no task, but an empty table still has its columns
+        output.write(empty := os.path.join(staging.path, "empty"), iter(()))
+        parts = [[empty]] if os.path.exists(empty) and os.path.getsize(empty) else []
     output.reconcile([path for paths in parts for path in paths])
     staging.publish(parts, output.suffix)
-
-
-def _source_texts(job: Job) -> dict[str, str]:
-    """From the host, which alone has the cells of a notebook."""
-    files = {
-        part.__code__.co_filename
-        for _, part in job.parts()
-        if inspect.isgeneratorfunction(part) and inspect.isfunction(part)
-    }
-    return {file: "".join(linecache.getlines(file)) for file in files}
-
-
-def _no_scratch(folder: str, error: OSError) -> Error:
-    return OutputError(f"cannot write to the scratch folder {folder} ({error}). Free some space, or move scratch=")

@@ -13,7 +13,7 @@ from aiomr.scheduler.events import JobFailed
 
 
 def error_for(failed: JobFailed, *, has_output: bool, is_inline: bool) -> Error:
-    if isinstance(failed.detail, Exception):
+    if isinstance(failed.detail, BaseException):
         error: Error = UsageError(failed.summary)
         error.__cause__ = failed.detail
         return error
@@ -36,7 +36,7 @@ def error_for(failed: JobFailed, *, has_output: bool, is_inline: bool) -> Error:
     error.task, error.path, error.place = failed.task, failure.path, failure.place
     error.record, error.key = failure.record, failure.key
     if failure.exception:
-        with suppress(Exception):  # it pickled, but does not load here; the message has its text and traceback
+        with suppress(BaseException):  # it pickled, but does not load here; the message has its text and traceback
             error.__cause__ = pickle.loads(failure.exception)
     return error
 

@@ -32,21 +32,26 @@ class Pool:
         self._thread: LoopThread | None = None
 
     def submit(self, job: Job | Pipeline, source: Any, **options: Unpack[RunOptions]) -> Running:
-        """Start a job, and return at once."""
+        """Start a job, and return at once. It runs the code and the values that the host has at this moment."""
+        return self._submit(job, source, options, is_awaited=False)
+
+    def _submit(self, job: Job | Pipeline, source: Any, options: RunOptions, *, is_awaited: bool) -> Running:
         self._check_loop()
-        running = Running(self._open, job, source, RunSettings.parse(options))
+        running = Running(self._open, job, source, RunSettings.parse(options), self._settings, is_awaited=is_awaited)
         self._running.add(running)
         running.add_done_callback(lambda: self._running.discard(running))
         return running
 
     async def run(self, job: Job | Pipeline, source: Any, **options: Unpack[RunOptions]) -> Result:
-        return await self.submit(job, source, **options)
+        return await self._submit(job, source, options, is_awaited=True)
 
     def run_sync(self, job: Job | Pipeline, source: Any, **options: Unpack[RunOptions]) -> SyncResult:
         if not self._thread:
             raise UsageError(
                 "pool.run_sync() is for a pool opened by `with aiomr.Pool() as pool`; else await pool.run()"
             )
+        if self._coordinator:
+            self._coordinator.refuse_fork()
         return self._thread.call(self.run(job, source, **options)).blocking()
 
     async def start(self) -> Self:
@@ -64,6 +69,8 @@ class Pool:
 
     async def close(self) -> None:
         """Cancel any jobs still running, and stop the workers. Results stay readable."""
+        if self._is_forked:
+            return
         self._closing = self._closing or asyncio.create_task(self._close())
         await to_the_end(self._closing)
 
@@ -87,12 +94,20 @@ class Pool:
     def __exit__(self, *_: object) -> None:
         assert self._thread
         thread, self._thread = self._thread, None
+        if self._is_forked:
+            return
         try:
             thread.call(self.close())
         finally:
             thread.stop()
 
+    @property
+    def _is_forked(self) -> bool:
+        return self._coordinator is not None and self._coordinator.is_forked
+
     def _check_loop(self) -> None:
+        if self._coordinator:
+            self._coordinator.refuse_fork()
         loop = asyncio._get_running_loop()
         if self._closing:
             raise UsageError("this Pool has been closed; make a new one")
@@ -125,6 +140,8 @@ class Pool:
 
 def _close_soon(coordinator: Coordinator) -> None:
     """For a Pool that was dropped without being closed."""
+    if coordinator.is_forked:
+        return
     with suppress(RuntimeError):  # its loop has closed, which has ended the workers already
         coordinator.loop.call_soon_threadsafe(lambda: coordinator.loop.create_task(coordinator.close()))
 

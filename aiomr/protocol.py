@@ -6,14 +6,12 @@ No bulk data travels this way: an order names files.
 
 from __future__ import annotations
 
-import logging
-import os
 import pickle
 import struct
-import sys
 from collections.abc import Iterator
+from contextvars import Context
 from dataclasses import dataclass, field, fields
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
 import msgpack
 
@@ -23,35 +21,29 @@ from aiomr.formats.base import Format, Segment, Source
 from aiomr.history import Kind, Skipped
 from aiomr.job import Job
 from aiomr.scheduler.events import Failed, Progressed, ProposeSplit, SplitAnswered, Succeeded, WorkerLost, WorkerReady
+from aiomr.shipping.shipment import Shipment
 from aiomr.shuffle.runs import Run
+from aiomr.surroundings import Surroundings
 
 
 @dataclass
-class Surroundings:
-    """The host's state that user code relies on, as it was when the job was submitted."""
+class Submission:
+    """A job as it was when it was submitted. A worker process reads it from a file."""
 
-    folder: str
-    sys_path: list[str]
-    argv: list[str]
-    environ: dict[str, str] | None
-    log_levels: dict[str, int]
-
-    @classmethod
-    def capture(cls) -> Self:
-        loggers = {"": logging.root, **logging.root.manager.loggerDict}
-        levels = {name: each.level for name, each in loggers.items() if isinstance(each, logging.Logger)}
-        chosen = {name: level for name, level in levels.items() if level or not name}
-        return cls(os.getcwd(), list(map(str, sys.path)), list(sys.argv), dict(os.environ), chosen)
+    surroundings: Surroundings
+    shipment: Shipment  # of the Plan
+    # An inline job runs in its caller's context, and its attempts list here the classes that its pairs name by token.
+    context: Context | None = None
+    classes: set[type] = field(default_factory=set)
 
 
 @dataclass
 class Plan:
-    """All that the tasks of one job have in common. Its file is a pickle of `(Surroundings, ship(plan))`."""
+    """All that the tasks of one job have in common."""
 
     job: Job
     readers: list[Source]  # one for each mapper
     output: Format | None
-    partitions: int
     memory: int
     codec: str
     combine: bool
@@ -59,8 +51,8 @@ class Plan:
     concurrency: int
     codecs: list[Codec] = field(default_factory=list)  # that the host has registered
     sources: dict[str, str] = field(default_factory=dict)  # the text of the files that define the user's functions
-    # An inline job is never shipped, so its attempts list here the classes that its pairs name by token.
-    classes: set[type] = field(default_factory=set)
+    position: int = 0  # in its pipeline
+    partitions: int = 0  # known only once the pool has its workers, so it comes with each order
 
 
 @dataclass
@@ -80,14 +72,15 @@ class Order:
     task: str
     kind: Kind
     number: int
-    plan: str | Plan  # its file or, within one process, itself
+    job: int
+    submission: str | Submission  # its file or, within one process, itself
+    partitions: int
     broadcasts: dict[str, str]  # token -> file
     folder: str  # for the worker to make and fill
     target: str | None  # the file for its final pairs, if it is of the last stage
     target_is_shared: bool = False  # it is a part of the output, at a path that every node sees
-    modules: str | None = None  # a zip file of the user's own modules, for a worker on another host
     affliction: Affliction | None = None
-    classes: list[bytes] = field(default_factory=list)  # shipped: those that came with the records, not the plan
+    shipments: list[str] = field(default_factory=list)  # files: of the code that the records turned out to need
     # A map task reads `start <= position < end` of its split's segments, laid end to end.
     source: int = 0
     split: int = 0
@@ -127,6 +120,7 @@ class Failure:
 
 @dataclass
 class Log:
+    job: int
     record: dict[str, Any]
 
 

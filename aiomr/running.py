@@ -6,28 +6,37 @@ import asyncio
 import inspect
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Mapping
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
 from aiomr import display
 from aiomr.coordinator import Coordinator, to_the_end
-from aiomr.errors import Error, UsageError, brief
+from aiomr.errors import Error, UsageError, as_exception, brief
 from aiomr.execution import Execution
-from aiomr.formats.base import Source
-from aiomr.formats.sources import as_output, as_source
+from aiomr.formats.base import Format, Source
+from aiomr.formats.sources import as_source
 from aiomr.history import History, Progress
 from aiomr.job import Job, Pipeline
-from aiomr.protocol import Surroundings
+from aiomr.preparation import Prepared, prepare
 from aiomr.result import Result
-from aiomr.settings import RunSettings
+from aiomr.settings import PoolSettings, RunSettings
 from aiomr.staging import Staging
+from aiomr.surroundings import Surroundings
 
 
 class Running:
     """Await it for the Result. Cancelling the task that awaits it cancels the job too."""
 
     def __init__(
-        self, start: Callable[[], Awaitable[Coordinator]], job: Job | Pipeline, source: Any, settings: RunSettings
+        self,
+        start: Callable[[], Awaitable[Coordinator]],
+        job: Job | Pipeline,
+        source: Any,
+        settings: RunSettings,
+        pool: PoolSettings,
+        *,
+        is_awaited: bool,
     ) -> None:
         if not isinstance(job, Job | Pipeline):
             raise UsageError(
@@ -41,7 +50,13 @@ class Running:
         self._began = time.monotonic()
         self._latest = Progress("map", 0.0, 0.0, 0.0, 0.0, 0, 0, 0)
         self.history = History(self._jobs[0].name)  # of the current job; it fills in as that runs
-        self._task = asyncio.create_task(self._run(start, _sources_for(self._jobs[0], source)))
+        sources = [each.snapshot() for each in _sources_for(self._jobs[0], source)]
+        prepared: list[Prepared] | Error
+        try:
+            prepared = prepare(self._jobs, sources, settings, pool, is_awaited=is_awaited)
+        except Error as error:  # it is raised where the job is awaited, like any other failure
+            prepared = error
+        self._task = asyncio.create_task(self._run(start, prepared, sources))
         self._task.add_done_callback(self._note_end)
 
     def __await__(self) -> Generator[Any, None, Result]:
@@ -60,7 +75,8 @@ class Running:
     async def progress(self, interval: float = 0.1) -> AsyncIterator[Progress]:
         """The state of the job now and then, until it ends. A slow consumer just sees fewer."""
         while not self.done():
-            yield self._snapshot()
+            if (now := self._snapshot()).phase != "done":  # which is said once, when the job can be awaited
+                yield now
             await asyncio.wait([self._task], timeout=interval)
         yield self._snapshot()
 
@@ -69,7 +85,7 @@ class Running:
             self.history.state = "cancelled"
 
     def _snapshot(self) -> Progress:
-        if self.history.state == "succeeded" and self._step == len(self._jobs) - 1:
+        if self.history.state == "succeeded" and self._step == len(self._jobs) - 1 and not self._execution:
             tasks = len(self.history.committed)
             self._latest = Progress("done", 1.0, 1.0, 1.0, 0.0, tasks, 0, tasks)
         elif now := self._execution and self._execution.progress():
@@ -79,32 +95,32 @@ class Running:
             )
         return replace(self._latest, seconds=time.monotonic() - self._began)
 
-    async def _run(self, start: Callable[[], Awaitable[Coordinator]], sources: list[Source]) -> Result:
-        shown = self._settings.progress
-        watcher = asyncio.create_task(self._show(shown)) if shown else None
+    async def _run(
+        self, start: Callable[[], Awaitable[Coordinator]], prepared: list[Prepared] | Error, sources: list[Source]
+    ) -> Result:
         try:
-            return await self._run_steps(await start(), sources)
+            if isinstance(prepared, Error):
+                self.history.state, self.history.error = "failed", str(prepared)
+                raise prepared
+            async with self._watched():
+                return await self._run_steps(await start(), prepared, sources)
         except Error as error:
             error.history = self.history
             raise
         finally:
-            if watcher:
-                watcher.cancel()
-                await to_the_end(asyncio.wait([watcher]))
-                watcher.cancelled() or watcher.result()
             self._execution = None
 
-    async def _run_steps(self, coordinator: Coordinator, sources: list[Source]) -> Result:
-        if len(self._jobs) > 1 and self._settings.output is not None:  # before any work, not after most of it
-            await coordinator.in_thread(lambda: self._check_output(sources))
+    async def _run_steps(self, coordinator: Coordinator, steps: list[Prepared], sources: list[Source]) -> Result:
+        if len(steps) > 1 and (output := steps[-1].output):  # before any work, not after most of it
+            await coordinator.in_thread(lambda: self._check_output(output, sources))
         result = None
-        for self._step, job in enumerate(self._jobs):  # noqa: B020
-            settings = self._settings if self._step == len(self._jobs) - 1 else replace(self._settings, output=None)
+        for self._step, step in enumerate(steps):
             if result:
                 earlier = [*result.history.earlier, replace(result.history, earlier=[])]
-                self.history, sources = History(job.name, earlier=earlier), [result.as_source()]
-                settings = replace(settings, skip_bad_records=settings.skip_bad_records - len(result.skipped))
-            self._execution = Execution(coordinator, job, sources, settings, self.history, self._surroundings)
+                self.history, sources = History(step.job.name, earlier=earlier), [result.as_source()]
+                skips_left = step.settings.skip_bad_records - len(result.skipped)
+                step.settings = replace(step.settings, skip_bad_records=skips_left)
+            self._execution = Execution(coordinator, step, sources, self.history, self._surroundings)
             try:
                 holdings = await self._execution.run()
             finally:
@@ -114,24 +130,48 @@ class Running:
         assert result
         return result
 
-    def _check_output(self, sources: list[Source]) -> None:
-        assert self._settings.output is not None
-        staging = Staging(as_output(self._settings.output).paths[0], overwrite=self._settings.overwrite)
+    def _check_output(self, output: Format, sources: list[Source]) -> None:
+        staging = Staging(output.paths[0], overwrite=self._settings.overwrite, folder=self._surroundings.folder)
         staging.check(file.path for source in sources for file in source.files())
 
-    async def _show(self, shown: bool | Callable[[Progress], object]) -> None:
+    @asynccontextmanager
+    async def _watched(self) -> AsyncIterator[None]:
+        """Show the progress, if that was asked for. A callback that raises ends the job with its error."""
+        if not self._settings.progress:
+            yield
+            return
+        has_ended = asyncio.Event()
+        watcher = asyncio.create_task(self._show(self._settings.progress, has_ended))
+        try:
+            yield
+        except asyncio.CancelledError:
+            if not watcher.done():
+                watcher.cancel()  # the callback may be awaiting something
+                raise
+        finally:
+            self._execution = None
+            has_ended.set()
+            await asyncio.wait([watcher])
+            if not watcher.cancelled() and (error := watcher.result()):
+                raise error
+
+    async def _show(self, shown: bool | Callable[[Progress], object], has_ended: asyncio.Event) -> Exception | None:
         bar = None if callable(shown) else await asyncio.to_thread(display.progress_bar, self._jobs[-1].name)
-
-        async def update() -> None:
-            if inspect.isawaitable(returned := (bar or shown)(self._snapshot())):  # type: ignore[operator]
-                await returned
-
         try:
             while True:
-                await update()
-                await asyncio.sleep(0.1)
-        except asyncio.CancelledError:
-            await update()
+                is_last, progress = has_ended.is_set(), self._snapshot()
+                if inspect.isawaitable(returned := (bar or shown)(progress)):  # type: ignore[operator]
+                    await returned
+                if is_last:
+                    return None
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(has_ended.wait(), 0.1)
+        except BaseException as error:
+            if has_ended.is_set() and isinstance(error, asyncio.CancelledError):
+                return None
+            if not has_ended.is_set():
+                self._task.cancel()
+            return as_exception(error, "the progress callback")
         finally:
             if bar:
                 bar.close()

@@ -17,6 +17,7 @@ from aiomr.formats.base import Format
 from aiomr.history import Progress
 from aiomr.scheduler.speculation import Speculation
 from aiomr.sizes import parse_size
+from aiomr.staging import local_path
 
 MOST_PARTITIONS = 65_535
 LEAST_MEMORY = 64 * 1024
@@ -196,7 +197,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "progress": lambda value: value if callable(value) else _flag(value),
     "workers": _whole(1, 1024),
     "worker_memory": _memory,
-    "scratch": os.path.abspath,
+    "scratch": lambda path: os.path.abspath(local_path(os.fspath(path) or os.curdir, "scratch folder")),
     "worker_timeout": _seconds,
     "backend": _backend,
 }

@@ -12,7 +12,8 @@ import re
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _POLL_SECONDS = 0.02
@@ -111,6 +112,32 @@ def get_attribute(path: Path, name: str) -> bytes | None:
     return None
 
 
+_kept_from_forks: set[int] = set()
+
+
+@contextmanager
+def kept_from_forks(*descriptors: int) -> Iterator[None]:
+    """Meanwhile, a fork of this process gets /dev/null in place of each descriptor.
+
+    It could otherwise read a worker's replies, keep the worker alive after the host's death, or take the descriptor
+    out of the event loop, whose state in the kernel it shares.
+    """
+    _kept_from_forks.update(descriptors)
+    try:
+        yield
+    finally:
+        _kept_from_forks.difference_update(descriptors)
+
+
+def _disconnect_fork() -> None:
+    with open(os.devnull, "r+b") as nothing:
+        while _kept_from_forks:
+            os.dup2(nothing.fileno(), _kept_from_forks.pop(), inheritable=False)
+
+
+os.register_at_fork(after_in_child=_disconnect_fork)
+
+
 async def until_exit(process: subprocess.Popen[bytes]) -> None:
     """Wait for a child to end, with no signal handler, child watcher or thread."""
     try:
@@ -122,7 +149,8 @@ async def until_exit(process: subprocess.Popen[bytes]) -> None:
     loop, ended = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(handle, ended.set)
     try:
-        await ended.wait()
+        with kept_from_forks(handle):
+            await ended.wait()
     finally:
         loop.remove_reader(handle)
         os.close(handle)

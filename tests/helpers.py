@@ -55,7 +55,10 @@ def script(folder, source, **options):
 def run_script(folder, source, **options):
     """The standard output and error of a program that must succeed."""
     with script(folder, source, **options) as process:
-        out, err = process.communicate(timeout=90)
+        try:
+            out, err = process.communicate(timeout=90)
+        finally:
+            process.kill()
     assert process.returncode == 0, err
     return out, err
 

@@ -64,9 +64,10 @@ def test_other_tools_see_every_entry_in_its_own_column(pool, tmp_path, name):
     ("options", "expected"),
     [({}, ["key", "value"]), ({"columns": [None, "*", "z"], "types": {"city": str, "n": int}}, ["city", "n", "z"])],
 )
-def test_an_empty_table_keeps_its_columns(pool, tmp_path, name, options, expected):
+@pytest.mark.parametrize("records", [[], [0, 1]])
+def test_an_empty_table_keeps_its_columns(pool, tmp_path, name, options, expected, records):
     output = getattr(aiomr, name)(tmp_path / "out", **options)
-    pool.run_sync(Job(lambda _: None), items([0, 1]), output=output, split_size=1)
+    pool.run_sync(Job(lambda _: None), items(records), output=output, split_size=1)
 
     assert as_others_read(tmp_path / "out", name) == [(expected, [])] * 4
 
@@ -174,3 +175,19 @@ def test_a_csv_table_does_not_depend_on_its_splits(tmp_path, monkeypatch, seed):
         assert lines[:header] == [names][:header] and lines[header:]
         found += lines[header:]
     assert found == [[*(row.get(name) or "" for name in names[:-1]), str(last or "")] for row, last in rows]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_sequencefiles_classes_do_not_depend_on_its_splits(tmp_path, seed):
+    rng = random.Random(seed)
+    rows = [(rng.choice([1] * 9 + [0.5]), rng.choice([2] * 9 + [2.5])) for _ in range(30)] + [(0.5, 2.5)]
+    parts = write_parts(output := aiomr.sequencefile(codec=rng.choice([None, "gzip"])), tmp_path, rng, rows)
+
+    assert {(each.key_class, each.value_class) for each in map(output.header, parts)} == {("DoubleWritable",) * 2}
+    assert read_in_spans(aiomr.sequencefile(parts)) == rows
+
+
+def test_sequencefile_parts_of_other_classes_are_not_published(pool, tmp_path):
+    with pytest.raises(aiomr.OutputError, match="both LongWritable and Text"):
+        pool.run_sync(BY_KEY, items([(0, 1), (1, "a")]), output=aiomr.sequencefile(tmp_path / "out"), partitions=2)
+    assert not os.listdir(tmp_path)

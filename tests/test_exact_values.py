@@ -450,6 +450,22 @@ def test_avros_nanoseconds_are_times(pool, tmp_path):
     assert found == [{"at": pd.Timestamp(TICK, tz="UTC"), "local": pd.Timestamp(TICK)}]
 
 
+def test_parquets_periods_and_intervals_are_not_their_storage(tmp_path):
+    pd.DataFrame({"month": [MONTH], "band": [BAND]}).to_parquet(tmp_path / "in.parquet")
+    program = """
+        import aiomr
+
+        for mapper in (lambda row: [tuple(row.values())], aiomr.batched(lambda batch: tuple(batch.columns))):
+            try:
+                print(*aiomr.run_sync(aiomr.Job(mapper), aiomr.parquet("in.parquet"), workers=1))
+            except aiomr.Error as error:
+                print("pandas.period" in str(error))
+    """
+
+    assert run_script(tmp_path, program)[0].splitlines() == [repr((MONTH, BAND))] * 2
+    assert run_script(tmp_path, program, env=without_pandas(tmp_path))[0].splitlines() == ["True"] * 2
+
+
 def without_pandas(folder):
     """An environment in which importing pandas fails, in the host and in its workers."""
     (hiding := folder / "hiding").mkdir()

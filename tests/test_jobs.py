@@ -345,7 +345,7 @@ def test_code_from_main_needs_no_guard_and_may_print_and_read(tmp_path):
         MARK = "!"
 
         def mapper(word):
-            print("printed", word.text)
+            print(f"printed {word.text}")
             os.write(1, b"written\\n")
             assert sys.stdin.read() == ""
             yield Kind.LONG if len(word.text) > 1 else Kind.SHORT, word

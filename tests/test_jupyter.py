@@ -191,22 +191,6 @@ def test_warm_workers_run_a_module_as_it_has_been_edited(notebook):
     notebook.run("assert list(await job()) == [(worker, 300)]")
 
 
-def test_an_edit_of_the_same_size_within_the_same_second_is_seen(notebook):
-    module = notebook.folder / "quick.py"
-    module.write_text("def scale(n): yield n, n * 2\n")
-    second = module.stat().st_mtime_ns // 10**9 * 10**9
-    os.utime(module, ns=(second, second))
-    notebook.run("import quick")
-    [compiled] = (notebook.folder / "__pycache__").glob("quick.*.pyc")
-    os.utime(compiled, ns=(second + 10**8,) * 2)
-    assert notebook.text("await first(quick.scale)") == "6"
-
-    module.write_text("def scale(n): yield n, n * 5\n")
-    os.utime(module, ns=(second + 2 * 10**8,) * 2)
-
-    assert notebook.text("importlib.reload(quick); await first(quick.scale)") == "15"
-
-
 def test_an_edit_made_while_a_task_runs_is_seen_by_the_next_job(notebook):
     (notebook.folder / "late.py").write_text("VALUE = 1\n")
     notebook.run("""

@@ -6,13 +6,13 @@ from helpers import ROOT
 
 LAYERS = [
     "errors",
-    "sizes system shipping scratch history faults task_context blocking",
-    "codecs broadcasts staging display scheduler report",
+    "sizes system shipping scratch history faults task_context surroundings",
+    "codecs blocking staging display scheduler report",
     "shuffle",
     "formats",
     "job",
     "settings protocol",
-    "worker result failures hadoop",
+    "worker result failures hadoop preparation",
     "backends",
     "coordinator",
     "execution",

@@ -110,7 +110,7 @@ CASES = {
         2_000_000,
     ),
     "a program that swells": (
-        *once(Job(lambda _: [(str(n // 2), "") for n in range(4000)], count, combiner=aiomr.Command(SWELLING))),
+        *once(Job(twice_each, count, combiner=aiomr.Command(SWELLING))),
         4000,
     ),
     "large ints": (*once(Job(lambda _: ((0, n << 800_000) for n in range(1, 1001)), aiomr.Count())), 1000),

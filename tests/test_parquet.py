@@ -1,5 +1,5 @@
 import random
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
 
@@ -142,7 +142,15 @@ def test_parts_that_cannot_be_one_table_are_not_published(pool, tmp_path):
 
 @pytest.mark.parametrize(
     ("value", "kind"),
-    [(datetime(2024, 1, 1, 5), date), (datetime.fromisoformat("2024-01-01T05:00Z"), datetime), (5, bool)],
+    [
+        (datetime(2024, 1, 1, 5), date),
+        (datetime.fromisoformat("2024-01-01T05:00Z"), datetime),
+        (5, bool),
+        (0.126, pa.decimal128(5, 2)),
+        (Decimal("0.1234567890123456789"), float),
+        (1, pa.date64()),
+        (timedelta(1), str),
+    ],
 )
 def test_a_named_type_never_changes_a_value(pool, tmp_path, value, kind):
     with pytest.raises(aiomr.TaskFailed, match="would change"):

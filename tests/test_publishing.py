@@ -204,3 +204,8 @@ def test_a_crash_at_any_step_of_publishing_leaves_an_output(tmp_path, can_exchan
         """,
     )
     assert [text for text, _ in itertools.groupby(out.split())] == ["old", "new"]
+
+
+def test_scratch_is_not_a_url_either():
+    with pytest.raises(aiomr.UsageError, match="is a URL"):
+        aiomr.Pool(scratch="nosuchscheme://bucket/tmp")

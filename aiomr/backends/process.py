@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import json
 import os
 import random
 import signal
@@ -18,14 +17,13 @@ import psutil
 from aiomr import protocol, system
 from aiomr.backends.pipes import Pipes
 from aiomr.scheduler.events import WorkerLost, WorkerReady
-from aiomr.worker.surroundings import THREAD_LIMITS
+from aiomr.shipping.ownership import standard_library_first
+from aiomr.worker.residence import THREAD_LIMITS
 
 # The worker finds its libraries where the host did. It needs no `__main__` of the host's.
-_BOOT = (
-    "import sys, json; sys.path[:] = json.loads(sys.argv.pop()); "
-    "from aiomr.worker.main import main; main(*map(int, sys.argv[1:]))"
-)
+_BOOT = "import sys; sys.path[:] = sys.argv[5:]; from aiomr.worker.main import main; main(*map(int, sys.argv[1:5]))"
 _PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+_SEARCH_PATH = standard_library_first([*(os.path.abspath(each) for each in sys.path), _PACKAGE_PARENT])
 # With one allocator, Arrow and NumPy reuse each other's freed memory, which lowers the peak by a quarter. Keeping
 # that memory, in huge pages, is much quicker than having the kernel map and clear it again.
 _ALLOCATOR = {
@@ -40,17 +38,6 @@ _LEAST_START_SECONDS = 60
 HASH_SEED = (
     seed if (seed := os.environ.get("PYTHONHASHSEED", "")).isdigit() else str(random.SystemRandom().getrandbits(32))
 )
-
-_lifelines: set[int] = set()
-
-
-def _cut_lifelines() -> None:
-    """A fork of the host would otherwise keep the workers alive after the host's death."""
-    while _lifelines:
-        os.close(_lifelines.pop())
-
-
-os.register_at_fork(after_in_child=_cut_lifelines)
 
 
 class WorkerProcess:
@@ -67,6 +54,7 @@ class WorkerProcess:
         self._pipes: Pipes | None = None
         self._unframer = protocol.Unframer()
         self._is_ready = False
+        self._host = os.getpid()
         self._heard = time.monotonic()
         self.ended = asyncio.create_task(self._live())
 
@@ -96,7 +84,7 @@ class WorkerProcess:
             self._listener(reply)
 
     def _kill_group(self) -> None:
-        if self._process:
+        if self._process and os.getpid() == self._host:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
 
@@ -114,8 +102,7 @@ class WorkerProcess:
                 requests, request_end = _pipe(theirs, ours)
                 reply_end, replies = _pipe(ours, theirs)
                 lifeline, lifeline_end = _pipe(theirs, ours)
-                _lifelines.add(lifeline_end)
-                ours.callback(_lifelines.discard, lifeline_end)
+                ours.enter_context(system.kept_from_forks(request_end, reply_end, lifeline_end))
                 process = self._process = self._spawn(requests, replies, lifeline)
             try:
                 self._pipes = ours.enter_context(Pipes(reply_end, request_end, self._on_data))
@@ -129,10 +116,9 @@ class WorkerProcess:
         return process.returncode
 
     def _spawn(self, *descriptors: int) -> subprocess.Popen[bytes]:
-        path = json.dumps([*map(str, sys.path), _PACKAGE_PARENT])
         # Popen and not asyncio's subprocess, which under uvloop forks the host's whole heap.
         return subprocess.Popen(
-            [sys.executable, "-P", "-c", _BOOT, *map(str, (self._worker, *descriptors)), path],
+            [sys.executable, "-P", "-c", _BOOT, *map(str, (self._worker, *descriptors)), *_SEARCH_PATH],
             stdin=subprocess.DEVNULL,
             stdout=2,  # the host's own stdout may be carrying results
             pass_fds=descriptors,

@@ -7,8 +7,6 @@ import sys
 import traceback
 import types
 
-import cloudpickle
-
 from aiomr.errors import UsageError
 from aiomr.job import Job, Pipeline
 
@@ -23,7 +21,6 @@ def load_job(spec: str) -> Job | Pipeline:
     module = sys.modules[_MODULE] = types.ModuleType(_MODULE)
     module.__file__ = os.path.abspath(path)
     sys.path.insert(0, os.path.dirname(module.__file__))
-    cloudpickle.register_pickle_by_value(module)  # so that workers need not run the file again
     try:
         with open(path, "rb") as file:
             exec(compile(file.read(), module.__file__, "exec"), vars(module))

@@ -82,7 +82,6 @@ class Segment:
     end: int
     divisible: bool = True
     stamp: int | None = None  # the modification time of a user's file; None for a file in the coordinator's scratch
-    classes: bytes | None = None  # shipped classes that the records refer to
     detail: Any = None
 
     @property
@@ -111,6 +110,14 @@ class Planning:
 class Source:
     """Where records come from."""
 
+    def snapshot(self) -> Source:
+        """The source as it is now, which later changes in the host do not reach. It is called at `submit`."""
+        return self
+
+    def needs(self) -> Sequence[Any]:
+        """The user's classes that its records are known to hold, and that must therefore travel with the job."""
+        return ()
+
     def files(self) -> list[Segment]:
         """The user's files that it will read, each whole. Raises if any is missing. Runs in a thread."""
         return []
@@ -133,6 +140,8 @@ class Format(Source):
     A subclass gives `read_records`, `write_pairs` or both, which deal in Python objects. To split a file between
     tasks or to work on columns, it gives `read` or `write` in their place.
     """
+
+    _folder: str | None = None  # from which relative paths start, if not the working folder
 
     def __init__(self, *paths: PathArgument) -> None:
         self.paths = [_path(path) for given in paths for path in (given if _is_collection(given) else [given])]  # type: ignore[union-attr]
@@ -181,12 +190,17 @@ class Format(Source):
         It runs in a thread of the host, so it should not hold a whole part in memory.
         """
 
+    def snapshot(self) -> Self:
+        frozen = copy.copy(self)
+        frozen.paths, frozen._folder = list(self.paths), os.getcwd()
+        return frozen
+
     def files(self) -> list[Segment]:
         if not self.paths:
             raise UsageError("no input was named. For no records at all, pass aiomr.items([])")
         return [
             Segment(path, stat.st_size, 0, stat.st_size, self.splittable(path), stat.st_mtime_ns)
-            for path, stat in list_files(self.paths)
+            for path, stat in list_files(self.paths, self._folder)
         ]
 
     async def splits(self, files: list[Segment], planning: Planning) -> AsyncIterator[list[list[Segment]]]:
@@ -218,7 +232,7 @@ def pack(files: Iterable[Segment], size: int, *, separate: bool = False) -> list
                 splits.append([])
                 room = size
             end = min(start + room, file.end) if file.divisible else file.end
-            segment = Segment(file.path, file.size, start, end, file.divisible, file.stamp, file.classes, file.detail)
+            segment = Segment(file.path, file.size, start, end, file.divisible, file.stamp, file.detail)
             splits[-1].append(segment)
             room -= segment.width
             if (start := end) >= file.end:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import uuid
 from collections.abc import AsyncIterator, Iterator
 from functools import partial
@@ -10,7 +11,6 @@ from typing import Any
 
 import pyarrow as pa
 
-from aiomr import shipping
 from aiomr.errors import InputError, UsageError, brief
 from aiomr.formats.base import LARGEST_SPLIT, BadRecord, Chunk, Planning, Segment, Source, Span
 from aiomr.formats.rows import first_duplicate, to_dicts, to_values
@@ -46,6 +46,13 @@ class Frame(Source):
     def __init__(self, data: Any) -> None:
         self._data = data
 
+    def snapshot(self) -> Source:
+        data = self._data
+        if is_a(data, "pandas", "DataFrame", "Series"):
+            # From pandas 3, a change to the original copies whatever it shares with a shallow copy.
+            return Frame(data.copy(deep=int(sys.modules["pandas"].__version__.partition(".")[0]) < 3))
+        return Frame(data.clone()) if is_a(data, "polars", "DataFrame", "Series") else self
+
     def reader(self) -> Source:
         return StoredFrame(is_series(self._data))
 
@@ -59,12 +66,10 @@ class Frame(Source):
             yield [[await planning.in_thread(partial(self._spool, path, start, size))]]
 
     def _spool(self, path: str, start: int, size: int) -> Segment:
-        with shipping.recording() as classes:
-            table = self._slice(start, size)
+        table = self._slice(start, size)
         with pa.OSFile(path, "wb") as file, pa.ipc.new_stream(file, table.schema) as writer:
             writer.write_table(table, max_chunksize=min(_rows_in(_CHUNK_BYTES, table), _CHUNK_ROWS))
-        shipped = shipping.ship(list(classes)) if classes else None
-        return Segment(path, len(table), 0, len(table), classes=shipped, detail=start)
+        return Segment(path, len(table), 0, len(table), detail=start)
 
     def _slice(self, start: int, size: int) -> pa.Table:
         data = self._data

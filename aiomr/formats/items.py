@@ -3,34 +3,50 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import os
+import pickle
 import time
 import uuid
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Sized
+from collections import deque
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Sequence, Sized
+from contextlib import contextmanager
 from functools import partial
 from itertools import chain, islice
+from sys import getsizeof
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from aiomr import shipping
-from aiomr.errors import Error, InputError, UsageError, brief
+from aiomr.errors import Error, InputError, UsageError, brief, is_interruption, no_scratch
 from aiomr.formats.base import Planning, Segment, Source
 from aiomr.formats.frames import Frame, is_frame, is_series
-from aiomr.formats.stored import StoredPairs, store
+from aiomr.formats.stored import StoredPairs, write_pairs
+from aiomr.shipping import Freezer
+from aiomr.shipping.packing import is_own
 from aiomr.shuffle import batches, columns
 from aiomr.shuffle.arrays import Column
-from aiomr.shuffle.collect import Collector, snapshot
+from aiomr.shuffle.collect import Collector, pickled
+from aiomr.shuffle.runs import RunWriter
 
 # A stream of unknown length starts with small splits, so that work begins at once, and doubles them.
 _FIRST_ITEMS = 256
 _MOST_ITEMS = 1 << 18
 _MOST_BYTES = 16 << 20
 _MOST_SECONDS = 0.25  # that a slow producer keeps its items from the workers
+_GATHERED_BYTES = 1 << 21  # of an async iterable's items that wait in memory
+_COLLECTIONS: tuple[type, ...] = (list, set, dict, deque, type({}.keys()), type({}.values()), type({}.items()))
 
 
 class items(Source):
-    """Any iterable or async iterable of picklable records. It is drawn on only as the workers need more."""
+    """Records from memory: any iterable or async iterable of picklable objects.
+
+    It is drawn on only as the workers need more, so it may be endless. A list, set or dict is read as it was when
+    the job was submitted.
+
+        aiomr.run_sync(job, aiomr.items(["to be or", "not to be"]))
+    """
 
     def __new__(cls, records: Any = None) -> Any:
         return Frame(records) if is_frame(records) or is_series(records) else super().__new__(cls)
@@ -41,6 +57,16 @@ class items(Source):
         self._records = records
         self._spent = False
 
+    def snapshot(self) -> Source:
+        if type(self._records) in _COLLECTIONS:
+            return items(list(self._records))  # type: ignore[arg-type]
+        return items(self._records.copy()) if type(self._records) is np.ndarray else self
+
+    def needs(self) -> Sequence[Any]:
+        """The first record's class, which is usually that of them all."""
+        first = self._records[:1] if type(self._records) in (list, tuple) else ()  # type: ignore[index]
+        return [type(record) for record in first if is_own(type(record))]
+
     def reader(self) -> Source:
         return StoredItems()
 
@@ -49,41 +75,75 @@ class items(Source):
         if self._spent:
             raise UsageError("these items came from an iterator that an earlier job has used up; pass a list")
         self._spent = isinstance(records, Iterator | AsyncIterator)
-        known = len(records) if isinstance(records, Sized) else None
+        with _drawing():
+            known = len(records) if isinstance(records, Sized) else None
+            stream: Any = aiter(records) if isinstance(records, AsyncIterable) else chain(records)
         wanted = planning.size_for(known, 4 * _MOST_ITEMS) if known is not None else planning.split_size or _FIRST_ITEMS
         is_fixed, drawn = known is not None or planning.split_size is not None, 0
         # Any other iterable runs the user's code, which may block even in `iter()`, or be tied to one thread.
         is_built_in = type(records) in (list, tuple, range)
         in_thread = planning.in_thread if is_built_in else planning.in_callers_thread
-        stream: Any = aiter(records) if isinstance(records, AsyncIterable) else chain(records)
         while not is_built_in or drawn != known:
-            began, path = time.monotonic(), os.path.join(planning.folder, f"items-{uuid.uuid4().hex}")
+            began, file = time.monotonic(), _ItemFile(planning.folder)
             try:
                 if isinstance(records, AsyncIterable):
-                    gathered = await _gather(stream, wanted, is_fixed)
-                    segment, size = await planning.in_thread(partial(_spool, path, gathered, drawn))
+                    deadline = math.inf if is_fixed else began + _MOST_SECONDS
+                    while piece := await _gather(stream, wanted - file.count, deadline):
+                        await planning.in_thread(partial(file.add, map(_thawed, piece)))
+                        if time.monotonic() > deadline:
+                            break
+                    await planning.in_thread(file.finish)
                 else:
-                    segment, size = await in_thread(partial(_spool, path, islice(stream, wanted), drawn))
-            except Error:
-                raise
-            except Exception as error:
-                raise InputError(f"drawing the items failed with {error!r}") from error
-            if not segment.size:
+                    await in_thread(partial(file.finish, _drawn(islice(stream, wanted))))
+            except OSError as error:
+                raise no_scratch(planning.folder, error) from None
+            if not file.count:
                 return
-            yield [[segment]]
-            drawn += segment.size
+            yield [[Segment(file.path, file.count, 0, file.count, detail=drawn)]]
+            drawn += file.count
             if not is_fixed:
-                quick = time.monotonic() - began < _MOST_SECONDS or segment.size < wanted
-                wanted = min(2 * wanted if quick else wanted, _MOST_ITEMS, _MOST_BYTES * segment.size // size + 1)
+                quick = time.monotonic() - began < _MOST_SECONDS or file.count < wanted
+                wanted = min(2 * wanted if quick else wanted, _MOST_ITEMS, _MOST_BYTES * file.count // file.size + 1)
 
 
-async def _gather(stream: AsyncIterator[Any], wanted: int, is_fixed: bool) -> list[Any]:
-    gathered = []
-    began = rested = time.monotonic()
-    async for record in stream:
-        gathered.append(snapshot(record))
-        now = time.monotonic()
-        if len(gathered) >= wanted or (not is_fixed and now - began > _MOST_SECONDS):
+@contextmanager
+def _drawing() -> Iterator[None]:
+    """Whatever the user's iterable raises becomes an InputError. Only Ctrl-C and the like pass through."""
+    try:
+        yield
+    except BaseException as error:
+        if isinstance(error, Error) or (is_interruption(error) and not asyncio._get_running_loop()):
+            raise
+        raise InputError(f"drawing the items failed with {error!r}") from error
+
+
+def _drawn(records: Iterator[Any]) -> Iterator[Any]:
+    try:
+        yield from records
+    except GeneratorExit as error:
+        if error.__traceback__ and error.__traceback__.tb_next:  # from the iterable, and not from closing this
+            raise InputError("drawing the items failed with GeneratorExit()") from error
+        raise
+    except BaseException:
+        with _drawing():
+            raise
+
+
+async def _gather(stream: AsyncIterator[Any], wanted: int, deadline: float) -> list[Any]:
+    """Up to `wanted` records, each as it was when it was yielded. It stops early rather than hold much."""
+    gathered: list[Any] = []
+    room, rested, freeze = _GATHERED_BYTES, time.monotonic(), Freezer()
+    while len(gathered) < wanted and room > 0:
+        try:
+            record = await anext(stream)
+        except StopAsyncIteration:
+            break
+        except BaseException:
+            with _drawing():  # if the job itself has been cancelled, nobody looks at this error
+                raise
+        gathered.append(record if type(record) in columns.SCALARS else pickled(record, freeze))
+        room -= getsizeof(gathered[-1]) + 8
+        if (now := time.monotonic()) > deadline:
             break
         if now - rested > 0.002:  # an iterator that never waits would hold the loop
             await asyncio.sleep(0)
@@ -91,13 +151,34 @@ async def _gather(stream: AsyncIterator[Any], wanted: int, is_fixed: bool) -> li
     return gathered
 
 
-def _spool(path: str, records: Iterable[Any], first: int) -> tuple[Segment, int]:
-    with shipping.recording() as classes:
-        run = store(path, ((pa.nulls(len(column)), column) for column in Collector().columns(records)))
-    count = sum(entry.records for entry in run.entries)
-    return Segment(
-        path, count, 0, count, classes=shipping.ship(list(classes)) if classes else None, detail=first
-    ), run.size
+def _thawed(held: Any) -> Any:
+    return pickle.loads(held) if type(held) is columns.Pickle else held
+
+
+class _ItemFile:
+    """The scratch file of one split. It is written in pieces, from any thread."""
+
+    def __init__(self, folder: str) -> None:
+        self.path = os.path.join(folder, f"items-{uuid.uuid4().hex}")
+        self.count = self.size = 0
+        self._collector = Collector()
+        self._run: RunWriter | None = None
+
+    def add(self, records: Iterable[Any]) -> None:
+        self._run = self._run or RunWriter(self.path)
+        try:
+            for column in self._collector.columns(records):
+                write_pairs(self._run, pa.nulls(len(column)), column)
+                self.count += len(column)
+        except BaseException as error:
+            self._run.__exit__(error)
+            raise
+
+    def finish(self, records: Iterable[Any] = ()) -> None:
+        self.add(records)
+        assert self._run
+        self._run.__exit__(None)
+        self.size = self._run.size
 
 
 class StoredItems(StoredPairs):

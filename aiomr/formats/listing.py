@@ -41,16 +41,18 @@ def from_file_url(given: str) -> str:
     return unquote(given[scheme.end() :], errors="surrogateescape") if scheme else given
 
 
-def list_files(paths: Iterable[str]) -> Iterator[File]:
+def list_files(paths: Iterable[str], folder: str | None = None) -> Iterator[File]:
     """The files that the paths lead to, in the order named, and by name within a folder or a glob.
 
     A file that is reached in several ways comes once, under the first name that reaches it. Only a file or folder
-    whose own path is given again is listed again.
+    whose own path is given again is listed again. Relative paths start from `folder`, if that is given.
     """
     times_given: Counter[str] = Counter()
     seen: set[tuple[int, Hashable]] = set()
     for given in paths:
         path, repeat = os.path.expanduser(from_file_url(given)), 0
+        if folder and folder != os.getcwd() and not is_url(path):
+            path = os.path.join(folder, path)
         if os.path.lexists(path):
             repeat = times_given[absolute := os.path.abspath(path)]
             times_given[absolute] += 1

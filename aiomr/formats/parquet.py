@@ -19,6 +19,7 @@ from aiomr.formats import parquet_batches, rows, tables
 from aiomr.formats.base import BadRecord, Chunk, Format, Pairs, PathArgument, Planning, Segment, Span, numbered
 from aiomr.formats.containers import grouped
 from aiomr.formats.parquet_batches import Reopen
+from aiomr.shuffle import foreign
 from aiomr.sizes import format_size, parse_size
 
 _CODECS = ("none", "snappy", "gzip", "zstd", "lz4", "brotli")
@@ -92,7 +93,13 @@ class parquet(Format):
                 "If the file really has such rows, raise max_record_size="
             )
         for batch in parquet_batches.read_batches(file, reopen, group, self.columns, _CHUNK_ROWS[span.form]):
-            yield batch.select(self.columns) if self.columns else batch
+            try:
+                typed = foreign.with_extensions(batch.select(self.columns) if self.columns else batch)
+                if span.form != "batch":
+                    foreign.require_known_types(typed.schema)
+            except foreign.NoPythonForm as error:
+                raise InputError(str(error)) from None
+            yield typed
 
     def write(self, path: str, pairs: Pairs) -> None:
         with tables.typed_batches(path, pairs, self.columns, self.types) as (schema, batches):

@@ -13,7 +13,8 @@ A record's position is that of the last escape before it, or 0 if there is none.
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any, BinaryIO
 
@@ -39,7 +40,7 @@ _BLOCK_BYTES = 1_000_000
 class sequencefile(Format):
     """`errors` says what to do with Text that is not UTF-8. With `raw`, a Writable of an unknown class comes as bytes.
 
-    An output's classes follow from its first pair, unless they are named. With a `codec`, `compression` is "block"
+    An output's classes follow from its pairs, unless they are named. With a `codec`, `compression` is "block"
     unless it is "record".
     """
 
@@ -112,13 +113,48 @@ class sequencefile(Format):
 
     def write(self, path: str, pairs: Pairs) -> None:
         pairs = ((_plain(keys), _plain(values)) for keys, values in pairs)
-        first = next(pairs, None)
-        if first is None and not all(self.classes):  # Hadoop refuses a folder whose parts differ in class
+        block = next(pairs, None)
+        if block is None and not all(self.classes):  # Hadoop refuses a folder whose parts differ in class
             return
-        key_class, value_class = (name or _class_for(first[side]) for side, name in enumerate(self.classes))  # type: ignore[index]
+        classes = [name or _class_for(block[side]) for side, name in enumerate(self.classes)]  # type: ignore[index]
+
+        def needed() -> list[str]:
+            return [
+                _common_class({own, _class_for(column)}) if own == "LongWritable" and not given else own
+                for own, given, column in zip(classes, self.classes, block or ())
+            ]
+
+        def blocks_that_fit() -> Pairs:
+            nonlocal block
+            while block is not None and needed() == classes:
+                yield block
+                block = next(pairs, None)
+
+        self._write(path, classes, blocks_that_fit())
+        while block is not None:  # a float has come after ints
+            classes = needed()
+            self._rewrite(path, classes, blocks_that_fit())
+
+    def reconcile(self, parts: Sequence[str]) -> None:
+        if all(self.classes):
+            return
+        found = {part: [header.key_class, header.value_class] for part in parts for header in [self.header(part)]}
+        classes = [_common_class(set(side)) for side in zip(*found.values())]
+        for part, own in found.items():
+            if own != classes:
+                self._rewrite(part, classes, iter(()))
+
+    def _rewrite(self, path: str, classes: list[str], more: Pairs) -> None:
+        """Write a part again with other classes, and with some more pairs at its end."""
+        size, source = os.path.getsize(path), sequencefile(errors="surrogateescape", max_record_size=sys.maxsize // 2)
+        chunks = source.read(Span(path, size, 0, size, "batch"))
+        self._write(f"{path}-again", classes, chain(((each.data[0], each.data[1]) for each in chunks), more))
+        os.replace(f"{path}-again", path)
+
+    def _write(self, path: str, classes: list[str], blocks: Pairs) -> None:
+        key_class, value_class = classes
         header = Header(key_class, value_class, self.compression, self.codec, {}, os.urandom(16))
         compress = hadoop_codec(self.codec, self.level).compress if self.codec else None
-        blocks = chain([first] if first else [], pairs)
         encoded = (
             (writables.encode(key_class, keys), writables.encode(value_class, values)) for keys, values in blocks
         )
@@ -145,6 +181,15 @@ def _class_for(column: Column) -> str:
             "with key_class='Text' or value_class='Text'"
         )
     return writables.NAME_FOR[kind]
+
+
+def _common_class(names: set[str]) -> str:
+    if len(names) > 1 and names != {"LongWritable", "DoubleWritable"}:
+        raise OutputError(
+            f"the pairs need both {' and '.join(sorted(names)[:2])}, but an output has one class for its keys and one "
+            "for its values. Give each one type, or write them as text with key_class='Text' or value_class='Text'"
+        )
+    return min(names)  # which is DoubleWritable, if there are two
 
 
 def _write_records(file: BinaryIO, escape: bytes, compress: Any, encoded: Pairs) -> None:

@@ -8,7 +8,6 @@ from typing import Any
 
 import pyarrow as pa
 
-from aiomr import shipping
 from aiomr.formats.base import LARGEST_SPLIT, Chunk, Pairs, Planning, Segment, Source, Span, pack
 from aiomr.shuffle import batches, columns
 from aiomr.shuffle.arrays import Column
@@ -21,10 +20,14 @@ _BLOCK_BYTES = 1 << 20
 def store(path: str, pairs: Pairs) -> RunWriter:
     with RunWriter(path) as run:
         for keys, values in pairs:
-            block = Block(keys, values)
-            for piece in [block] if block.nbytes + 8 * len(block) <= _BLOCK_BYTES else block.pieces(_BLOCK_BYTES):
-                run.write(piece)
+            write_pairs(run, keys, values)
     return run
+
+
+def write_pairs(run: RunWriter, keys: Column, values: Column) -> None:
+    block = Block(keys, values)
+    for piece in [block] if block.nbytes + 8 * len(block) <= _BLOCK_BYTES else block.pieces(_BLOCK_BYTES):
+        run.write(piece)
 
 
 @dataclass(frozen=True)
@@ -43,12 +46,14 @@ class StoredPairs(Source):
         self._files, self._classes = files, classes
         self._owner = owner  # keeps the files alive
 
+    def needs(self) -> Sequence[Any]:
+        return self._classes
+
     async def splits(self, files: list[Segment], planning: Planning) -> AsyncIterator[list[list[Segment]]]:
-        classes = await planning.in_thread(lambda: shipping.ship(list(self._classes))) if self._classes else None
         segments, records = [], 0
         for file in self._files:
             if file.records:
-                segments.append(Segment(file.path, file.records, 0, file.records, classes=classes, detail=records))
+                segments.append(Segment(file.path, file.records, 0, file.records, detail=records))
                 records += file.records
         per_byte = records / max(sum(file.size for file in self._files), 1)
         size = planning.size_for(records, int(LARGEST_SPLIT * per_byte) + 1)

@@ -72,9 +72,18 @@ class Command(Program):
         printed = self._run("combiner", chain.from_iterable(map(self._lines, held)))
         if all(block.keys.type == TEXT for block in held):
             yield from printed
-        elif pairs := list(printed):
-            keys, values = (columns.concat(side) for side in zip(*pairs))
-            yield self._original_keys(keys, columns.concat([block.keys for block in held])), values
+            return
+        given = columns.concat([block.keys for block in held])
+        pairs, size = [], 0
+        for pair in chain(printed, [None]):
+            if pair:
+                pairs.append(pair)
+                size += pair[0].nbytes + pair[1].nbytes
+            # Each look-up hashes all of `given`, so it waits for as much output as that, and no longer.
+            if pairs and (not pair or size > given.nbytes + (1 << 20)):
+                keys, values = (columns.concat(side) for side in zip(*pairs))
+                pairs, size = [], 0
+                yield self._original_keys(keys, given), values
 
     def reduce(self, blocks: Iterator[Block]) -> Pairs:
         lines = filter(len, chain.from_iterable(map(self._lines, blocks)))

@@ -24,11 +24,14 @@ class Scheduler:
         self._ledger = ledger = Ledger()
         self._recovery = Recovery(ledger)
         self._stragglers = Stragglers(ledger, self._recovery)
+        self._spoiled: dict[int, int] = {}  # workers, each with the only job that it may still serve
         self.jobs, self.fleet = ledger.jobs, ledger.fleet
 
     def step(self, event: e.Event, now: float) -> list[e.Command]:
         ledger, runs = self._ledger, self._ledger.runs
         ledger.now = now
+        if isinstance(event, e.Succeeded | e.Failed) and event.spoils_worker and (run := runs.get(event.attempt)):
+            self._spoiled[run.attempt.worker] = run.job.spec.job
         match event:
             # An attempt that is not in `runs` was killed while its message was in the pipe.
             case e.Progressed():
@@ -64,6 +67,7 @@ class Scheduler:
                 ledger.end_job(job, "cancelled")
             case e.Tick():
                 self._on_tick()
+        self._replace_spoiled()
         self._dispatch()
         commands, ledger.commands = ledger.commands, []
         return commands
@@ -133,6 +137,14 @@ class Scheduler:
                 for member in members:
                     member.is_merged = True
 
+    def _replace_spoiled(self) -> None:
+        """A spoiled worker is kept only while it is busy, or while its job is the only one."""
+        for worker, job in list(self._spoiled.items()):
+            if worker not in self._ledger.run_on and self.jobs.keys() != {job}:
+                del self._spoiled[worker]
+                if worker in self.fleet.homes:
+                    self.fleet.kill(worker, self._ledger.now)
+
     def _dispatch(self) -> None:
         """Give each vacant slot to the job that has fewest attempts running, and has waited longest."""
         vacant = self.fleet.open
@@ -142,6 +154,7 @@ class Scheduler:
 
     def _on_tick(self) -> None:
         self._recovery.tick()
+        self._replace_spoiled()
         self._dispatch()
         self._serve_starved()
         for job in list(self.jobs.values()):

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from aiomr.history import Attempt, History, Skipped
+from aiomr.history import Attempt, History, Kind, Skipped
 from aiomr.scheduler.speculation import Speculation
 
 # Events
@@ -47,6 +47,7 @@ class JobSubmitted:
     task_timeout: float = math.inf
     most_skipped: int = 0
     combines: bool = False  # so it pays to merge each node's map output before it crosses the network
+    async_stages: Collection[tuple[Kind, int]] = ()  # by kind and source: those whose user code is async
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +97,7 @@ class Succeeded:
     counters: dict[str, float] = field(default_factory=dict)
     hot_keys: dict[str, int] = field(default_factory=dict)
     skipped: Sequence[Skipped] = ()
+    spoils_worker: bool = False  # it changed its process in a way that no other job should meet
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,6 +109,7 @@ class Failed:
     lost_input: int | None = None  # the attempt whose output it could not read
     detail: Any = None  # the scheduler only hands it on
     cpu_seconds: float = 0.0
+    spoils_worker: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,11 +13,11 @@ _WAITING_CPU = 0.1  # share of a core
 class Pace:
     __slots__ = (
         "_active_cpu",
-        "_heard",
         "_recent",
         "active",
         "cpu",
         "done",
+        "heard",
         "longest_silence",
         "started",
         "ticks",
@@ -32,13 +32,13 @@ class Pace:
         self.active = now  # when it last showed any sign of work
         self.longest_silence = 0.0  # among those that ended
         self.trace = [(now, 0.0)]
-        self._heard = now
+        self.heard = now
         self._active_cpu = 0.0
         # (time, done, cpu) over the window. It opens at the first progress, so that imports and `setup` do not count.
         self._recent: deque[tuple[float, float, float]] = deque()
 
     def observe(self, now: float, done: float, ticks: int, cpu: float) -> None:
-        self.cpu, self._heard = cpu, now
+        self.cpu, self.heard = cpu, now
         if done <= self.done and ticks == self.ticks:
             return
         self.longest_silence = max(self.longest_silence, now - self.active)
@@ -71,7 +71,7 @@ class Pace:
 
     def is_waiting(self) -> bool:
         """Whether its reports show it both silent and off the CPU. A sort is silent too, but busy."""
-        silence = self._heard - self.active
+        silence = self.heard - self.active
         return silence >= _LEAST_WATCH and self.cpu - self._active_cpu < _WAITING_CPU * silence
 
     def rate(self, now: float, usual_silence: float, patience: float) -> float | None:

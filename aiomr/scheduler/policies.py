@@ -49,7 +49,7 @@ class Default:
 
     def _reason_for_backup(self, task: TaskView, stage: Stage) -> str | None:
         attempt = task.attempt
-        if attempt.rate is None or task.fresh_seconds is None:
+        if attempt.rate is None or task.fresh_seconds is None or attempt.awaiting:
             return None
         # A task that proved costly is split instead, unless that has long been impossible.
         if task.costly_since is not None and (task.can_split or attempt.elapsed < 3 * task.costly_since):

@@ -20,6 +20,7 @@ class AttemptView:
     rate: float | None  # input consumed per second, recently; 0 once it has stalled; None if too early to say
     cpu_share: float  # of one core, recently
     finishing: float = 0.0  # how long ago it consumed the last of its input
+    awaiting: bool = False  # its code is async and its worker is responsive, so slowness only means waiting
 
     @property
     def progress(self) -> float:

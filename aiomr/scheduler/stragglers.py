@@ -35,7 +35,7 @@ class Stragglers:
                 actions = list((controls.policy or _DEFAULT)(view))
                 if not all(isinstance(action, Action) for action in actions):
                     raise TypeError(f"a policy yields Backup, Split and DropBackup, not {actions!r}")
-            except Exception as error:
+            except BaseException as error:
                 self._ledger.fail(job, f"the speculation policy raised {error!r}", detail=error)
                 return
             launched = self._carry_out(job, stage, view, actions) if actions else False

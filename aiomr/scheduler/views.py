@@ -14,6 +14,7 @@ from aiomr.scheduler.state import SLOW_NODE, Job, Run, Stage
 # Seconds of silence that never count as a stall.
 _PATIENCE_WAITING = 0.5
 _PATIENCE_BUSY = 1.5
+_PATIENCE_ASYNC = 5.0  # with no report at all. It is long, because a backup would repeat every call
 
 
 def _median_without(ordered: list[float], own: float | None) -> float | None:
@@ -65,7 +66,9 @@ def _view(run: Run, now: float, usual_silence: float, patience: float) -> Attemp
     rate = pace.rate(now, usual_silence, max(patience, least, 2 * pace.longest_silence))
     size = run.attempt.size
     finishing = now - pace.advanced if 0 < size <= pace.done else 0.0
-    return AttemptView(size, min(pace.done, size), now - pace.started, rate, pace.cpu_share(now), finishing)
+    is_async = (run.attempt.kind, run.attempt.source) in run.job.spec.async_stages
+    awaiting = is_async and now - pace.heard < _PATIENCE_ASYNC
+    return AttemptView(size, min(pace.done, size), now - pace.started, rate, pace.cpu_share(now), finishing, awaiting)
 
 
 def doubtful_nodes(job: Job, stage: Stage, view: speculation.Stage) -> tuple[set[str], set[str]]:

@@ -6,7 +6,6 @@ only immutable scalars and pickles, so a value that its producer goes on changin
 
 from __future__ import annotations
 
-import copy
 import pickle
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -126,8 +125,6 @@ def pickled(item: Any, freeze: Freezer) -> columns.Pickle:
         raise
     except Exception as error:
         raise UsageError(f"{brief(item)} cannot be pickled, so it cannot leave this process: {error}") from error
-    finally:
-        freeze.clear_memo()  # which would keep the item alive
 
 
 class PairCollector(Collector):
@@ -176,18 +173,6 @@ class PairCollector(Collector):
 
 def to_column(items: Iterable[Any], use: Use = Use.VALUE) -> Column:
     return Collector(use).column(items)
-
-
-def snapshot(item: Any) -> Any:
-    """A copy that later changes to `item` do not reach, for an item that must wait before it is collected."""
-    if type(item) in columns.SCALARS:
-        return item
-    if type(item) is tuple:
-        return item if columns.SCALARS.issuperset(map(type, item)) else tuple(map(snapshot, item))
-    try:
-        return copy.deepcopy(item)
-    except Exception:
-        return item  # the collector will say what is wrong with it
 
 
 def _build(shape: Shape, lists: Iterator[list[Any]], length: int) -> Column:

@@ -267,16 +267,27 @@ def conform(array: pa.Array, kind: pa.DataType) -> pa.Array:
     if _would_change(array.type, kind):
         raise Mismatch(f"{array.type} values would change if they were made {kind}")
     try:
-        cast = array.cast(kind)
+        # Arrow's direct way from a decimal does not always give the nearest float.
+        is_rounded = pa.types.is_decimal(array.type) and pa.types.is_floating(kind)
+        cast = (array.cast(arrays.TEXT) if is_rounded else array).cast(kind)
     except pa.ArrowException as error:
         raise Mismatch(str(error)) from None
-    if _has_overflowed(array, cast):
-        raise Mismatch(f"a value is too large for {kind}")
+    if _has_changed(array, cast):
+        raise Mismatch(f"a value would change if it were made {kind}")
     return cast
 
 
-def _has_overflowed(array: pa.Array, cast: pa.Array) -> bool:
-    """Even in a safe cast, Arrow lets a float become infinite, and a decimal wrap round as it gains places."""
+def _has_changed(array: pa.Array, cast: pa.Array) -> bool:
+    """Even in a safe cast, Arrow may round a number, make it infinite, or let a decimal wrap round."""
+    if array.type == INT and pa.types.is_float16(cast.type):
+        return not cast.cast(FLOAT).equals(array.cast(FLOAT))
+    if array.type == INT and pa.types.is_date64(cast.type):  # Parquet stores whole days
+        return bool((arrays.to_numpy(array.drop_null()) % 86_400_000).any())
+    if pa.types.is_floating(array.type) and pa.types.is_decimal(cast.type):
+        return not cast.cast(arrays.TEXT).cast(FLOAT).equals(array)
+    if pa.types.is_decimal(array.type) and pa.types.is_floating(cast.type):
+        pairs = zip(array.drop_null().to_pylist(), cast.cast(FLOAT).drop_null().to_pylist())
+        return any(old != new and old != Decimal(repr(new)) for old, new in pairs)
     if pa.types.is_decimal(array.type) and pa.types.is_decimal(cast.type):
         return bool(pc.min_max(array).as_py() != pc.min_max(cast).as_py())
     if array.type == FLOAT and pa.types.is_floating(cast.type):
@@ -288,6 +299,8 @@ def _would_change(old: pa.DataType, new: pa.DataType) -> bool:
     """The casts that Arrow counts as safe, though they lose a time of day, a zone, a unit or a number."""
     if pa.types.is_timestamp(old) and pa.types.is_temporal(new):
         return not pa.types.is_timestamp(new) or (old.tz is None) != (new.tz is None)
+    if pa.types.is_duration(old) or isinstance(old, pa.BaseExtensionType):  # as text, they are their stored form
+        return old.id != new.id and not pa.types.is_fixed_size_binary(new) and new != arrays.BYTES
     if pa.types.is_temporal(old) and pa.types.is_integer(new):
         return True
     return pa.types.is_boolean(new) and (old in (INT, FLOAT) or pa.types.is_decimal(old))

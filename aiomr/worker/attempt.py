@@ -15,6 +15,7 @@ from aiomr.formats.stored import store
 from aiomr.history import Skipped
 from aiomr.protocol import Order, Output, Plan, Reply
 from aiomr.scheduler.events import Progressed
+from aiomr.shipping.shipment import Loader
 from aiomr.shuffle.tally import Tally
 from aiomr.task_context import Context
 from aiomr.worker.blame import Blamed, shortage_in
@@ -38,6 +39,7 @@ class Attempt:
     """The worker's main thread runs it. `progress`, `propose` and `abandon` are called from another."""
 
     plan: Plan
+    loader: Loader
 
     def __init__(self, order: Order, send: Callable[[Reply], None], *, own_process: bool) -> None:
         self.order = order
@@ -53,7 +55,6 @@ class Attempt:
         )
         self.skipped: list[Skipped] = []
         self.size = order.end - order.start
-        self.classes: list[object] = []  # kept alive for as long as data may name them
         self.proposal: int | None = None
         self._walk = Walk([], 0, 0)
         self._abandoned = threading.Event()
@@ -74,6 +75,11 @@ class Attempt:
     def abandon(self) -> None:
         self._abandoned.set()
         self._walk.interrupt()
+
+    def diverge(self) -> None:
+        """Give the user's random generators streams that no other task has. Call it once any `setup` has run."""
+        order = self.order
+        self.loader.diverge(f"{self.plan.position} {order.kind} {order.split} {order.start} {order.partition}")
 
     def _tick(self) -> None:
         self.tally.ticks += 1

@@ -11,8 +11,9 @@ import time
 
 import pyarrow as pa
 
-from aiomr import protocol, shipping, system
+from aiomr import protocol, system
 from aiomr.scheduler.events import WorkerReady
+from aiomr.shipping import values
 from aiomr.worker.runner import Runner
 
 _REPORT_SECONDS = 0.05
@@ -22,11 +23,9 @@ def main(worker: int, requests: int, replies: int, lifeline: int) -> None:
     system.die_with(lifeline)
     for descriptor in (requests, replies, lifeline):
         os.set_inheritable(descriptor, False)
-    shipping.is_host = False
+    values.is_host = False
     pa.set_cpu_count(1)
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-    # A .pyc written here could hide an edit made within the same second from the next import.
-    sys.dont_write_bytecode = True
     # The collector need not look at the libraries again, but users' cycles must still be freed.
     gc.freeze()
     gc.set_threshold(2000)

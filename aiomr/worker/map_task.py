@@ -89,6 +89,7 @@ class MapTask:
         collector = PairCollector("mapper", self._key_use)
         with Caller(self._mapper, "mapper", attempt) as caller:
             caller.hook("setup")
+            attempt.diverge()
             for chunk in feed.chunks():
                 if is_batched:
                     attempt.reach(feed.low)

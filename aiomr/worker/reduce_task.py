@@ -90,6 +90,7 @@ class ReduceTask:
     def _call_each(self, reducer: Any, blocks: Iterator[Block]) -> Pairs:
         with Caller(reducer, "reducer", self._attempt) as caller:
             caller.hook("setup")
+            self._attempt.diverge()
             for whole in whole_groups(blocks):
                 yield from self._call(caller, whole)
             yield from caller.finish(self._collector, caller.hook("finish"))
@@ -127,6 +128,7 @@ class ReduceTask:
         def reduce(key: Any, states: Iterator[Any]) -> Iterator[Any]:
             yield key, aggregator.result(states)
 
+        self._attempt.diverge()
         caller = Caller(reduce, "reducer", self._attempt)
         for whole in whole_groups(blocks, self._shuffle.buffer_bytes // 8):
             if not isinstance(whole, Block):

@@ -2,27 +2,22 @@
 
 from __future__ import annotations
 
-import copy
 import os
-import pickle
 import queue
-import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextvars import Context
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
-from aiomr import broadcasts, codecs, shipping, task_context
-from aiomr.errors import UsageError
-from aiomr.protocol import Order, Plan, Reply, Request
+from aiomr import codecs, shipping, task_context
+from aiomr.protocol import Order, Reply, Request, Submission
 from aiomr.scheduler.events import Failed, Succeeded
+from aiomr.shipping.shipment import Loader
 from aiomr.worker.attempt import Attempt
 from aiomr.worker.blame import describe
 from aiomr.worker.map_task import MapTask
 from aiomr.worker.merge_task import run_merge
 from aiomr.worker.reduce_task import ReduceTask
-from aiomr.worker.surroundings import Follower
+from aiomr.worker.residence import Residence
 
 
 class Runner:
@@ -31,12 +26,12 @@ class Runner:
     def __init__(self, send: Callable[[Reply], None], *, own_process: bool) -> None:
         self.attempt: Attempt | None = None
         self._send = send
-        self._follower = Follower(send) if own_process else None
+        self._residence = Residence(send) if own_process else None
         self._attempts: queue.SimpleQueue[Attempt | None] = queue.SimpleQueue()
 
     def receive(self, request: Request) -> None:
         if isinstance(request, Order):
-            self.attempt = Attempt(request, self._send, own_process=self._follower is not None)
+            self.attempt = Attempt(request, self._send, own_process=self._residence is not None)
             self._attempts.put(self.attempt)
         elif (attempt := self.attempt) and attempt.order.attempt == request.attempt:
             attempt.propose(request.end)
@@ -52,31 +47,43 @@ class Runner:
 
     def serve(self) -> None:
         while attempt := self._attempts.get():
-            task_context.current.set(attempt.context)
-            if self._follower:
-                task_context.process_wide = attempt.context
-            outcome: Succeeded | Failed
-            try:
-                with shipping.recording() as classes:
-                    outcome = self._run(attempt)
-                attempt.plan.classes.update(classes)
-            except BaseException as error:  # even SystemExit is only the attempt's failure
-                outcome = describe(error, attempt.order, attempt.cpu_seconds)
-            if self._follower:
-                self._follower.note_imports()
-                with suppress(OSError, ValueError):  # the worker may be killed at any time after this
-                    sys.stdout.flush()
-                    sys.stderr.flush()
+            submission = attempt.order.submission
+            # Context variables hold the decimal context and much else, so no attempt gets those of another.
+            context = Context() if isinstance(submission, str) or not submission.context else submission.context.copy()
+            outcome = context.run(self._outcome_of, attempt)
             self.attempt = None
-            del attempt
+            del attempt, submission, context
+            if self._residence and not self._residence.move_out():
+                outcome = replace(outcome, spoils_worker=True)
             self._send(outcome)
+
+    def _outcome_of(self, attempt: Attempt) -> Succeeded | Failed:
+        task_context.current.set(attempt.context)
+        if self._residence:
+            task_context.process_wide = attempt.context
+        try:
+            with shipping.recording() as needs:
+                submission = self._load(attempt)
+                outcome = self._run(attempt)
+        except BaseException as error:  # even SystemExit is only the attempt's failure
+            return describe(error, attempt.order, attempt.cpu_seconds)
+        submission.classes.update(each for each in needs if isinstance(each, type))
+        return outcome
+
+    def _load(self, attempt: Attempt) -> Submission:
+        submission = attempt.order.submission
+        if self._residence:
+            submission, (plan, _), loader = self._residence.move_in(attempt.order)
+            for codec in plan.codecs:
+                codecs.register(codec)
+        else:
+            assert isinstance(submission, Submission)
+            plan, _ = (loader := Loader(None)).load(submission.shipment)
+        attempt.plan, attempt.loader = replace(plan, partitions=attempt.order.partitions), loader
+        return submission
 
     def _run(self, attempt: Attempt) -> Succeeded:
         order, digest, key_types = attempt.order, 0, set[str]()
-        plan = order.plan
-        attempt.plan = replace(plan, job=_fresh_copy(plan.job)) if isinstance(plan, Plan) else self._load(plan, order)
-        if self._follower:
-            attempt.classes = [shipping.unship(shipped) for shipped in order.classes]
         attempt.context.partitions = attempt.plan.partitions
         os.mkdir(order.folder)
         if order.kind == "map":
@@ -98,35 +105,3 @@ class Runner:
             attempt.tally.hot_keys(),
             attempt.skipped,
         )
-
-    def _load(self, path: str, order: Order) -> Plan:
-        """Afresh for each attempt, so that none sees what another left in a function's state."""
-        assert self._follower
-        surroundings, shipped = pickle.loads(Path(path).read_bytes())
-        surroundings.sys_path[:0] = filter(None, [order.modules])
-        self._follower.follow(surroundings)
-        broadcasts.offer(order.broadcasts)
-        try:
-            plan: Plan = shipping.unship(shipped)
-        except ImportError as error:
-            raise UsageError(
-                f"a worker cannot import what the job needs ({error}); install it for the worker"
-            ) from error
-        self._follower.note_imports()
-        for codec in plan.codecs:
-            codecs.register(codec)
-        return plan
-
-
-def _fresh_copy(obj: Any) -> Any:
-    """Objects start each attempt as they were given, as in a worker process. Functions stay the host's own."""
-    try:
-        return copy.deepcopy(obj)
-    except TypeError:  # it holds a lock or the like, which is harmless here, and can be shared
-        if isinstance(obj, dict):
-            return {key: _fresh_copy(value) for key, value in obj.items()}
-        with suppress(TypeError):
-            fresh = copy.copy(obj)
-            vars(fresh).update(_fresh_copy(vars(obj)))
-            return fresh
-        return obj

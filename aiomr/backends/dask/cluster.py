@@ -11,19 +11,20 @@ import uuid
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import filterfalse
 from typing import Any
 
 from aiomr import __version__
 from aiomr.backends.base import Backend, Listener
 from aiomr.backends.dask import node
 from aiomr.backends.dask.link import Link, LinkDown
-from aiomr.backends.dask.modules import zip_local_modules
 from aiomr.backends.process import HASH_SEED
 from aiomr.errors import InputNotFound, OutputError, UsageError, WorkerError
-from aiomr.protocol import Order, Request, Surroundings
+from aiomr.protocol import Order, Request
 from aiomr.scheduler.events import Failed, NodeJoined, NodeLost, Succeeded, WorkerLost
 from aiomr.settings import PoolSettings
-from aiomr.shipping import is_local
+from aiomr.shipping.ownership import holds_libraries
+from aiomr.surroundings import Surroundings
 
 _SURVEY_SECONDS = 0.5
 _LEAST_SETUP_SECONDS = 30  # a node's first call imports aiomr
@@ -42,7 +43,6 @@ class DaskBackend(Backend):
         self._orders: dict[int, tuple[int, Order]] = {}  # by attempt, with its worker
         self._errands: dict[int, asyncio.Task[None]] = {}  # the latest for each worker
         self._tasks: dict[asyncio.Task[None], Link | None] = {}
-        self._modules: dict[str, str] = {}  # by job folder
         self._had_nodes = time.monotonic()
 
     # Membership
@@ -166,12 +166,10 @@ class DaskBackend(Backend):
                 )
             if unseen:
                 raise InputNotFound(f"the node {link.address} cannot see {unseen[0]}. {advice}")
-        self._modules[folder] = await asyncio.to_thread(zip_local_modules, folder)
         # Nodes keep their own libraries and their own environment.
-        return replace(surroundings, sys_path=[path for path in surroundings.sys_path if is_local(path)], environ=None)
+        return replace(surroundings, sys_path=[*filterfalse(holds_libraries, surroundings.sys_path)], environ=None)
 
     async def remove(self, folder: str, node: str | None = None) -> None:
-        self._modules.pop(folder, None)
         relative = os.path.join(*folder.split(os.sep)[-2 if node else -1 :])
         links = [link for link in self._links.values() if node in (None, link.address)]
         await asyncio.gather(*(self._wait(self._spawn(link, link.remove(relative))) for link in links))
@@ -190,8 +188,7 @@ class DaskBackend(Backend):
             return
         if isinstance(request, Order):
             self._orders[request.attempt] = worker, request
-            order = replace(request, modules=self._modules[os.path.dirname(request.folder)])
-            self._errands[worker] = self._spawn(link, self._or_fail(order, deliver(link, order)))
+            self._errands[worker] = self._spawn(link, self._or_fail(request, deliver(link, request)))
         else:
             self._spawn(link, link.call("send", worker, request))
 

@@ -41,13 +41,13 @@ class Link:
             name = os.path.basename(path)
             return await self._upload(path, os.path.join(self._root, name, name))
 
-        assert isinstance(order.plan, str) and order.modules
+        assert isinstance(order.submission, str)
         folder = os.path.join(job, os.path.basename(order.folder))
         return replace(
             order,
-            plan=await for_job(order.plan),
-            modules=await for_pool(order.modules),
-            broadcasts={token: await for_pool(path) for token, path in order.broadcasts.items()},
+            submission=await for_job(order.submission),
+            shipments=[await for_job(path) for path in order.shipments],
+            broadcasts={token: await for_pool(path) for token, path in list(order.broadcasts.items())},
             segments=[
                 each if each.stamp is not None else replace(each, path=await for_job(each.path))
                 for each in order.segments
@@ -81,11 +81,7 @@ class Link:
         """Remove a job's folder or an attempt's, and the copies of any broadcasts that have been dropped."""
         folder, doomed = os.path.join(self._root, relative), set[str]()
         for there, (here, upload) in list(self._uploads.items()):
-            is_dropped = (
-                os.path.basename(there) == os.path.basename(here)
-                and not here.endswith(".zip")
-                and not os.path.exists(here)
-            )
+            is_dropped = os.path.basename(there) == os.path.basename(here) and not os.path.exists(here)
             if is_dropped or os.path.dirname(there) == folder:
                 doomed.add(os.path.dirname(there))
                 del self._uploads[there]

@@ -1,0 +1,57 @@
+"""Takes, at the moment of `submit`, all that a job is to run with, so that nothing the host does later reaches it."""
+
+from __future__ import annotations
+
+import inspect
+import linecache
+from dataclasses import dataclass, replace
+
+from aiomr import codecs
+from aiomr.formats.base import Format, Source
+from aiomr.formats.sources import as_output
+from aiomr.formats.stored import StoredPairs
+from aiomr.job import Job
+from aiomr.protocol import Plan
+from aiomr.settings import PoolSettings, RunSettings
+from aiomr.shipping.shipper import Packed, ship, ship_within_host
+
+
+@dataclass
+class Prepared:
+    """One job of a pipeline, ready to be executed."""
+
+    job: Job
+    settings: RunSettings
+    output: Format | None
+    code: Packed
+
+
+def prepare(
+    jobs: tuple[Job, ...], sources: list[Source], settings: RunSettings, pool: PoolSettings, *, is_awaited: bool
+) -> list[Prepared]:
+    """`is_awaited` says that the caller waits for the job, so that an inline one may share its globals."""
+    prepared: list[Prepared] = []
+    readers = [source.reader() for source in sources]
+    needs = [need for source in sources for need in source.needs()]
+    for number, job in enumerate(jobs, 1):
+        own = settings if number == len(jobs) else replace(settings, output=None)
+        output = None if own.output is None else as_output(own.output).snapshot()
+        plan = Plan(
+            *(job, readers, output, pool.worker_memory),
+            *(own.shuffle_codec, own.combine, own.skip_bad_records, own.concurrency),
+            position=number,
+        )
+        if pool.backend == "inline":  # with no source texts nothing is inlined, so a debugger sees it as it is
+            code = ship_within_host((plan, ()), shares_globals=is_awaited)
+        else:
+            plan.codecs, plan.sources = codecs.registered(), _source_texts(job)
+            code = ship((plan, needs), job.parts(), is_remote=pool.backend != "local")
+        prepared.append(Prepared(job, own, output, code))
+        readers, needs = [StoredPairs()], [*code.classes]  # its pairs may be instances of any of these
+    return prepared
+
+
+def _source_texts(job: Job) -> dict[str, str]:
+    """The files that define the job's generator functions. Only the host has the cells of a notebook."""
+    functions = (part for _, part in job.parts() if inspect.isgeneratorfunction(part) and inspect.isfunction(part))
+    return {file: "".join(linecache.getlines(file)) for file in {each.__code__.co_filename for each in functions}}

@@ -1,0 +1,51 @@
+"""Random generators, whose copies would otherwise draw the same numbers in every task."""
+
+from __future__ import annotations
+
+import hashlib
+import random
+import sys
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+
+@lru_cache(maxsize=256)
+def _is_generator_type(kind: type) -> bool:
+    numpy = sys.modules.get("numpy.random")  # NumPy loads it only when it is first used
+    return issubclass(kind, random.Random) or (
+        numpy is not None and issubclass(kind, (numpy.Generator, numpy.RandomState, numpy.BitGenerator))
+    )
+
+
+is_generator_type: Callable[[type], bool] = _is_generator_type
+
+
+def reseed_libraries() -> None:
+    """Give the global generators fresh entropy, whatever an earlier task has seeded them with."""
+    for name in ("random", "numpy.random", "torch"):
+        if name in sys.modules:
+            sys.modules[name].seed()
+
+
+class Stream:
+    """A copy of one of the user's generators in a worker."""
+
+    def __init__(self, generator: Any) -> None:
+        self._generator = getattr(generator, "bit_generator", generator)
+        self._first_state = self._generator.__getstate__()
+
+    def rewind(self) -> None:
+        """Go back to the state that the host gave. A broadcast's generator serves many tasks."""
+        self._generator.__setstate__(self._first_state)
+
+    def diverge(self, task: str) -> None:
+        """Start a stream that depends on the generator's state and on `task` alone, so that a retry draws the same."""
+        generator = self._generator
+        is_bits = hasattr(generator, "random_raw")
+        drawn = [generator.random_raw() if is_bits else generator.random() for _ in range(4)]
+        seed = hashlib.sha256(f"{task} {drawn}".encode()).digest()
+        if is_bits:
+            generator.state = type(generator)(list(seed)).state
+        else:
+            generator.seed(seed if isinstance(generator, random.Random) else list(seed))

@@ -1,0 +1,315 @@
+"""Works out all that a function, class or module needs in a worker, as the steps that put it in place."""
+
+from __future__ import annotations
+
+import abc
+import gc
+import importlib
+import re
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from operator import itemgetter
+from types import FunctionType, ModuleType, NoneType
+from typing import Any, NamedTuple
+
+from aiomr.shipping import rebuilding, shipment, sources
+from aiomr.shipping.bytecode import Import, Path, Uses, uses_of
+from aiomr.shipping.modules import Namespace
+from aiomr.shipping.ownership import can_be_run_again, is_named, is_own_module, is_own_namespace
+from aiomr.shipping.values import CACHED_FUNCTION
+
+SCALARS = (str, bytes, int, float, bool, NoneType)
+_WRAPPED = {
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    property: ("fget", "fset", "fdel"),
+    cached_property: ("func",),
+    CACHED_FUNCTION: ("__wrapped__",),
+}
+_MOST_LOOKED_AT = 500  # objects
+_FUNCTION_ATTRIBUTES = ("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
+_MODULE_ATTRIBUTES = ("__name__", "__file__", "__package__", "__path__", "__doc__")
+_NOT_COPIED = {*_MODULE_ATTRIBUTES, "__builtins__", "__spec__", "__loader__", "__cached__", "__warningregistry__"}
+# Code that mentions one of these can reach any of its globals, import any module, or change a library for good.
+_READS_GLOBALS = {"globals", "eval", "exec", "modules"}
+_IMPORTS_BY_NAME = {"import_module", "__import__"}
+_ALTERS_A_LIBRARY = {"set_option", "register_adapter", "register_converter", "addaudithook", "set_start_method"}
+
+
+class Call:
+    """When it is pickled, it has the loader call a function."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self.function, self.arguments = function, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.function, self.arguments
+
+
+class Slot(NamedTuple):
+    """A global, attribute or variable whose value travels."""
+
+    owner: Any  # a class, a function, or the globals of a module
+    name: str
+    value: Any
+
+
+@dataclass
+class _Steps:
+    """Code is put in place first, then plain data, because loading an instance may call its class's methods."""
+
+    code: list[Call] = field(default_factory=list)
+    data: list[tuple[tuple[int, bool], Call]] = field(default_factory=list)  # each after its rank
+    pending: deque[Any] = field(default_factory=deque)  # definitions whose own needs have yet to be added
+
+
+class Needs:
+    """What one shipment needs. `is_copied` says whether a function or class is copied, or only referred to."""
+
+    def __init__(self, is_copied: Callable[[Any], bool]) -> None:
+        self.slots: list[Slot] = []
+        self.classes: set[type] = set()
+        self.sources: dict[str, sources.Source] = {}
+        self.to_run: dict[str, None] = {}
+        self.assigned: set[str] = set()  # the names of the globals and attributes that the code assigns
+        self.alters_libraries = False
+        self._is_copied = is_copied
+        self._modules: dict[int, tuple[Namespace, Call]] = {}  # holding a namespace keeps its id its own
+        self._seen: dict[int, object] = {}
+        self._sought: set[str] = set()
+        self._wants_subclasses = False
+        self._steps = _Steps()
+
+    def steps_for(self, definition: FunctionType | type | ModuleType) -> list[Call]:
+        """The steps that fill in a definition and all that it leads to, less those that were given before."""
+        self._steps = steps = _Steps()
+        self._discover(definition)
+        while steps.pending:  # not by recursion, which a long chain of calls would exhaust
+            found = steps.pending.popleft()
+            if isinstance(found, ModuleType):
+                self._add_whole(vars(found))
+            elif isinstance(found, type):
+                self._add_class(found)
+            else:
+                self._add_function(found)
+        # Of equal ranks, what was found last is the likeliest to be needed by the rest.
+        steps.data.reverse()
+        return steps.code + [step for _, step in sorted(steps.data, key=itemgetter(0))]
+
+    def module_for(self, namespace: Namespace) -> Call:
+        """What gives the module in a worker. If it is the user's own, it holds only the globals that are added."""
+        if id(namespace) not in self._modules:
+            self._modules[id(namespace)] = namespace, self._new_module(namespace)
+        return self._modules[id(namespace)][1]
+
+    def _new_module(self, namespace: Namespace) -> Call:
+        name = namespace.get("__name__")
+        if not is_own_namespace(namespace):
+            return Call(importlib.import_module, name)
+        attributes = {key: namespace[key] for key in _MODULE_ATTRIBUTES if key in namespace}
+        if "__path__" in attributes:
+            attributes["__path__"] = list(attributes["__path__"])
+        is_imported = getattr(sys.modules.get(str(name)), "__dict__", None) is namespace
+        made = Call(shipment.module, attributes, list(namespace) if can_be_run_again(namespace) else None, is_imported)
+        if is_imported and (package := sys.modules.get(str(name).rpartition(".")[0])):
+            return Call(_last, self.module_for(vars(package)), made)
+        return made
+
+    def _discover(self, value: Any) -> bool:
+        """Note any of the user's definitions that the value is or wraps. Says whether it is code, and not data."""
+        if type(value) in _WRAPPED:
+            for name in _WRAPPED[type(value)]:
+                self._discover(getattr(value, name))
+        elif not issubclass(type(value), FunctionType | type | ModuleType):
+            return type(value) in SCALARS
+        elif id(value) not in self._seen and self._is_copied(value):
+            self._seen[id(value)] = value
+            self._steps.pending.append(value)
+        return True
+
+    def _add(self, slot: Slot, setter: Callable[..., Any], *target: Any, is_partial: bool = False) -> None:
+        """With `is_partial`, the value is a module of which the code uses only some names."""
+        if is_partial:
+            self._steps.code.append(Call(setter, *target, self.module_for(vars(slot.value))))
+            return
+        self.slots.append(slot)
+        step = Call(setter, *target, slot.value)
+        if self._discover(slot.value):
+            self._steps.code.append(step)
+        else:
+            self._steps.data.append(((self._rank(slot.value), not slot.name.startswith("__")), step))
+
+    def _rank(self, data: object) -> int:
+        """0 if it holds no instance of the user's classes, 2 if it does, and 1 if it is too large to say."""
+        held, kinds = [data], set[type]()
+        for each in held:
+            if not issubclass(type(each), (type, FunctionType, ModuleType)):
+                kinds.add(type(each))
+                held += gc.get_referents(each)[:_MOST_LOOKED_AT]
+            if len(held) > _MOST_LOOKED_AT:
+                kinds.update(map(type, held))
+                break
+        return 2 if any(map(self._is_copied, kinds)) else int(len(held) > _MOST_LOOKED_AT)
+
+    # Modules
+
+    def _add_global(self, namespace: Namespace, path: Path) -> None:
+        name = path[0] if path[0] in namespace else "__getattr__"
+        if name in namespace and name not in _NOT_COPIED:
+            slot = Slot(namespace, name, namespace[name])
+            is_partial = self._add_attributes(slot.value, [path[1:]])
+            self._add(slot, shipment.set_global, self.module_for(namespace), name, is_partial=is_partial)
+
+    def _add_attributes(self, value: Any, paths: list[Path]) -> bool:
+        """If the value is a module that is used only through these attributes, add them and say so."""
+        if not issubclass(type(value), ModuleType) or not all(paths):
+            return False
+        for path in paths:
+            if self._is_copied(value):
+                self._add_global(vars(value), path)
+            elif issubclass(type(inner := vars(value).get(path[0])), ModuleType):  # which takes an import of its own
+                self._steps.code.append(Call(rebuilding.ignore, inner))
+                self._add_attributes(inner, [path[1:]])
+        return self._is_copied(value)
+
+    def _add_whole(self, namespace: Namespace) -> None:
+        for name in list(namespace):
+            self._add_global(namespace, (name,))
+
+    def _add_name(self, definition: Any) -> None:
+        """Keep a definition's name in its module, where pickle and `multiprocessing` look for it."""
+        if is_own_module(definition.__module__) and is_named(definition):
+            self._add_global(vars(sys.modules[definition.__module__]), (definition.__qualname__.partition(".")[0],))
+
+    def _add_import(self, statement: Import, package: str | None) -> None:
+        """An import inside a function gets the host's module if the host has it, and otherwise its source."""
+        names = sources.modules_named(statement, package)
+        for name in names:
+            if name not in sys.modules:
+                self.add_source(name)
+            elif self._is_copied(module := sys.modules[name]):
+                self._steps.code.append(self.module_for(vars(module)))
+                if name == names[-1 - len(statement.names)] and statement.names and "*" not in statement.names:
+                    for each in statement.names:
+                        self._add_global(vars(module), (each,))
+                elif not statement.names or name == names[-2]:
+                    self._discover(module)
+
+    def add_source(self, name: str) -> None:
+        """Send the source of one of the user's modules, and provide for all that it imports."""
+        if name in self._sought:
+            return
+        self._sought.add(name)
+        if (source := sources.read_source(name)) is None:
+            return
+        self.sources[name], package = source, sources.package_of(name, source)
+        self.add_source(name.rpartition(".")[0] or name)
+        for statement in sources.uses_of_source(source.text).imports:
+            if name not in sys.modules:
+                self._add_import(statement, package)
+                continue
+            for each in sources.modules_named(statement, package):
+                self.add_source(each)
+
+    def add_all_sources(self) -> None:
+        found = {name: sources.read_source(name) for name in sources.all_own_modules()}
+        self.sources |= {name: source for name, source in found.items() if source}
+
+    def run_in_worker(self, name: str) -> None:
+        self.to_run[name] = None
+        self.add_source(name)
+
+    # Functions
+
+    def _add_function(self, function: FunctionType) -> None:
+        uses = uses_of(function.__code__)
+        attributes = {name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES}
+        for name, value in (attributes | {"__annotations__": _annotations(function)}).items():
+            if value:
+                self._add(Slot(function, name, value), setattr, function, name)
+        for name, value in vars(function).items():
+            self._add(Slot(function, name, value), setattr, function, name)
+        variables = {}
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
+            with suppress(ValueError):  # the variable has not been assigned
+                variables[name] = value = cell.cell_contents
+                is_partial = self._add_attributes(value, [path[1:] for path in uses.variables if path[0] == name])
+                self._add(Slot(function, name, value), setattr, cell, "cell_contents", is_partial=is_partial)
+        self._add_name(function)
+        if is_own_namespace(function.__globals__):  # else a library's decorator made it, and its globals are there
+            self._add_uses(uses, function.__globals__, variables)
+
+    def _add_uses(self, uses: Uses, namespace: Namespace, variables: Namespace) -> None:
+        for path in sorted(uses.globals):
+            self._add_global(namespace, path)
+        for statement in sorted(uses.imports):
+            self._add_import(statement, namespace.get("__package__"))
+        if uses.names & _READS_GLOBALS and can_be_run_again(namespace):
+            self._discover(sys.modules[namespace["__name__"]])
+        if uses.names & _IMPORTS_BY_NAME:
+            self.add_all_sources()
+            for text in uses.texts:
+                if re.fullmatch(r"\w[\w.]*", text):
+                    self._add_import(Import(text, ()), None)
+        self._wants_subclasses |= "__subclasses__" in uses.names
+        self.assigned.update(path[-1] for path in uses.assigned)
+        self.alters_libraries |= bool(uses.names & _ALTERS_A_LIBRARY)
+        for name, *attributes in uses.assigned:
+            root = variables.get(name, namespace.get(name))
+            is_library = issubclass(type(root), type | ModuleType) and not self._is_copied(root)
+            self.alters_libraries |= bool(attributes) and (is_library or name in uses.imported_as)
+
+    # Classes
+
+    def _add_class(self, cls: type) -> None:
+        self.classes.add(cls)
+        for other in (type(cls), *cls.__bases__, *(type.__subclasses__(cls) if self._wants_subclasses else ())):
+            self._discover(other)
+        self._steps.code.append(Call(rebuilding.ignore, cls))
+        self._add_name(cls)
+        attributes = dict(_attributes(cls))
+        namespace = getattr(sys.modules.get(cls.__module__), "__dict__", {})
+        if rebuilding.has_foreign_metaclass(cls, self._is_copied) and can_be_run_again(namespace) and is_named(cls):
+            # Only the class statement can be trusted to make it. What is plain in it still comes from the host.
+            self.run_in_worker(cls.__module__)
+            plain = (*SCALARS, *_WRAPPED, FunctionType)
+            attributes = {name: value for name, value in attributes.items() if type(value) in plain}
+        else:
+            self._steps.code.append(Call(rebuilding.prune, cls, list(vars(cls))))
+        for name, value in attributes.items():
+            self._add(Slot(cls, name, value), shipment.set_attribute, cls, name)
+        if isinstance(cls, abc.ABCMeta):
+            for virtual in abc._get_dump(cls)[0]:  # type: ignore[attr-defined]
+                self._steps.code.append(Call(abc.ABCMeta.register, cls, virtual()))
+        if namespace and is_own_namespace(namespace):  # `typing.get_type_hints` looks up these names
+            for name in _names_in(_annotations(cls).values()) & namespace.keys():
+                self._add_global(namespace, (name,))
+
+
+def _last(*values: Any) -> Any:
+    return values[-1]
+
+
+def _annotations(definition: Any) -> dict[str, Any]:
+    if isinstance(definition, type) and sys.version_info < (3, 14):
+        return dict(vars(definition).get("__annotations__", {}))
+    try:
+        return dict(definition.__annotations__)
+    except NameError:  # from Python 3.14 they are evaluated only now
+        return {}
+
+
+def _attributes(cls: type) -> Iterator[tuple[str, Any]]:
+    for name, value in list(vars(cls).items()):
+        if name not in rebuilding.MADE_WITH_THE_CLASS and not rebuilding.is_slot(cls, value):
+            yield name, value
+    if "__annotate_func__" in vars(cls):
+        yield "__annotations__", _annotations(cls)
+
+
+def _names_in(annotations: Iterable[Any]) -> set[str]:
+    return set(re.findall(r"\w+", " ".join(each for each in annotations if isinstance(each, str))))

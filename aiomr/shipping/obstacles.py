@@ -1,0 +1,116 @@
+"""Finds the objects that keep a job from being pickled, and the trail by which its code reaches each."""
+
+from __future__ import annotations
+
+import io
+import pickle
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from types import FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+from aiomr.shipping.needs import SCALARS, Needs, Slot
+from aiomr.shipping.ownership import can_be_run_again, is_named
+from aiomr.shipping.packing import Packer, is_own
+from aiomr.shipping.rebuilding import MADE_WITH_THE_CLASS
+from aiomr.shipping.references import Step, references
+
+LOCKS = (type(threading.Lock()), type(threading.RLock()), threading.local)
+_CONTAINERS = (dict, list, tuple, partial, MethodType, staticmethod, classmethod, property)
+_BUILT_ON_LOCKS = (threading.Condition, threading.Semaphore, threading.Event)
+
+
+class Obstacle(NamedTuple):
+    obj: Any
+    error: BaseException
+    root: str  # the part of the job that leads to it, such as "mapper words"
+    names: tuple[Any, ...]  # of the variables and attributes on the way from there
+    module: str | None  # the module that makes it, if a worker may run that
+    trail: tuple[Step, ...]  # from that module's globals
+    is_in_decorator: bool
+
+
+class _Probe(Packer):
+    """Pickles a value up to the definitions in it, which it lists."""
+
+    def __init__(self, is_copied: Callable[[Any], bool]) -> None:
+        super().__init__(is_copied, {})
+        self.definitions: list[Any] = []
+
+    def definition(self, obj: Any) -> Any:
+        self.definitions.append(obj)
+        return io.BytesIO, ()
+
+    def broadcast(self, broadcast: Any) -> Any:
+        self.definitions += broadcast.needs
+        return io.BytesIO, ()
+
+    def reference(self, obj: Any) -> Any:
+        return (io.BytesIO, ()) if is_own(obj) else super().reference(obj)
+
+
+def find_obstacles(roots: Iterable[tuple[str, object]], is_copied: Callable[[Any], bool]) -> Iterator[Obstacle]:
+    """An object is given once for each way that leads straight to it."""
+    needs, seen = Needs(is_copied), set[tuple[int, bool]]()
+    pending = deque(Obstacle(obj, pickle.PicklingError(), root, (), None, (), False) for root, obj in roots)
+    while pending:
+        place = pending.popleft()
+        if (id(obj := place.obj), place.module is None) in seen:
+            continue
+        seen.add((id(obj), place.module is None))
+        if issubclass(type(obj), FunctionType | type | ModuleType):
+            if is_copied(obj):
+                known = len(needs.slots)
+                needs.steps_for(obj)
+                pending += _within_definition(place, obj, needs.slots[known:])
+            continue
+        error, definitions = _probe(obj, is_copied)
+        # A closure has no name, so the trail to anything that it holds runs through this object.
+        may_matter = error or not all(map(is_named, definitions))
+        inside = _within(place, references(obj).items()) if may_matter and _can_be_taken_apart(obj) else []
+        if error and not any(_probe(each.obj, is_copied)[0] for each in inside):
+            yield place._replace(error=error)
+        else:
+            pending += [*inside, *(place._replace(obj=each, module=None) for each in (type(obj), *definitions))]
+
+
+def _probe(obj: object, is_copied: Callable[[Any], bool]) -> tuple[Exception | None, list[Any]]:
+    probe = _Probe(is_copied)
+    try:
+        probe.pack(obj)
+    except Exception as error:
+        return error, []
+    return None, probe.definitions
+
+
+def _can_be_taken_apart(obj: object) -> bool:
+    """A library's object cannot: one part of it might not work with copies of the rest."""
+    is_ours = type(obj).__module__.startswith("aiomr.")
+    return isinstance(obj, _CONTAINERS + _BUILT_ON_LOCKS) or is_ours or is_own(type(obj)) or _is_decorator(obj)
+
+
+def _is_decorator(obj: object) -> bool:
+    return "__wrapped__" in getattr(obj, "__dict__", {}) or hasattr(type(obj), "__set_name__")
+
+
+def _within(place: Obstacle, held: Iterable[tuple[Step, Any]]) -> list[Obstacle]:
+    is_in_decorator = place.is_in_decorator or _is_decorator(place.obj)
+    return [
+        place._replace(
+            obj=value, names=(*place.names, step.name), trail=(*place.trail, step), is_in_decorator=is_in_decorator
+        )
+        for step, value in held
+        if type(value) not in SCALARS and step.name not in MADE_WITH_THE_CLASS
+    ]
+
+
+def _within_definition(place: Obstacle, definition: Any, slots: list[Slot]) -> Iterator[Obstacle]:
+    """Its own variables or attributes, and the globals that it and the code it calls use."""
+    if not isinstance(definition, ModuleType):
+        yield from _within(place, references(definition).items())
+    for owner, name, value in slots:
+        if isinstance(owner, dict):
+            module = owner["__name__"] if can_be_run_again(owner) else None
+            yield Obstacle(value, place.error, place.root, (*place.names, name), module, (Step("item", name),), False)

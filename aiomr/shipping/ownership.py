@@ -1,0 +1,121 @@
+"""Tells the user's own code from that of installed libraries."""
+
+from __future__ import annotations
+
+import functools
+import glob
+import os
+import site
+import sys
+import sysconfig
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+
+@functools.cache
+def _installation() -> list[Path]:
+    """The folders that hold the standard library, this interpreter's packages and aiomr."""
+    folders = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
+    folders += [*site.getsitepackages(), site.getusersitepackages(), os.path.dirname(os.path.dirname(__file__))]
+    return [Path(folder).resolve() for folder in folders]
+
+
+@functools.lru_cache(maxsize=256)
+def _installed_names(folder: str) -> frozenset[str]:
+    """The files and packages that an installer has put directly in `folder`, as `pip install --target` does."""
+    records = glob.glob(os.path.join(glob.escape(folder), "*.dist-info", "RECORD"))
+    lines = (line for record in records for line in Path(record).read_text(errors="replace").splitlines())
+    return frozenset(line.partition(",")[0].partition("/")[0] for line in lines)
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_in_installation(path: str) -> bool:
+    return any(map(Path(path).resolve().is_relative_to, _installation()))
+
+
+def holds_libraries(folder: str) -> bool:
+    """Whether an entry of `sys.path` is a place that packages are installed in."""
+    folder = os.path.abspath(folder)
+    return _is_in_installation(folder) or bool(_installed_names(folder))
+
+
+def standard_library_first(search_path: list[str]) -> list[str]:
+    """A worker needs modules that the host never imports, and a file such as the user's `signal.py` would hide one."""
+    return sorted(dict.fromkeys(search_path), key=_is_standard, reverse=True)
+
+
+@functools.lru_cache(maxsize=256)
+def _is_standard(folder: str) -> bool:
+    standard = Path(sysconfig.get_path("stdlib")).resolve()
+    return os.path.isabs(folder) and Path(folder).resolve() in (standard, standard / "lib-dynload")
+
+
+@functools.lru_cache(maxsize=4096)
+def is_own_path(name: str, path: str) -> bool:
+    """Whether the module `name`, whose file or folder is `path`, is Python source that no installer has copied."""
+    if not (path.endswith(".py") or os.path.isdir(path)) or _is_in_installation(path):
+        return False
+    place = Path(path.removesuffix(os.sep + "__init__.py"))
+    top = [place, *place.parents][: name.count(".") + 1][-1]
+    return top.name not in _installed_names(str(top.parent))
+
+
+def is_own_namespace(namespace: Mapping[str, Any]) -> bool:
+    """Whether the globals of a function belong to the user's code, or to no module that a worker could import."""
+    name, spec = namespace.get("__name__"), namespace.get("__spec__")
+    if not isinstance(name, str) or getattr(sys.modules.get(name), "__dict__", None) is not namespace:
+        return True
+    if name == "__main__":
+        return True
+    if spec is None:  # it was made by hand: by a library if it lies within one, and otherwise by the user
+        package = name.partition(".")[0]
+        return name not in sys.stdlib_module_names and (package == name or is_own_module(package))
+    if spec.has_location:
+        return is_own_path(name, spec.origin)
+    return any(is_own_path(name, folder) for folder in spec.submodule_search_locations or ())
+
+
+def is_own_module(name: object) -> bool:
+    module = sys.modules.get(name) if isinstance(name, str) else None
+    return hasattr(module, "__dict__") and is_own_namespace(vars(module))
+
+
+def can_be_run_again(namespace: Mapping[str, Any]) -> bool:
+    """Whether a worker may run this module's source. A script, or a module still being imported, would resubmit."""
+    name, spec = namespace.get("__name__"), namespace.get("__spec__")
+    return (
+        name != "__main__"
+        and getattr(sys.modules.get(str(name)), "__dict__", None) is namespace
+        and getattr(spec, "has_location", False)
+        and not getattr(spec, "_initializing", False)
+    )
+
+
+def find_by_name(module: object, qualified_name: str) -> Any:
+    """What a dotted name leads to in a module, or None."""
+    found: Any = module
+    for part in qualified_name.split("."):
+        found = getattr(found, "__dict__", {}).get(part)
+    return found
+
+
+def is_named(definition: Any) -> bool:
+    """Whether a class or function is found again by its module and name, which is how pickle refers to one."""
+    module = sys.modules.get(getattr(definition, "__module__", None) or "")
+    return find_by_name(module, getattr(definition, "__qualname__", "")) is definition
+
+
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+
+
+def is_library_definition(definition: Any) -> bool:
+    """Whether a worker gets this class or function by importing a library."""
+    if isinstance(definition, type) and definition.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) != _HEAP_TYPE:
+        return True  # it is written in C
+    if is_own_module(definition.__module__):
+        return False
+    found: Any = sys.modules.get(definition.__module__)
+    for part in definition.__qualname__.split("."):  # with getattr, because libraries load some names lazily
+        found = getattr(found, part, None)
+    return found is definition

@@ -1,0 +1,181 @@
+"""The pickler that copies the user's functions, classes and modules, along with the values that they use."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import io
+import marshal
+import operator
+import pickle
+import typing
+import weakref
+from collections.abc import Callable, Mapping
+from types import BuiltinMethodType, CellType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+from aiomr.shipping import rebuilding, shipment, values
+from aiomr.shipping.broadcasts import Broadcast
+from aiomr.shipping.generators import is_generator_type
+from aiomr.shipping.library_globals import is_marker, library_global
+from aiomr.shipping.needs import Call, Needs
+from aiomr.shipping.ownership import is_library_definition, is_own_module, is_own_namespace
+
+_IN_THE_BODY = ("__slots__", "__orig_bases__")  # what must be there when a class is made
+
+
+def is_own(definition: Any) -> bool:
+    """Whether a function, class or module has to be copied, because a worker cannot import it from a library."""
+    if isinstance(definition, ModuleType):
+        return is_own_namespace(vars(definition))
+    if isinstance(definition, FunctionType) and definition.__module__ != definition.__globals__.get("__name__"):
+        # The user's wrapper can take both the name and the place of a library's function.
+        return is_own_module(definition.__globals__.get("__name__")) or not is_library_definition(definition)
+    return not is_library_definition(definition)
+
+
+class Packer(cloudpickle.Pickler):  # type: ignore[misc]
+    """Packs one shipment. `replacements` has, by id, a reducer for each object that cannot be pickled."""
+
+    def __init__(self, is_copied: Callable[[Any], bool], replacements: Mapping[int, Callable[[Any], Any]]) -> None:
+        self._file = io.BytesIO()
+        super().__init__(self._file)
+        self.needs = Needs(is_copied)
+        self.generators: list[Any] = []
+        self._is_copied, self._replacements = is_copied, replacements
+        self._plain: set[type] = {Call}  # types whose instances pickle in the ordinary way
+
+    def pack(self, code: object) -> bytes:
+        # The list is complete by the time that the pickler reaches it.
+        pickle.Pickler.dump(self, (code, self.generators))
+        return self._file.getvalue()
+
+    def reducer_override(self, obj: Any) -> Any:
+        if id(obj) in self._replacements:
+            return self._replacements[id(obj)](self)
+        if (kind := type(obj)) in self._plain:
+            return NotImplemented
+        if issubclass(kind, FunctionType | type | ModuleType):
+            return self.definition(obj) if self._is_copied(obj) else self.reference(obj)
+        if reduce := _REDUCERS.get(kind):
+            return reduce(obj)
+        return self._instance(obj, kind)
+
+    def reference(self, obj: Any) -> Any:
+        return super().reducer_override(obj)
+
+    def definition(self, obj: Any) -> Any:
+        """An empty function, class or module, and then the steps that fill it in."""
+        empty: tuple[Any, Any]
+        if isinstance(obj, ModuleType):
+            empty = operator.getitem, ((self.needs.module_for(vars(obj)),), 0)
+        elif isinstance(obj, type):
+            body = {name: vars(obj)[name] for name in _IN_THE_BODY if name in vars(obj)}
+            body |= {"__module__": obj.__module__, "__qualname__": obj.__qualname__}
+            empty = shipment.class_for, (values.token_of(obj), type(obj), obj.__name__, obj.__bases__, body)
+        else:
+            empty = (
+                rebuilding.new_function,
+                (marshal.dumps(obj.__code__), self.needs.module_for(obj.__globals__), obj.__closure__),
+            )
+        # The steps are worked out only when the pickler reaches them, by which time it knows the empty definition.
+        return *empty, _Later(functools.partial(self.needs.steps_for, obj)), None, None, rebuilding.ignore
+
+    def broadcast(self, broadcast: Broadcast[Any]) -> Any:
+        broadcast.pickle_if_small()
+        return *broadcast.__reduce__(), broadcast.needs, None, None, rebuilding.ignore
+
+    def _instance(self, obj: Any, kind: Any) -> Any:
+        if kind is Broadcast:
+            return self.broadcast(obj)
+        if issubclass(kind, enum.Enum):
+            return _member(obj) if self._is_copied(kind) else NotImplemented
+        if is_generator_type(kind) or is_marker(obj):
+            if found := library_global(obj):
+                return getattr, found
+            self.generators += [obj] * is_generator_type(kind)
+        if kind in self.dispatch_table:
+            self._plain.add(kind)
+        elif kind.__reduce__ is not object.__reduce__ or kind.__reduce_ex__ is not object.__reduce_ex__:
+            reduction = obj.__reduce_ex__(self.proto)
+            is_own_name = isinstance(reduction, str) and is_own_module(getattr(obj, "__module__", None))
+            return _copy_of_singleton(obj) if is_own_name else reduction
+        return NotImplemented
+
+
+class _Later:
+    def __init__(self, make: Callable[[], list[Call]]) -> None:
+        self._make = make
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return rebuilding.ignore, tuple(self._make())
+
+
+def _copy_of_singleton(obj: Any) -> Any:
+    """For an object that pickles as its name in one of the user's modules, where a worker would not find it."""
+    if type(obj).__bases__ != (object,) or not hasattr(obj, "__dict__"):
+        raise pickle.PicklingError(f"a {type(obj).__name__} is pickled only by its name")
+    return object.__new__, (type(obj),), vars(obj), None, None, rebuilding.update_attributes
+
+
+def _member(member: Any) -> Any:
+    plain_type, arguments = member._member_type_, ()
+    if hasattr(plain_type, "__getnewargs__"):
+        arguments = plain_type.__getnewargs__(member)
+    elif plain_type.__new__ is not object.__new__:
+        arguments = plain_type.__reduce__(member)[1]
+    made = type(member), member._name_, member._value_, plain_type, arguments
+    return rebuilding.member, made, vars(member), None, None, rebuilding.update_attributes
+
+
+def _cached_function(cached: Any) -> Any:
+    if is_library_definition(cached):
+        return NotImplemented
+    attributes = {
+        name: value for name, value in vars(cached).items() if name not in ("cache_parameters", "__annotate__")
+    }
+    made = cached.__wrapped__, cached.cache_parameters()
+    return rebuilding.cached, made, attributes, None, None, rebuilding.update_attributes
+
+
+def _type_variable(variable: Any) -> Any:
+    if not is_own_module(variable.__module__) and variable.__module__ != "typing":
+        return NotImplemented
+    return type(variable), (variable.__name__, *getattr(variable, "__constraints__", ()))
+
+
+_REDUCERS: dict[Any, Callable[[Any], Any]] = {
+    CellType: lambda _: (rebuilding.new_cell, ()),  # functions that share a variable go on sharing it
+    CodeType: lambda code: (marshal.loads, (marshal.dumps(code),)),
+    values.CACHED_FUNCTION: _cached_function,
+    functools.cached_property: lambda it: (functools.cached_property, (it.func,), {"attrname": it.attrname}),
+    weakref.ref: lambda ref: (weakref.ref, (ref() or set(),)),
+    weakref.WeakKeyDictionary: lambda table: (weakref.WeakKeyDictionary, (dict(table),)),
+    weakref.WeakValueDictionary: lambda table: (weakref.WeakValueDictionary, (dict(table),)),
+    **dict.fromkeys((typing.TypeVar, typing.ParamSpec, typing.TypeVarTuple), _type_variable),
+}
+
+
+class LocalPacker(Packer):
+    """Packs a copy for this same process, which shares with the original whatever it does not copy."""
+
+    def __init__(self, is_copied: Callable[[Any], bool], replacements: Mapping[int, Callable[[Any], Any]]) -> None:
+        super().__init__(is_copied, replacements)
+        self.shared: list[Any] = []
+
+    def reducer_override(self, obj: Any) -> Any:
+        if type(obj) is BuiltinMethodType and isinstance(obj.__self__, list | dict | set):  # such as `seen.append`
+            return self.share(obj)
+        return super().reducer_override(obj)
+
+    def reference(self, obj: Any) -> Any:
+        return self.share(obj) if is_own(obj) else super().reference(obj)
+
+    def broadcast(self, broadcast: Broadcast[Any]) -> Any:
+        return self.share(broadcast)
+
+    def share(self, obj: Any) -> Any:
+        self.shared.append(obj)
+        return shipment.stand_in, (len(self.shared) - 1,)

@@ -1,0 +1,151 @@
+"""A shipment is the user's code, packed. This module says what is in one, and loads it."""
+
+from __future__ import annotations
+
+import builtins
+import pickle
+import sys
+import threading
+from collections.abc import Collection
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any, NamedTuple, NoReturn
+
+from aiomr.errors import UsageError
+from aiomr.shipping import rebuilding, values
+from aiomr.shipping.generators import Stream
+from aiomr.shipping.modules import Modules, Namespace
+from aiomr.shipping.ownership import find_by_name
+from aiomr.shipping.references import Step, follow
+from aiomr.shipping.sources import Source
+
+
+class Remade(NamedTuple):
+    """An object that cannot be copied, and where it is found once its module has been run."""
+
+    module: str
+    trail: tuple[Step, ...]
+    kind: str  # the name of its type
+    is_lazy: bool  # the job's own code assigns it, so it may still be None when the module has been run
+
+
+@dataclass
+class Shipment:
+    pickled: bytes = b""
+    sources: dict[str, Source] = field(default_factory=dict)
+    to_run: list[str] = field(default_factory=list)  # modules whose source must be run before `pickled` is loaded
+    remade: list[Remade] = field(default_factory=list)
+    alters_libraries: bool = False  # its code changes something in a library, which a worker cannot undo
+    shared: list[Any] = field(default_factory=list)  # within one process: the objects that are not copied
+
+
+class Loader:
+    """Loads the shipments of one attempt. Where they overlap the first holds, since it was packed at `submit`."""
+
+    def __init__(self, modules: Modules | None) -> None:
+        self.streams: list[Stream] = []
+        self._modules = modules  # None within the host, whose modules and classes must stay as they are
+        self._held: list[Any] = []  # for as long as data may name their classes
+        self._filled: set[tuple[int, str]] = set()
+        self._filling: set[tuple[int, str]] = set()
+        self._stand_ins: list[Any] = []
+
+    def load(self, shipment: Shipment) -> Any:
+        self._stand_ins = shipment.shared
+        if self._modules:
+            self._modules.add_sources(shipment.sources)
+            made = self._modules.run(shipment.to_run) if shipment.to_run else {}
+            self._stand_ins = [_find_remade(each, made[each.module]) for each in shipment.remade]
+        previous = _loader.set(self)
+        try:
+            code, generators = pickle.loads(shipment.pickled)
+        finally:
+            _loader.reset(previous)
+        self._filled |= self._filling
+        self._held.append(code)
+        self.streams += map(Stream, generators)
+        return code
+
+    def diverge(self, task: str) -> None:
+        """Give each of the user's random generators a stream of this task's own."""
+        for stream in self.streams:
+            stream.diverge(task)
+
+
+_loader: ContextVar[Loader] = ContextVar("loader")
+
+
+def _find_remade(wanted: Remade, namespace: Namespace) -> Any:
+    found = follow(namespace, wanted.trail, missing=_Absent)
+    if type(found).__qualname__ == wanted.kind or (wanted.is_lazy and found is not _Absent):
+        return found
+    return _Absent(
+        f"{wanted.module}.{'.'.join(str(step.name) for step in wanted.trail)} is a {wanted.kind}, which cannot be sent "
+        f"to a worker, and importing {wanted.module} does not make one. Create it inside the function that uses it, "
+        "or in a setup() method"
+    )
+
+
+class _Absent:
+    """Stands for an object that could not travel. The job may well never touch it."""
+
+    _problem: str
+
+    def __init__(self, problem: str) -> None:
+        object.__setattr__(self, "_problem", problem)
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise UsageError(self._problem)
+
+    __getattr__ = __setattr__ = __call__ = __bool__ = __iter__ = __next__ = __len__ = __getitem__ = _refuse
+    __enter__ = __exit__ = __aenter__ = __aexit__ = __contains__ = __setitem__ = _refuse
+
+
+# A shipment's pickle calls the functions below.
+
+
+def stand_in(number: int) -> Any:
+    return _loader.get()._stand_ins[number]
+
+
+def new_lock(kind: str) -> Any:
+    return {"lock": threading.Lock, "RLock": threading.RLock, "_local": threading.local}[kind]()
+
+
+def module(attributes: Namespace, names: Collection[str] | None, is_imported: bool) -> ModuleType:
+    if is_imported and (modules := _loader.get()._modules):
+        return modules.partial(attributes, names)
+    vars(made := ModuleType("")).update(attributes, __builtins__=vars(builtins))
+    return made
+
+
+def class_for(token: str, metaclass: type, name: str, bases: tuple[type, ...], body: Namespace) -> type:
+    """The class that its module's source has made, if that was run; else the worker's earlier copy; else a new one."""
+    modules = _loader.get()._modules
+    found = None
+    if modules and body["__module__"] in modules.has_run:
+        found = find_by_name(sys.modules[body["__module__"]], body["__qualname__"])
+    if not isinstance(found, type) or values.token_of(found) not in (None, token):
+        found = values.classes.get(token)
+        if found is None or found.__bases__ != bases:
+            found = rebuilding.new_class(metaclass, name, bases, body)
+    values.register(token, found)
+    return found
+
+
+def _is_first(owner: object, name: str) -> bool:
+    loader = _loader.get()
+    loader._filling.add((id(owner), name))
+    loader._held.append(owner)
+    return (id(owner), name) not in loader._filled
+
+
+def set_global(owner: ModuleType, name: str, value: object) -> None:
+    if _is_first(owner, name):
+        vars(owner)[name] = value
+
+
+def set_attribute(cls: type, name: str, value: object) -> None:
+    if _is_first(cls, name):
+        type.__setattr__(cls, name, value)

@@ -1,0 +1,118 @@
+"""Pickles keys, values and records. They name the user's classes by a token, and carry no copy of them.
+
+A copy in each value would be slow, and the host must get its own classes back. A job's shipment gives the worker the
+class for each token.
+"""
+
+from __future__ import annotations
+
+import io
+import pickle
+import uuid
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import lru_cache
+from types import FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import pyarrow as pa
+
+from aiomr.shipping.generators import is_generator_type
+from aiomr.shipping.library_globals import library_global
+from aiomr.shipping.ownership import is_library_definition, is_named, is_own_module, is_own_namespace
+
+CACHED_FUNCTION: Any = type(lru_cache(print))
+
+_tokens: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
+classes: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()  # by token
+_recorded: ContextVar[set[Any] | None] = ContextVar("recorded", default=None)
+
+# Only the host hands out tokens: no other process would know one that a worker made up.
+is_host = True
+
+
+def token_of(cls: type) -> str | None:
+    if is_host and cls not in _tokens:
+        register(uuid.uuid4().hex[:16], cls)
+    return _tokens.get(cls)
+
+
+def register(token: str, cls: type) -> None:
+    classes[token], _tokens[cls] = cls, token
+
+
+def has_token(cls: type) -> bool:
+    return cls in _tokens
+
+
+def _class_of(token: str) -> type:
+    return classes[token]
+
+
+def _month_day_nano(fields: tuple[int, int, int]) -> Any:
+    return pa.MonthDayNano(fields)
+
+
+@contextmanager
+def recording() -> Iterator[set[Any]]:
+    """Gather the user's classes, functions, modules and broadcasts that values refer to, for shipping."""
+    recorded: set[Any] = set()
+    previous = _recorded.set(recorded)
+    try:
+        yield recorded
+    finally:
+        _recorded.reset(previous)
+
+
+def record(needed: object) -> None:
+    if (recorded := _recorded.get()) is not None:
+        recorded.add(needed)
+
+
+class Freezer(cloudpickle.Pickler):  # type: ignore[misc]
+    """Pickles one value after another, each on its own. `pickle.loads` reads them."""
+
+    def __init__(self, file: io.BytesIO | None = None) -> None:
+        self._buffer = file or io.BytesIO()
+        self._references: dict[object, Any] = {}
+        super().__init__(self._buffer)
+
+    def reducer_override(self, obj: Any) -> Any:
+        if type(obj) is np.ndarray and obj.dtype.kind in "biufc" and obj.size and not obj.dtype.metadata:
+            return np.ndarray, (obj.shape, obj.dtype.str, bytearray(obj.tobytes()))  # a third of the cost of NumPy's
+        if type(obj) is pa.MonthDayNano:  # pickle would look for its class under a name that it does not have
+            return _month_day_nano, (tuple(obj),)
+        if not isinstance(obj, (type, FunctionType, ModuleType, CACHED_FUNCTION)):
+            found = is_host and is_generator_type(type(obj)) and library_global(obj)
+            return (getattr, found) if found else NotImplemented
+        if obj not in self._references:
+            if (reference := self._reference(obj)) is None:  # a lambda, or a class that a task has made
+                return super().reducer_override(obj)
+            self._references[obj] = reference
+        return self._references[obj]
+
+    def _reference(self, obj: Any) -> Any:
+        """How to refer to a class, function or module without copying it; or None if it must be copied."""
+        reference: Any = NotImplemented  # which has pickle write its name
+        if isinstance(obj, ModuleType):
+            is_own = is_own_namespace(vars(obj))
+        elif isinstance(obj, type) and not is_library_definition(obj) and (token := token_of(obj)):
+            is_own, reference = True, (_class_of, (token,))
+        elif not (is_own := is_host and is_own_module(obj.__module__) and is_named(obj)):
+            return reference if super().reducer_override(obj) is NotImplemented else None
+        if is_own:
+            record(obj)
+        return reference
+
+    def __call__(self, value: object) -> bytes:
+        self._buffer.seek(0)
+        self._buffer.truncate()
+        try:
+            pickle.Pickler.dump(self, value)
+        finally:
+            self.memo: dict[int, Any] = {}  # which would keep the value alive
+        return self._buffer.getvalue()

@@ -1,0 +1,83 @@
+"""The host's process-wide settings that user code relies on. A job takes them at `submit`, and workers adopt them."""
+
+from __future__ import annotations
+
+import csv
+import decimal
+import locale
+import logging
+import os
+import socket
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Self
+
+_DIALECT = ("delimiter", "doublequote", "escapechar", "lineterminator", "quotechar", "quoting", "skipinitialspace")
+
+
+def _dialects() -> dict[str, dict[str, Any]]:
+    return {name: {key: getattr(csv.get_dialect(name), key) for key in _DIALECT} for name in csv.list_dialects()}
+
+
+def _set_dialects(dialects: dict[str, dict[str, Any]]) -> None:
+    for name in csv.list_dialects():
+        csv.unregister_dialect(name)
+    for name, options in dialects.items():
+        csv.register_dialect(name, **options)
+
+
+def _set_locale(name: str) -> None:
+    with suppress(locale.Error):  # a node of a cluster may not have it
+        locale.setlocale(locale.LC_ALL, name)
+
+
+def _loggers() -> dict[str, logging.Logger]:
+    found = {"": logging.root, **logging.root.manager.loggerDict}
+    return {name: each for name, each in found.items() if isinstance(each, logging.Logger)}
+
+
+def _log_levels() -> dict[str, int]:
+    return {name: each.level for name, each in _loggers().items() if each.level}
+
+
+def _set_log_levels(levels: dict[str, int]) -> None:
+    for name in _log_levels() | levels:
+        if (logger := logging.getLogger(name)).level != (level := levels.get(name, logging.NOTSET)):
+            logger.setLevel(level)
+
+
+# How to read each setting, and how to change it.
+_SETTINGS: list[tuple[Callable[[], Any], Callable[[Any], object]]] = [
+    (lambda: decimal.getcontext().copy(), lambda context: decimal.setcontext(context.copy())),
+    (lambda: locale.setlocale(locale.LC_ALL), _set_locale),
+    (sys.getrecursionlimit, lambda limit: sys.setrecursionlimit(max(limit, 1000))),
+    (sys.get_int_max_str_digits, sys.set_int_max_str_digits),
+    (socket.getdefaulttimeout, socket.setdefaulttimeout),
+    (csv.field_size_limit, csv.field_size_limit),
+    (_dialects, _set_dialects),
+    (_log_levels, _set_log_levels),
+    (lambda: logging.root.manager.disable, logging.disable),
+]
+
+
+@dataclass
+class Surroundings:
+    folder: str
+    sys_path: list[str]
+    argv: list[str]
+    environ: dict[str, str] | None  # None where workers keep their own
+    settings: list[Any]
+    time: float  # of day, when all this was taken
+
+    @classmethod
+    def capture(cls) -> Self:
+        settings = [read() for read, _ in _SETTINGS]
+        return cls(os.getcwd(), list(map(str, sys.path)), list(sys.argv), dict(os.environ), settings, time.time())
+
+    def adopt_settings(self) -> None:
+        for (read, change), value in zip(_SETTINGS, self.settings):
+            if read() != value:
+                change(value)
