@@ -30,6 +30,9 @@ def read(tmp_path):
         "full name\r\r\nDoe,Jane\r\r\nRoe,Rick\r\r\n",
         "name and age\nAnn;n/a\nBob;41\nCy;7\n",
         "path and size\na\tb\t1\nc\td\t2\n",
+        "tags\na|b\n1|2\n3|4\n",
+        "Shirt Sizes Sold\nS;M\n38;40\n42;44\n",
+        "range\nlow, high\n1, 2\n",
         "name,,\nAnn,x,y\nBob,z,w\n",
         ",,total\nAnn,x,1\nBob,z,2\n",
         "a,b,\nx,y,\n\nu,v,w\nq,r,s\n",
@@ -54,6 +57,11 @@ def test_a_marked_title_above_a_table_of_text(read, title):
     assert read(title + "name,city\nAnn,Oslo\nBob,Rome\n")[0] == {"name": "Ann", "city": "Oslo"}
 
 
+@pytest.mark.parametrize("title", ["Sales report 2024", "Shop: Oslo", "What we sold last week", "Sales\n", "Sales;"])
+def test_a_title_above_figures(read, title):
+    assert read(f"{title}\nitem;price\ntea;2\njam;4\n")[0] == {"item": "tea", "price": "2"}
+
+
 def test_years_can_be_names(read):
     assert read("Growth\nland,2019,2020\nNO,1.1,-1.3\n") == [{"land": "NO", "2019": "1.1", "2020": "-1.3"}]
 
@@ -75,6 +83,8 @@ def test_one_column_is_read_as_one_or_the_doubt_is_named(read, seed):
     name, joiner = rng.choice(["tags", "movie genres", "Top 10"]), rng.choice([";", "|", "\t", ",", ", ", " | "])
     kinds = rng.choices([WORDS, WORDS, FIGURES], k=rng.randrange(2, 5))
     values = [joiner.join(row[: rng.choice([1, 9, 9, 9, 9])]) for row in random_rows(rng, kinds)]
+    if joiner not in ",\t" and rng.random() < 0.5:
+        values.insert(0, joiner.join(WORDS[: len(kinds)]))
     try:
         found = read("\n".join([name, *values]))
     except aiomr.InputError as error:
@@ -96,5 +106,6 @@ def test_a_table_is_read_under_its_title_or_the_doubt_is_named(read, seed):
     try:
         assert read(text) == expected
     except aiomr.InputError as error:
-        assert title and FIGURES not in kinds and f"skip_rows={len(title)} and" in str(error)
+        assert FIGURES not in kinds or (title == ["Report"] and delimiter in ";|")
+        assert title and f"skip_rows={len(title)} and" in str(error)
     assert read(text, skip_rows=len(title)) == expected

@@ -6,7 +6,6 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from itertools import chain, count
 from typing import Any
 
@@ -63,9 +62,7 @@ class avro(Format):
 
     def read(self, span: Span) -> Iterator[Chunk]:
         with open(span.path, "rb") as file:
-            chunks = Reader(Container(file, span.size, self.max_record_size), span, self.columns).chunks()
-            convert = None if span.form == "batch" else _for_reading(span.path, header_size=file.tell())
-            yield from (replace(chunk, data=list(map(convert, chunk.data))) for chunk in chunks) if convert else chunks
+            yield from Reader(Container(file, span.size, self.max_record_size), span, self.columns).chunks()
 
     def write(self, path: str, pairs: Pairs) -> None:
         if self.schema is not None:
@@ -137,12 +134,6 @@ def _header(path: str) -> tuple[str, bool]:
     """Return the text of a file's schema, and whether anything follows its header."""
     with open(path, "rb") as file:
         return fastavro.block_reader(file).metadata["avro.schema"], bool(file.read(1))
-
-
-def _for_reading(path: str, header_size: int) -> avro_values.Convert | None:
-    with open(path, "rb") as file:
-        has_nanoseconds = b"timestamp-nanos" in file.read(header_size)
-    return avro_values.for_reading(json.loads(_header(path)[0])) if has_nanoseconds else None
 
 
 def _arrow_schema(text: str) -> pa.Schema:

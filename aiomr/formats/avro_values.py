@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from aiomr.errors import brief
-from aiomr.formats import avro_types, rows
+from aiomr.formats import avro_types
 from aiomr.formats.avro_reader import fastavro
 from aiomr.shuffle import schemas
 
@@ -22,24 +22,13 @@ _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
 def for_writing(schema: Any) -> Convert | None:
     """Return a function that readies a record for fastavro, or raises a ValueError if a value would change."""
-
-    def leaf(kind: pa.DataType) -> Convert | None:
-        if pa.types.is_floating(kind):
-            return partial(_exact_float, np.float32 if kind == pa.float32() else float)
-        return partial(_exact_time, kind) if pa.types.is_temporal(kind) else None
-
-    return _Walk(schema, leaf).convert
+    return _Walk(schema).convert
 
 
-def for_reading(schema: Any) -> Convert | None:
-    """Return a function that makes times of the numbers of nanoseconds in a record that fastavro has read."""
-
-    def leaf(kind: pa.DataType) -> Convert | None:
-        if not pa.types.is_timestamp(kind) or kind.unit != "ns":
-            return None
-        return lambda value: rows.to_values(pa.array([value], kind))[0] if type(value) is int else value
-
-    return _Walk(schema, leaf).convert
+def _for_leaf(kind: pa.DataType) -> Convert | None:
+    if pa.types.is_floating(kind):
+        return partial(_exact_float, np.float32 if kind == pa.float32() else float)
+    return partial(_exact_time, kind) if pa.types.is_temporal(kind) else None
 
 
 def _exact_float(kind: Callable[[int], Any], value: Any) -> Any:
@@ -70,14 +59,11 @@ def _exact_time(kind: pa.DataType, value: Any) -> Any:
 
 
 class _Walk:
-    """Builds `convert`, which applies a function to each value of certain types. It is None if there are none.
+    """Builds `convert`, which checks each float and time in a record. It is None if the schema has neither."""
 
-    `leaf` takes the Arrow type of a plain Avro type, and returns the function for its values or None.
-    """
-
-    def __init__(self, schema: Any, leaf: Callable[[pa.DataType], Convert | None]) -> None:
+    def __init__(self, schema: Any) -> None:
         self._named: dict[str, Any] = {}
-        self._leaf, self._records = leaf, dict[str, Convert | None]()
+        self._records: dict[str, Convert | None] = {}
         self.convert = self._build(fastavro.parse_schema(schema, self._named))
 
     def _build(self, schema: Any) -> Convert | None:
@@ -96,7 +82,7 @@ class _Walk:
                 return each and (
                     lambda value: dict(zip(value, map(each, value.values()))) if isinstance(value, dict) else value
                 )
-        return self._leaf(avro_types.to_arrow(schema, self._named))
+        return _for_leaf(avro_types.to_arrow(schema, self._named))
 
     def _record(self, schema: Any) -> Convert | None:
         def convert(value: Any) -> Any:

@@ -154,7 +154,8 @@ def _is_clearly_header(rows: list[_Row], at: int, is_delimiter_sure: bool) -> bo
     """Whether the row at an index is the header, so that those above it are titles.
 
     Shape alone cannot tell: a single column of values such as `red|blue` has the shape of a title above a table. So
-    the row must hold names, and either stand above a column of figures or follow rows that are marked as titles.
+    the row must hold names, and two of three signs must agree: it stands above a column of figures, the rows above
+    it are marked as titles, and the delimiter is beyond doubt. Above figures, the wording of a title is a sign too.
     """
     titles, header, below = rows[:at], rows[at], rows[at + 1 :]
     names, heads_figures = list(map(str.strip, header.cells)), False
@@ -168,8 +169,16 @@ def _is_clearly_header(rows: list[_Row], at: int, is_delimiter_sure: bool) -> bo
     gaps = [lower.number - upper.number for upper, lower in pairwise(rows)]
     is_apart = max(gaps[:at]) > min(gaps[at:], default=1) and all(row.extent == 1 for row in titles)
     is_comment = all(row.cells[0].startswith("#") for row in titles)
-    is_padded = len(titles[0].cells) > 1
-    return heads_figures or ((is_apart or is_comment) and (is_delimiter_sure or is_padded))
+    is_marked, is_table = is_apart or is_comment, is_delimiter_sure or len(titles[0].cells) > 1
+    if heads_figures:
+        return is_marked or is_table or _is_worded_as_title(titles[0].cells[0])
+    return is_marked and is_table
+
+
+def _is_worded_as_title(text: str) -> bool:
+    """Whether the text is unlike a column's name: a phrase with a year or a colon in it, or a long one."""
+    words = text.split()
+    return not text[:1].islower() and (len(words) > 4 or (len(words) > 1 and bool(_YEAR.search(text) or ":" in text)))
 
 
 def _named(header: _Row, delimiter: str, is_spaced: bool) -> Layout:
