@@ -2,6 +2,7 @@
 
 import numpy as np
 import psutil
+import pyarrow as pa
 import pytest
 from helpers import pairs
 
@@ -79,7 +80,23 @@ def once(job, **options):
     return job, items([0]), options
 
 
+def returning(make_values):
+    """A batch mapper whose 4000 values take little room until each is a copy of its own."""
+    return (*once(Job(aiomr.batched(lambda _: (np.zeros(4000, int), make_values(large(0, 60_000)))), count)), 4000)
+
+
+def coded(text):
+    return pa.DictionaryArray.from_arrays(np.arange(4000) // 2000, ["", text * 2])
+
+
 CASES = {
+    "a batch's constant": returning(lambda text: (1, text)),
+    "a batch's list of one object": returning(lambda text: [text] * 4000),
+    "a batch's dictionary": returning(coded),
+    "a batch's dictionary in lists": returning(lambda text: pa.ListArray.from_arrays(np.arange(4001), coded(text))),
+    "a batch's runs": returning(lambda text: pa.RunEndEncodedArray.from_arrays([4000], [text])),
+    "a batch's broadcast": returning(lambda text: np.broadcast_to(np.array(text.encode()), 4000)),
+    "a very long batch": (*once(Job(aiomr.batched(lambda _: ("k", np.ones(30_000_000, np.int8))), aiomr.Sum())), 3e7),
     "one key, sorted": (*once(Job(one_key, count_in_order, sort_values=True)), 200_000),
     "large keys": (*once(Job(large_keys, count)), 1000),
     "large values after a small one": (*once(Job(large_after_small, count)), 1001),

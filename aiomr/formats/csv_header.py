@@ -176,9 +176,11 @@ def _is_clearly_header(rows: list[_Row], at: int, is_delimiter_sure: bool) -> bo
 
 
 def _is_worded_as_title(text: str) -> bool:
-    """Whether the text is unlike a column's name: a phrase with a year or a colon in it, or a long one."""
+    """Whether the text is unlike a column's name: a phrase with a year or punctuation in it, or a long one."""
     words = text.split()
-    return not text[:1].islower() and (len(words) > 4 or (len(words) > 1 and bool(_YEAR.search(text) or ":" in text)))
+    return not text[:1].islower() and (
+        len(words) > 4 or (len(words) > 1 and bool(_YEAR.search(text) or re.search("[:,] ", text)))
+    )
 
 
 def _named(header: _Row, delimiter: str, is_spaced: bool) -> Layout:

@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 
 from aiomr.errors import InputError, brief
 from aiomr.formats.containers import grouped
-from aiomr.shuffle import arrays
+from aiomr.shuffle import arrays, foreign
 
 Reopen: TypeAlias = Callable[..., pq.ParquetFile]  # gives another reader of the file, with other options
 
@@ -28,7 +28,6 @@ _MOST_BYTES = 16 << 20  # that one read should take at worst
 _STEP_BYTES = 1 << 14  # a read of fewer would spend its time in the call itself
 _STEP_ROWS = 128
 _SLOT = 8  # bytes for any value: a number, an offset, or a pointer once it is in Python
-_CONTAINER = 64  # bytes, at the least, for a list or a dict in Python
 _PROBED_ROWS = 256
 
 
@@ -71,7 +70,7 @@ def read_batches(
 
     for some in grouped(file.iter_batches(step, [group], names, use_threads=False), size, _BATCH_BYTES // 2):
         for batch in pa.Table.from_batches(some).combine_chunks().to_batches() if len(some) > 1 else some:
-            yield from _halved(batch)
+            yield from foreign.in_pieces(batch, 2 * _BATCH_BYTES)
 
 
 def _column_chunks(file: pq.ParquetFile, group: int, names: list[str] | None) -> Iterator[tuple[int, Any]]:
@@ -151,16 +150,6 @@ def _needs_nanoseconds(file: pq.ParquetFile, reopen: Reopen, group: int, paths: 
     return is_cut
 
 
-def _halved(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-    """Yield the batch in pieces that are not too large."""
-    weight = sum(map(_weight, batch.columns))
-    if weight <= 2 * _BATCH_BYTES or len(batch) == 1:
-        yield batch
-    else:
-        yield from _halved(batch.slice(0, len(batch) // 2))
-        yield from _halved(batch.slice(len(batch) // 2))
-
-
 def _children(array: pa.Array) -> list[pa.Array]:
     """Return the fields of a struct, or the items of a list or a map."""
     if isinstance(array, pa.StructArray):
@@ -173,12 +162,3 @@ def _children(array: pa.Array) -> list[pa.Array]:
 
 def _leaves_of(array: pa.Array) -> list[pa.Array]:
     return [leaf for child in _children(array) for leaf in _leaves_of(child)] or [array]
-
-
-def _weight(array: pa.Array) -> int:
-    """Return roughly the bytes that the values take once each is an object of its own, as it is in Python."""
-    if children := _children(array):
-        return _CONTAINER * len(array) + sum(map(_weight, children))
-    if isinstance(array, pa.DictionaryArray):
-        return _SLOT * len(array) + int(pc.sum(pc.binary_length(array.dictionary).take(array.indices)).as_py() or 0)
-    return int(max(array.nbytes, _SLOT * len(array)))

@@ -16,10 +16,12 @@ import pyarrow.compute as pc
 from aiomr.errors import UsageError, brief
 from aiomr.shuffle import arrays, columns, foreign, schemas
 from aiomr.shuffle.arrays import BOOL, BYTES, DATE, DATETIME, FLOAT, INT, NONE, PICKLED, TEXT, Column, Vector
-from aiomr.shuffle.collect import to_column
+from aiomr.shuffle.collect import Collector, to_column
 from aiomr.shuffle.keys import Use
 
 _HOW = "a batch mapper must return (keys, values): each an Arrow array, a NumPy array, a list or a tuple of these"
+_PIECE_BYTES = 2 << 20
+_PIECE_ROWS = 1 << 17
 # The counts that Python's classes can hold. Arrow's types go further.
 _RANGES = {
     DATE: np.array([date.min, date.max], "M8[D]").view(np.int64),
@@ -27,7 +29,12 @@ _RANGES = {
 }
 
 
-def pairs_from_batch(returned: Any, key_use: Use) -> tuple[Column, Column]:
+def pairs_from_batch(returned: Any, key_use: Use) -> Iterator[tuple[Column, Column]]:
+    """Yield the keys and values that a batch mapper returned, a few MB at a time.
+
+    The result is cut up before it is converted, because a constant, a dictionary or a list that repeats one object
+    can be far larger as a column than it was for the mapper.
+    """
     if not isinstance(returned, tuple) or len(returned) != 2:
         raise UsageError(f"{_HOW}, but it returned {brief(returned)}")
     returned = _listed(tuple(returned))
@@ -37,7 +44,8 @@ def pairs_from_batch(returned: Any, key_use: Use) -> tuple[Column, Column]:
     if length is None:
         raise UsageError(f"{_HOW}, but it returned {brief(returned)}")
     try:
-        return _column(returned[0], key_use, length), _column(returned[1], Use.VALUE, length)
+        streams = [_pieces(returned[0], key_use, length), _pieces(returned[1], Use.VALUE, length)]
+        yield from ((keys, values) for keys, values in _abreast(streams))
     except foreign.NoPythonForm as error:
         raise UsageError(f"the batch mapper returned a column that cannot be used: {error}") from None
 
@@ -65,35 +73,78 @@ def _length(data: Any) -> int | None:
     return len(data) if _is_column(data) else None
 
 
-def _column(data: Any, use: Use, length: int) -> Column:
+def _pieces(data: Any, use: Use, length: int) -> Iterator[Column]:
+    """Yield `length` rows of a column, a constant or a tuple of these, as columns of a few MB."""
     if isinstance(data, tuple) and data:
-        rows = columns.tuples([_column(field, use, length) for field in data])
-        return to_column(map(data._make, columns.iterate(rows)), use) if hasattr(data, "_make") else rows
-    if not _is_column(data):
-        scalar = foreign.from_arrow_scalar(data) if isinstance(data, pa.Scalar) else data
-        scalar = foreign.from_numpy(scalar) if isinstance(scalar, np.number) else scalar
-        if type(scalar) is int:
-            return columns.constant(scalar, length)
-        return arrays.take(to_column([scalar], use), np.zeros(length, np.int32))
-    if len(data) != length:
+        for rows in map(columns.tuples, _abreast([_pieces(field, use, length) for field in data])):
+            yield to_column(map(data._make, columns.iterate(rows)), use) if hasattr(data, "_make") else rows
+    elif not _is_column(data):
+        yield from _repeated(data, use, length)
+    elif len(data) != length:
         raise UsageError(f"the batch mapper returned columns of unequal lengths, {length} and {len(data)}")
-    if isinstance(data, list | range):
-        return to_column(data, use)
-    if isinstance(data, np.ndarray):
-        return _from_numpy(data, use)
-    if isinstance(data, pa.RecordBatch | pa.Table):
-        return from_arrow(data.to_struct_array(), use)
-    if isinstance(data, pa.Array | pa.ChunkedArray):
-        return from_arrow(data, use)
-    if foreign.is_a(data, "pandas", "DataFrame") or foreign.is_a(data, "polars", "DataFrame"):
-        named = {str(name): _column(_listed(data[name]), Use.VALUE, length) for name in data.columns}
-        return to_column(columns.iterate(columns.dicts(list(named.values()), list(named))), use)
-    if not type(data).__module__.startswith(("pandas", "polars")):
-        return _from_numpy(np.asarray(data), use)
-    if isinstance(data.dtype, np.dtype) and data.dtype.kind not in "mM":  # in which NaN is a number, not a null
-        return _from_numpy(np.asarray(data), use)
-    array = foreign.to_arrow(data)
-    return to_column(foreign.to_objects(data), use) if array is None else from_arrow(array, use)
+    elif isinstance(data, list | range):
+        yield from _joined(Collector(use).columns(data))
+    elif isinstance(data, pa.RecordBatch | pa.Table):
+        yield from _pieces(data.to_struct_array(), use, length)
+    elif isinstance(data, pa.Array | pa.ChunkedArray):
+        chunks = data.chunks if isinstance(data, pa.ChunkedArray) else [data]
+        windows = (rows for chunk in chunks for rows in _windows(chunk, _PIECE_ROWS))
+        pieces = (piece for rows in windows for piece in foreign.in_pieces(rows, _PIECE_BYTES))
+        yield from _joined(from_arrow(piece, use) for piece in pieces)
+    elif foreign.is_a(data, "pandas", "DataFrame") or foreign.is_a(data, "polars", "DataFrame"):
+        named = {str(name): _pieces(_listed(data[name]), Use.VALUE, length) for name in data.columns}
+        for fields in _abreast(list(named.values())):
+            yield to_column(columns.iterate(columns.dicts(fields, list(named))), use)
+    elif type(data).__module__.startswith(("pandas", "polars")) and not _holds_plain_numbers(data):
+        array = foreign.to_arrow(data)
+        yield from _pieces(foreign.to_objects(data) if array is None else array, use, length)
+    else:
+        data = data if isinstance(data, np.ndarray) else np.asarray(data)
+        step = min(_PIECE_BYTES // max(data[:1].nbytes, 1) + 1, _PIECE_ROWS)
+        yield from (_from_numpy(rows, use) for rows in _windows(data, step))
+
+
+def _holds_plain_numbers(series: Any) -> bool:
+    """Whether a column of a frame is a NumPy array in which NaN is a number, and not a null."""
+    return isinstance(series.dtype, np.dtype) and series.dtype.kind not in "mM"
+
+
+def _windows(data: Any, step: int) -> Iterator[Any]:
+    return (data[start : start + step] for start in range(0, len(data), step))
+
+
+def _repeated(scalar: Any, use: Use, length: int) -> Iterator[Column]:
+    scalar = foreign.from_arrow_scalar(scalar) if isinstance(scalar, pa.Scalar) else scalar
+    scalar = foreign.from_numpy(scalar) if isinstance(scalar, np.number) else scalar
+    one = columns.constant(scalar, 1) if type(scalar) is int else to_column([scalar], use)
+    step = max(min(_PIECE_BYTES // (one.get_total_buffer_size() + 1), _PIECE_ROWS, length), 1)
+    piece = columns.constant(scalar, step) if type(scalar) is int else arrays.take(one, np.zeros(step, np.int32))
+    return (piece.slice(0, length - start) for start in range(0, length, step))
+
+
+def _joined(pieces: Iterator[Column]) -> Iterator[Column]:
+    """Join short columns, since each piece costs time in every later step."""
+    held: list[Column] = []
+    size = 0
+    for column in pieces:
+        held.append(column)
+        if (size := size + column.get_total_buffer_size() + 8 * len(column)) > _PIECE_BYTES // 2:
+            yield columns.concat(held)
+            held, size = [], 0
+    if held:
+        yield columns.concat(held)
+
+
+def _abreast(streams: list[Iterator[Column]]) -> Iterator[list[Column]]:
+    """Yield the same rows of each stream, wherever the streams' own pieces end. All have one length in total."""
+    heads = [next(stream, None) for stream in streams]
+    while heads and heads[0] is not None:
+        pieces: list[Column] = heads
+        count = min(map(len, pieces))
+        yield [piece.slice(0, count) for piece in pieces]
+        heads = [
+            piece.slice(count) if len(piece) > count else next(stream, None) for piece, stream in zip(pieces, streams)
+        ]
 
 
 def _from_numpy(data: Any, use: Use) -> Column:

@@ -16,11 +16,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from aiomr.shuffle import times
+from aiomr.shuffle import arrays, times
 from aiomr.shuffle.times import Scale
 
 _EXTENSION_NAME = b"ARROW:extension:name"
 _PANDAS_EXTENSIONS = ("pandas.period", "pandas.interval")
+_SLOT = 8  # bytes for any value: a number, an offset, or a pointer once it is in Python
+_CONTAINER = 64  # bytes, at the least, for a list or a dict in Python
+_OFFSETS = {  # by the id of the type, since an extension type may not be hashable
+    pa.string().id: np.int32,
+    pa.binary().id: np.int32,
+    pa.large_string().id: np.int64,
+    pa.large_binary().id: np.int64,
+}
 MISSING = ("NAType", "NaTType", "MaskedConstant")  # by name, so that pandas need not be imported
 
 
@@ -210,6 +218,75 @@ def require_known_types(schema: pa.Schema) -> None:
     """Raises NoPythonForm if a column would come as the bare storage of an extension type."""
     for name, storage in _unloaded_extensions(schema):
         _require_readable(name, storage)
+
+
+def in_pieces(data: Any, size: int) -> Iterator[Any]:
+    """Slice an Arrow array or RecordBatch into pieces of about `size` bytes, counting each row as if it stood alone."""
+    is_batch = isinstance(data, pa.RecordBatch)
+    is_flat = all(map(_is_flat, data.schema.types if is_batch else [data.type]))
+    slots = _SLOT * len(data) * (data.num_columns if is_batch else 1)
+    if is_flat and max(data.get_total_buffer_size(), slots) <= size:
+        yield data
+        return
+    sizes = sum(map(_row_sizes, data.columns)) if is_batch else _row_sizes(data)
+    filled, start = arrays.offsets_of(np.broadcast_to(sizes, len(data))), 0
+    while start < len(data):
+        stop = max(int(filled.searchsorted(filled[start] + size, "right")) - 1, start + 1)
+        yield data.slice(start, stop - start)
+        start = stop
+
+
+def _is_flat(kind: pa.DataType) -> bool:
+    """Whether each value of this type takes room of its own in the array's buffers."""
+    return bool(kind.id in _OFFSETS or pa.types.is_primitive(kind) or pa.types.is_decimal(kind))
+
+
+def _row_sizes(array: pa.Array) -> Any:
+    """Return roughly the bytes that each value takes once it shares nothing. One int stands for all the rows."""
+    kind, rows = array.type, slice(array.offset, array.offset + len(array))
+    if array.null_count == len(array):
+        return _SLOT
+    if isinstance(array, pa.ExtensionArray):
+        return _row_sizes(array.storage)
+    if kind.id in _OFFSETS:
+        return np.diff(np.frombuffer(array.buffers()[1], _OFFSETS[kind.id], rows.stop + 1)[rows.start :]) + _SLOT
+    if kind in (pa.string_view(), pa.binary_view()):  # each view is four ints, of which the first is the length
+        lengths = np.frombuffer(array.buffers()[1], np.int32, 4 * rows.stop)[::4][rows]
+        return np.where(arrays.to_numpy(array.is_valid()), lengths, 0) + _SLOT
+    if isinstance(array, pa.DictionaryArray):
+        indices = np.frombuffer(array.buffers()[1], f"u{kind.index_type.byte_width}", rows.stop)[rows]
+        return _sizes_at(array.dictionary, indices.astype(np.int64))
+    if isinstance(array, pa.RunEndEncodedArray):
+        ends = arrays.to_numpy(array.run_ends.cast(pa.int64()))
+        return _sizes_at(array.values, ends.searchsorted(np.arange(rows.start, rows.stop), "right"))
+    if isinstance(array, pa.StructArray):
+        return sum((_row_sizes(array.field(index)) for index in range(kind.num_fields)), np.int64(_CONTAINER))
+    if isinstance(array, pa.UnionArray):
+        return _SLOT + max(int(np.max(_row_sizes(array.field(index)))) for index in range(kind.num_fields))
+    if kind.num_fields:
+        return _list_sizes(array) + _CONTAINER
+    return _SLOT if pa.types.is_primitive(kind) else max(getattr(kind, "byte_width", 0), _SLOT)
+
+
+def _sizes_at(values: pa.Array, indices: arrays.Vector) -> Any:
+    sizes = _row_sizes(values)
+    return sizes.take(indices, mode="clip") if np.ndim(sizes) else sizes  # a null may have any index
+
+
+def _list_sizes(array: pa.Array) -> Any:
+    if isinstance(array, pa.FixedSizeListArray):
+        starts = np.arange(array.offset, array.offset + len(array)) * array.type.list_size
+        stops = starts + array.type.list_size
+    else:
+        offsets = arrays.to_numpy(array.offsets.cast(pa.int64()))
+        starts = offsets[: len(array)]
+        stops = starts + arrays.to_numpy(array.sizes.cast(pa.int64())) if hasattr(array, "sizes") else offsets[1:]
+    first = int(starts.min())
+    sizes = _row_sizes(array.values.slice(first, int(stops.max()) - first))
+    if not np.ndim(sizes):
+        return (stops - starts) * sizes
+    filled = arrays.offsets_of(sizes)
+    return filled[stops - first] - filled[starts - first]
 
 
 def to_arrow(series: Any) -> pa.Array | pa.ChunkedArray | None:

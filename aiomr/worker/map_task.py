@@ -17,7 +17,7 @@ from aiomr.shuffle import columns
 from aiomr.shuffle.aggregate import Aggregator
 from aiomr.shuffle.arrays import FLOAT, PICKLED, Column
 from aiomr.shuffle.batches import pairs_from_batch
-from aiomr.shuffle.block import Block, in_slices
+from aiomr.shuffle.block import Block
 from aiomr.shuffle.collect import PairCollector
 from aiomr.shuffle.keys import Use
 from aiomr.shuffle.sorter import Sorter
@@ -30,7 +30,6 @@ from aiomr.worker.shuffling import shuffle_for
 from aiomr.worker.walk import Walk
 
 _GIVE_PLAIN_DATA = ("aiomr.formats.text", "aiomr.formats.jsonl")  # by name, since a worker imports only what it needs
-_LARGEST_BLOCK = 4 << 20
 
 
 class MapTask:
@@ -49,7 +48,7 @@ class MapTask:
         if self._job.reducer is None:
             return attempt.deliver("map", pairs)
         sorter = Sorter(shuffle_for(attempt), attempt.order.split)
-        for keys, values in attempt.timed("map", _in_blocks(pairs)):
+        for keys, values in attempt.timed("map", pairs):
             if len(keys):
                 attempt.tally.count("map.out", len(keys), keys.nbytes + values.nbytes)
                 self.key_types.add(_key_type(keys))
@@ -100,7 +99,7 @@ class MapTask:
                 attempt.reach(feed.high)
             last = caller.hook("finish")
             if is_batched and isinstance(last, tuple):
-                yield pairs_from_batch(last, self._key_use)
+                yield from pairs_from_batch(last, self._key_use)
             else:
                 yield from caller.finish(collector, last)
 
@@ -158,20 +157,10 @@ class MapTask:
                     return
             else:
                 if returned is not None:
-                    yield pairs_from_batch(returned, self._key_use)
+                    yield from pairs_from_batch(returned, self._key_use)
                 return
         yield from self._map_batch(caller, chunk, start, (start + stop) // 2)
         yield from self._map_batch(caller, chunk, (start + stop) // 2, stop)
-
-
-def _in_blocks(pairs: Pairs) -> Pairs:
-    """Cut up what is too large to enter the sort buffer at once, as a batch mapper's pairs can be."""
-    for keys, values in pairs:
-        if keys.get_total_buffer_size() + values.get_total_buffer_size() + 8 * len(keys) <= _LARGEST_BLOCK:
-            yield keys, values
-        else:
-            yield from ((rows.field(0), rows.field(1)) for rows in in_slices(columns.tuples([keys, values])))
-        del keys, values  # before the mapper makes the next batch
 
 
 def _key_type(keys: Column) -> str:
