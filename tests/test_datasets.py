@@ -191,3 +191,19 @@ def test_sequencefile_parts_of_other_classes_are_not_published(pool, tmp_path):
     with pytest.raises(aiomr.OutputError, match="both LongWritable and Text"):
         pool.run_sync(BY_KEY, items([(0, 1), (1, "a")]), output=aiomr.sequencefile(tmp_path / "out"), partitions=2)
     assert not os.listdir(tmp_path)
+
+
+@pytest.mark.parametrize("form", ["parquet", "avro", "arrow"])
+@pytest.mark.parametrize("wrap", [lambda x: x, lambda x: [x], lambda x: {"a": x}])
+@pytest.mark.parametrize(("split_size", "gap"), [(1, 0), (9, 0), (9999, 3000)])
+def test_decimals_that_need_over_38_digits_only_together(tmp_path, form, wrap, split_size, gap):
+    values = [wrap(Decimal("-1" + "0" * 30))] * (1 + gap) + [wrap(Decimal("1e-20"))]
+    options = {"backend": "inline", "split_size": split_size}
+    job = aiomr.Job(lambda value: [(0, value)])
+    if form == "arrow":
+        found = aiomr.run_sync(job, aiomr.items(values), **options).to_arrow()["value"].to_pylist()
+    else:
+        aiomr.run_sync(job, aiomr.items(values), output=getattr(aiomr, form)(tmp_path / "out"), **options)
+        job = aiomr.Job(lambda row: [(0, row["value"])])
+        found = [value for _, value in aiomr.run_sync(job, getattr(aiomr, form)(tmp_path / "out"), backend="inline")]
+    assert found == values

@@ -83,6 +83,8 @@ class avro(Format):
         with tables.one_table():
             schemas = {text: _arrow_schema(text) for text in texts}
             schema = tables.common_schema(list(schemas.values()), self.columns)
+            unlike = [part for part, text in found.items() if schemas[text] != schema]
+            schema = tables.with_room(schema, chain.from_iterable(map(_read_whole, unlike)))
             for part, text in found.items():
                 if schemas[text] != schema:
                     self._write_table(f"{part}-again", schema, _read_whole(part))

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, lru_cache, partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import Any
 
 import pyarrow as pa
@@ -119,6 +119,8 @@ class parquet(Format):
             return
         with tables.one_table():
             schema = tables.common_schema(list(schemas.values()), self.columns)
+            unlike = [part for part, own in found.items() if own != schema]
+            schema = tables.with_room(schema, chain.from_iterable(map(_read_whole, unlike)))
             tables.require_typed(schema, self.types)
             for part, own in found.items():
                 if own != schema:

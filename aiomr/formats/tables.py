@@ -96,6 +96,11 @@ def common_schema(found: Sequence[pa.Schema], names: Names) -> pa.Schema:
     return pa.schema([fields[name] for name in merged_names((schema.names for schema in found), names)])
 
 
+def with_room(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> pa.Schema:
+    """Return the common schema of some batches, with its decimals wide enough for all their values."""
+    return pa.schema(schemas.with_room(pa.struct(list(schema)), (batch.to_struct_array() for batch in batches)))
+
+
 def drop_empty(parts: Sequence[str], is_empty: Callable[[str], bool]) -> list[str]:
     """Delete the parts that have no rows, and return the rest. If all are empty, one stays to name the columns.
 
@@ -127,7 +132,8 @@ def typed_batches(
             schema = pa.schema([(name, types.get(name, pa.null())) for name in declared_names(names, types)])
         elif ENTRIES not in (names or ()):  # an entry that these pairs lack may yet be in another part
             require_typed(schema, types)
-        yield schema, _replay(spool, schema)
+        schema = with_room(schema, _replay(spool))
+        yield schema, conformed(_replay(spool), schema)
 
 
 def require_typed(schema: pa.Schema, types: Mapping[str, pa.DataType]) -> None:
@@ -167,8 +173,8 @@ def _to_batch(named: dict[str, Column], types: Mapping[str, pa.DataType]) -> pa.
     return pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays))
 
 
-def _replay(spool: BinaryIO, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    size = spool.tell()
+def _replay(spool: BinaryIO) -> Iterator[pa.RecordBatch]:
+    size = spool.seek(0, os.SEEK_END)
     spool.seek(0)
     while spool.tell() < size:
-        yield from conformed(pa.ipc.open_stream(spool), schema)
+        yield from pa.ipc.open_stream(spool)

@@ -252,7 +252,7 @@ def to_chunked(parts: list[Column]) -> pa.ChunkedArray:
     """`to_arrow` of the parts of one long column, with one type for all."""
     converted = [to_arrow(part) for part in parts]
     try:
-        kind = reduce(schemas.common_type, (part.type for part in converted))
+        kind = schemas.with_room(reduce(schemas.common_type, (part.type for part in converted)), converted)
         return pa.chunked_array([schemas.conform(part, kind) for part in converted], kind)
     except schemas.Mismatch:  # seen together they may yet make a map; if not, this gives the message
         return pa.chunked_array([to_arrow(columns.concat(parts))])

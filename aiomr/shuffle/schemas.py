@@ -12,6 +12,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from functools import reduce
 from itertools import chain
 from operator import is_not
 from types import NoneType
@@ -207,7 +208,7 @@ def common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType:
         return other
     if {one, other} == {INT, FLOAT}:
         return FLOAT
-    if pa.types.is_decimal(one) and pa.types.is_decimal(other):  # `conform` refuses a value that does not fit
+    if pa.types.is_decimal(one) and pa.types.is_decimal(other):  # see `with_room`
         return _decimal(pa.types.is_decimal256(one) or pa.types.is_decimal256(other), max(one.scale, other.scale))
     if one.id == other.id:
         if pa.types.is_struct(one):
@@ -234,6 +235,32 @@ def common_fields(one: Sequence[pa.Field], other: Sequence[pa.Field]) -> list[pa
         except Mismatch as error:
             raise Mismatch(f"in {brief(field.name)}, {error}") from None
     return [pa.field(name, kind) for name, kind in types.items()]
+
+
+def with_room(kind: pa.DataType, parts: Iterable[pa.Array]) -> pa.DataType:
+    """The common type of some arrays, with 76 digits for each decimal in it that needs over 38 at the common scale.
+
+    Types alone do not show that, so `parts` is read, but only if there are such decimals to look at.
+    """
+    return reduce(_with_room, parts, kind) if "decimal128" in str(kind) else kind
+
+
+def _with_room(kind: pa.DataType, array: pa.Array) -> pa.DataType:
+    if array.type in (kind, NONE):
+        return kind
+    if pa.types.is_decimal128(kind):
+        ends = filter(None, pc.min_max(array).as_py().values())
+        return _decimal(any(end.adjusted() + kind.scale >= 38 for end in ends), kind.scale)
+    if pa.types.is_list(kind):
+        return pa.list_(_with_room(kind.value_type, array.flatten()))
+    if pa.types.is_struct(kind):
+        present = dict(zip((field.name for field in array.type), array.flatten()))
+        return pa.struct(
+            field.with_type(_with_room(field.type, present.get(field.name, pa.nulls(0)))) for field in kind
+        )
+    if pa.types.is_map(kind) and pa.types.is_map(array.type):
+        return pa.map_(*map(_with_room, (kind.key_type, kind.item_type), array.values.flatten()))
+    return kind
 
 
 def conform(array: pa.Array, kind: pa.DataType) -> pa.Array:
