@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from bisect import bisect_left
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, lru_cache, partial
@@ -20,7 +20,7 @@ from aiomr.formats.base import BadRecord, Chunk, Format, Pairs, PathArgument, Pl
 from aiomr.formats.containers import grouped
 from aiomr.formats.parquet_batches import Reopen
 from aiomr.shuffle import foreign
-from aiomr.sizes import format_size, parse_size
+from aiomr.sizes import parse_size
 
 _CODECS = ("none", "snappy", "gzip", "zstd", "lz4", "brotli")
 _CHUNK_ROWS = {"records": 4096, "lines": 4096, "batch": 65536}
@@ -71,12 +71,14 @@ class parquet(Format):
             rows.require_columns(self.columns or (), names)
             if (twice := rows.first_duplicate(name for name in names if name in (self.columns or names))) is not None:
                 raise InputError(f"the file has two columns named {brief(twice)}; pick others with columns=")
+            selected = parquet_batches.Columns(file, reopen, self.columns)
+            typed = self._typer(file.schema_arrow, span)
             bounds = _row_bounds(file)
             ruler = _Ruler(bounds[-1], span.size)
             for group, (row, stop) in enumerate(pairwise(bounds)):
                 if max(row, ruler.row(span.start)) >= min(stop, ruler.row(span.end)):
                     continue
-                for batch in self._batches(file, reopen, group, span):
+                for batch in map(typed, selected.batches(group, _CHUNK_ROWS[span.form], self.max_record_size)):
                     first, last = max(row, ruler.row(span.start)), min(row + len(batch), ruler.row(span.end))
                     if first < last:
                         yield from _chunks(batch.slice(first - row, last - first), first, ruler, span)
@@ -85,21 +87,22 @@ class parquet(Format):
                 if row != stop:
                     raise InputError(f"the file is damaged: row group {group} does not have the rows that it states")
 
-    def _batches(self, file: pq.ParquetFile, reopen: Reopen, group: int, span: Span) -> Iterator[pa.RecordBatch]:
-        size = parquet_batches.stored_size(file, group, self.columns)
-        if size // file.metadata.row_group(group).num_rows >= self.max_record_size:
-            raise InputError(
-                f"the rows of row group {group} are larger than {format_size(self.max_record_size)}. "
-                "If the file really has such rows, raise max_record_size="
-            )
-        for batch in parquet_batches.read_batches(file, reopen, group, self.columns, _CHUNK_ROWS[span.form]):
-            try:
-                typed = foreign.with_extensions(batch.select(self.columns) if self.columns else batch)
-                if span.form != "batch":
-                    foreign.require_known_types(typed.schema)
-            except foreign.NoPythonForm as error:
-                raise InputError(str(error)) from None
-            yield typed
+    def _typer(self, schema: pa.Schema, span: Span) -> Callable[[pa.RecordBatch], pa.RecordBatch]:
+        """Return a function that puts a batch's columns in order, and gives them their extension types."""
+        has_extensions = any(foreign.unloaded_extensions(schema))
+
+        def typed(batch: pa.RecordBatch) -> pa.RecordBatch:
+            batch = batch.select(self.columns) if self.columns else batch
+            if has_extensions:
+                try:
+                    batch = foreign.with_extensions(batch)
+                    if span.form != "batch":
+                        foreign.require_known_types(batch.schema)
+                except foreign.NoPythonForm as error:
+                    raise InputError(str(error)) from None
+            return batch
+
+        return typed
 
     def write(self, path: str, pairs: Pairs) -> None:
         with tables.typed_batches(path, pairs, self.columns, self.types) as (schema, batches):
@@ -172,8 +175,9 @@ def _reopener(path: str, file: pq.ParquetFile) -> Iterator[Reopen]:
 
 def _read_whole(path: str) -> Iterator[pa.RecordBatch]:
     with _opened(path) as file, _reopener(path, file) as reopen:
+        every = parquet_batches.Columns(file, reopen, None)
         for group in range(file.num_row_groups):
-            yield from parquet_batches.read_batches(file, reopen, group, None, _CHUNK_ROWS["batch"])
+            yield from every.batches(group, _CHUNK_ROWS["batch"])
 
 
 def _row_bounds(file: pq.ParquetFile) -> list[int]:

@@ -8,27 +8,36 @@ a few rows are read at a time and then put together.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from aiomr.errors import InputError, brief
 from aiomr.formats.containers import grouped
 from aiomr.shuffle import arrays, foreign
+from aiomr.sizes import format_size
 
 Reopen: TypeAlias = Callable[..., pq.ParquetFile]  # gives another reader of the file, with other options
 
 _BATCH_BYTES = 4 << 20
 _MOST_BYTES = 16 << 20  # that one read should take at worst
-_STEP_BYTES = 1 << 14  # a read of fewer would spend its time in the call itself
+_STEP_BYTES = 1 << 16  # a read of fewer would spend its time in the call itself
 _STEP_ROWS = 128
 _SLOT = 8  # bytes for any value: a number, an offset, or a pointer once it is in Python
 _PROBED_ROWS = 256
+
+
+class _Kind(NamedTuple):
+    path: str
+    physical_type: str
+    width: int
+    is_repeated: bool
 
 
 @dataclass
@@ -46,48 +55,59 @@ class _Leaf:
     is_measured: bool = True  # whether `longest` is the length of a real value, and not just an upper limit
 
 
-def stored_size(file: pq.ParquetFile, group: int, names: list[str] | None) -> int:
-    """Return the size of some columns of a row group, encoded but not compressed."""
-    return sum(chunk.total_uncompressed_size for _, chunk in _column_chunks(file, group, names))
+class Columns:
+    """The columns to read from a file. What all its row groups have in common is worked out once."""
+
+    def __init__(self, file: pq.ParquetFile, reopen: Reopen, names: list[str] | None) -> None:
+        self._file, self._reopen, self._names = file, reopen, names
+        prefixes = tuple(f"{name}." for name in names or ()) or ""
+        found = enumerate(map(file.schema.column, range(len(file.schema))))
+        self._kinds = {
+            index: _Kind(path, column.physical_type, max(column.length or 0, _SLOT), column.max_repetition_level > 0)
+            for index, column in found
+            if f"{(path := column.path)}.".startswith(prefixes)
+        }
+        self._int96 = [kind.path for kind in self._kinds.values() if kind.physical_type == "INT96"]
+
+    def batches(self, group: int, most_rows: int, max_record_size: float = math.inf) -> Iterator[pa.RecordBatch]:
+        """Yield the rows of a row group."""
+        file, reopen, about = self._file, self._reopen, self._file.metadata.row_group(group)
+        if not (rows := about.num_rows):
+            return
+        leaves = [_leaf(kind, about.column(index)) for index, kind in self._kinds.items()]
+        if sum(leaf.stored for leaf in leaves) // rows >= max_record_size:
+            raise InputError(
+                f"the rows of row group {group} are larger than {format_size(int(max_record_size))}. "
+                "If the file really has such rows, raise max_record_size="
+            )
+        _measure(_worth_measuring(leaves, rows, most_rows), reopen, group)
+        step = _rows_per_read(leaves, rows, most_rows)
+        if self._int96 and _needs_nanoseconds(file, reopen, group, self._int96, step):
+            file = reopen(coerce_int96_timestamp_unit="ns")
+
+        def size(batch: pa.RecordBatch) -> int:
+            return int(max(batch.get_total_buffer_size(), len(batch) * _BATCH_BYTES // most_rows))
+
+        read = file.iter_batches(step, [group], self._names, use_threads=False)
+        for some in grouped(read, size, _BATCH_BYTES // 2):
+            for batch in pa.Table.from_batches(some).combine_chunks().to_batches() if len(some) > 1 else some:
+                yield from foreign.in_pieces(batch, 2 * _BATCH_BYTES)
 
 
-def read_batches(
-    file: pq.ParquetFile, reopen: Reopen, group: int, names: list[str] | None, most_rows: int
-) -> Iterator[pa.RecordBatch]:
-    """Yield the rows of a row group."""
-    if not (rows := file.metadata.row_group(group).num_rows):
-        return
-    leaves = [_leaf(file.schema.column(index), chunk) for index, chunk in _column_chunks(file, group, names)]
-    share = _MOST_BYTES / max(len(leaves), 1)
-    _measure([leaf for leaf in leaves if leaf.has_dictionary and leaf.longest * leaf.values > share], reopen, group)
-    step = _rows_per_read(leaves, rows, most_rows)
-    int96 = [chunk.path_in_schema for _, chunk in _column_chunks(file, group, names) if chunk.physical_type == "INT96"]
-    if int96 and _needs_nanoseconds(file, reopen, group, int96, step):
-        file = reopen(coerce_int96_timestamp_unit="ns")
-
-    def size(batch: pa.RecordBatch) -> int:
-        return int(max(batch.get_total_buffer_size(), len(batch) * _BATCH_BYTES // most_rows))
-
-    for some in grouped(file.iter_batches(step, [group], names, use_threads=False), size, _BATCH_BYTES // 2):
-        for batch in pa.Table.from_batches(some).combine_chunks().to_batches() if len(some) > 1 else some:
-            yield from foreign.in_pieces(batch, 2 * _BATCH_BYTES)
-
-
-def _column_chunks(file: pq.ParquetFile, group: int, names: list[str] | None) -> Iterator[tuple[int, Any]]:
-    about = file.metadata.row_group(group)
-    prefixes = tuple(f"{name}." for name in names or ()) or ""
-    chunks = enumerate(map(about.column, range(about.num_columns)))
-    return ((index, chunk) for index, chunk in chunks if f"{chunk.path_in_schema}.".startswith(prefixes))
-
-
-def _leaf(column: Any, chunk: Any) -> _Leaf:
-    is_text, stored = column.physical_type == "BYTE_ARRAY", chunk.total_uncompressed_size
-    width, is_repeated = max(column.length or 0, _SLOT), column.max_repetition_level > 0
-    leaf = _Leaf(chunk.path_in_schema, chunk.num_values, stored, width, is_repeated, is_text)
-    shares_prefixes = "DELTA_BYTE_ARRAY" in chunk.encodings
-    if is_text and (shares_prefixes or any(name.endswith("DICTIONARY") for name in chunk.encodings)):
+def _leaf(kind: _Kind, chunk: Any) -> _Leaf:
+    is_text, stored = kind.physical_type == "BYTE_ARRAY", chunk.total_uncompressed_size
+    leaf = _Leaf(kind.path, chunk.num_values, stored, kind.width, kind.is_repeated, is_text)
+    encodings = chunk.encodings if is_text else ()
+    shares_prefixes = "DELTA_BYTE_ARRAY" in encodings
+    if shares_prefixes or "RLE_DICTIONARY" in encodings or "PLAIN_DICTIONARY" in encodings:
         leaf.has_dictionary, leaf.longest, leaf.is_measured = not shares_prefixes, stored, False
     return leaf
+
+
+def _worth_measuring(leaves: list[_Leaf], rows: int, most_rows: int) -> list[_Leaf]:
+    """Return the leaves whose dictionaries, for all that the footer says, could make one read too large."""
+    share = _MOST_BYTES / max(len(leaves), 1) * max(rows / most_rows, 1)
+    return [leaf for leaf in leaves if leaf.has_dictionary and leaf.longest * leaf.values > share]
 
 
 def _rows_per_read(leaves: list[_Leaf], rows: int, most_rows: int) -> int:
@@ -116,12 +136,12 @@ def _measure(leaves: list[_Leaf], reopen: Reopen, group: int) -> None:
     for batch in islice(
         reopen(read_dictionary=tuple(paths)).iter_batches(1, [group], paths, use_threads=False), _PROBED_ROWS
     ):
-        found = [array for array in _leaves_of(batch.to_struct_array()) if isinstance(array, pa.DictionaryArray)]
+        found = [leaf for each in batch.columns for leaf in _leaves_of(each) if isinstance(leaf, pa.DictionaryArray)]
         if len(found) != len(leaves):  # Arrow gives no dictionary for some types, such as decimals
             return
         for leaf, array in zip(leaves, found):
             if len(array.dictionary) and not leaf.is_measured:  # an empty list comes with no dictionary
-                leaf.longest, leaf.is_measured = pc.max(pc.binary_length(array.dictionary)).as_py(), True
+                leaf.longest, leaf.is_measured = int(np.max(foreign.row_sizes(array.dictionary))), True
         if all(leaf.is_measured for leaf in leaves):
             return
 

@@ -93,6 +93,8 @@ def _pieces(data: Any, use: Use, length: int) -> Iterator[Column]:
         yield from _joined(from_arrow(piece, use) for piece in pieces)
     elif foreign.is_a(data, "pandas", "DataFrame") or foreign.is_a(data, "polars", "DataFrame"):
         named = {str(name): _pieces(_listed(data[name]), Use.VALUE, length) for name in data.columns}
+        if not named:
+            yield from _repeated({}, use, length)
         for fields in _abreast(list(named.values())):
             yield to_column(columns.iterate(columns.dicts(fields, list(named))), use)
     elif type(data).__module__.startswith(("pandas", "polars")) and not _holds_plain_numbers(data):

@@ -193,17 +193,18 @@ def _require_readable(extension: str, storage: pa.DataType) -> None:
         raise NoPythonForm(f"Python has no object for the Arrow extension type {extension}. {cure}")
 
 
-def _unloaded_extensions(fields: Any) -> Iterator[tuple[str, pa.DataType]]:
+def unloaded_extensions(fields: Any) -> Iterator[tuple[str, pa.DataType]]:
     """Arrow reads a type that it does not know as its storage, and leaves the name in the field's metadata."""
     for field in fields:
         if name := (field.metadata or {}).get(_EXTENSION_NAME):
             yield name.decode(errors="replace"), field.type
-        yield from _unloaded_extensions(map(field.type.field, range(field.type.num_fields)))
+        if count := field.type.num_fields:
+            yield from unloaded_extensions(map(field.type.field, range(count)))
 
 
 def with_extensions(batch: pa.RecordBatch) -> pa.RecordBatch:
     """A batch that was read from a file, with pandas' periods and intervals as such. Raises NoPythonForm."""
-    unloaded = [each for each in _unloaded_extensions(batch.schema) if each[0] in _PANDAS_EXTENSIONS]
+    unloaded = [each for each in unloaded_extensions(batch.schema) if each[0] in _PANDAS_EXTENSIONS]
     if not unloaded:
         return batch
     if not _pandas():
@@ -216,7 +217,7 @@ def with_extensions(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 def require_known_types(schema: pa.Schema) -> None:
     """Raises NoPythonForm if a column would come as the bare storage of an extension type."""
-    for name, storage in _unloaded_extensions(schema):
+    for name, storage in unloaded_extensions(schema):
         _require_readable(name, storage)
 
 
@@ -228,7 +229,7 @@ def in_pieces(data: Any, size: int) -> Iterator[Any]:
     if is_flat and max(data.get_total_buffer_size(), slots) <= size:
         yield data
         return
-    sizes = sum(map(_row_sizes, data.columns)) if is_batch else _row_sizes(data)
+    sizes = sum(map(row_sizes, data.columns)) if is_batch else row_sizes(data)
     filled, start = arrays.offsets_of(np.broadcast_to(sizes, len(data))), 0
     while start < len(data):
         stop = max(int(filled.searchsorted(filled[start] + size, "right")) - 1, start + 1)
@@ -241,13 +242,13 @@ def _is_flat(kind: pa.DataType) -> bool:
     return bool(kind.id in _OFFSETS or pa.types.is_primitive(kind) or pa.types.is_decimal(kind))
 
 
-def _row_sizes(array: pa.Array) -> Any:
+def row_sizes(array: pa.Array) -> Any:
     """Return roughly the bytes that each value takes once it shares nothing. One int stands for all the rows."""
     kind, rows = array.type, slice(array.offset, array.offset + len(array))
     if array.null_count == len(array):
         return _SLOT
     if isinstance(array, pa.ExtensionArray):
-        return _row_sizes(array.storage)
+        return row_sizes(array.storage)
     if kind.id in _OFFSETS:
         return np.diff(np.frombuffer(array.buffers()[1], _OFFSETS[kind.id], rows.stop + 1)[rows.start :]) + _SLOT
     if kind in (pa.string_view(), pa.binary_view()):  # each view is four ints, of which the first is the length
@@ -260,16 +261,16 @@ def _row_sizes(array: pa.Array) -> Any:
         ends = arrays.to_numpy(array.run_ends.cast(pa.int64()))
         return _sizes_at(array.values, ends.searchsorted(np.arange(rows.start, rows.stop), "right"))
     if isinstance(array, pa.StructArray):
-        return sum((_row_sizes(array.field(index)) for index in range(kind.num_fields)), np.int64(_CONTAINER))
+        return sum((row_sizes(array.field(index)) for index in range(kind.num_fields)), np.int64(_CONTAINER))
     if isinstance(array, pa.UnionArray):
-        return _SLOT + max(int(np.max(_row_sizes(array.field(index)))) for index in range(kind.num_fields))
+        return _SLOT + max(int(np.max(row_sizes(array.field(index)))) for index in range(kind.num_fields))
     if kind.num_fields:
         return _list_sizes(array) + _CONTAINER
     return _SLOT if pa.types.is_primitive(kind) else max(getattr(kind, "byte_width", 0), _SLOT)
 
 
 def _sizes_at(values: pa.Array, indices: arrays.Vector) -> Any:
-    sizes = _row_sizes(values)
+    sizes = row_sizes(values)
     return sizes.take(indices, mode="clip") if np.ndim(sizes) else sizes  # a null may have any index
 
 
@@ -282,7 +283,7 @@ def _list_sizes(array: pa.Array) -> Any:
         starts = offsets[: len(array)]
         stops = starts + arrays.to_numpy(array.sizes.cast(pa.int64())) if hasattr(array, "sizes") else offsets[1:]
     first = int(starts.min())
-    sizes = _row_sizes(array.values.slice(first, int(stops.max()) - first))
+    sizes = row_sizes(array.values.slice(first, int(stops.max()) - first))
     if not np.ndim(sizes):
         return (stops - starts) * sizes
     filled = arrays.offsets_of(sizes)
