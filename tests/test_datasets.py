@@ -207,3 +207,26 @@ def test_decimals_that_need_over_38_digits_only_together(tmp_path, form, wrap, s
         job = aiomr.Job(lambda row: [(0, row["value"])])
         found = [value for _, value in aiomr.run_sync(job, getattr(aiomr, form)(tmp_path / "out"), backend="inline")]
     assert found == values
+
+
+@pytest.mark.parametrize("split_size", [1, 9])
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([{}, {"a": 1}], [{"a": None}, {"a": 1}]),
+        ([[{"a": 1}], [{}, None]], [[{"a": 1}], [{"a": None}, None]]),
+        ([{1: 2}, {}], [[(1, 2)], []]),
+        ([bytearray(b"a"), b"b"], [b"a", b"b"]),
+    ],
+)
+def test_what_fits_one_parquet_column_does_so_at_any_split(tmp_path, values, expected, split_size):
+    job, output = aiomr.Job(lambda value: [(0, value)]), aiomr.parquet(tmp_path / "out")
+    aiomr.run_sync(job, aiomr.items(values), output=output, backend="inline", split_size=split_size)
+    assert pq.read_table(tmp_path / "out")["value"].to_pylist() == expected
+
+
+def test_dicts_that_are_empty_in_every_part_are_refused(tmp_path):
+    job, output = aiomr.Job(lambda number: [(number, {})]), aiomr.parquet(tmp_path / "out")
+    with pytest.raises(aiomr.OutputError, match="cannot be written as Parquet"):
+        aiomr.run_sync(job, aiomr.items([1, 2]), output=output, backend="inline", split_size=1)
+    assert not list(tmp_path.iterdir())

@@ -184,6 +184,10 @@ class Format(Source):
         with open(path, "wb") as file:
             self.write_pairs(file, chain.from_iterable(zip(*map(columns.iterate, block)) for block in pairs))
 
+    def write_draft(self, path: str, pairs: Pairs) -> None:
+        """Write one part of an output. `reconcile` sees it before it is published, so it need not be final."""
+        self.write(path, pairs)
+
     def reconcile(self, parts: Sequence[str]) -> None:
         """Make the written parts one dataset, before they are published. It may rewrite or delete any of them.
 

@@ -109,14 +109,24 @@ class parquet(Format):
             if schema:  # DuckDB cannot read a file with no columns
                 self._write_table(path, schema, batches)
 
+    def write_draft(self, path: str, pairs: Pairs) -> None:
+        """Parquet has no struct without fields. Other parts may show its fields, so such a part waits as Arrow."""
+        with tables.typed_batches(path, pairs, self.columns, self.types) as (schema, batches):
+            if any(map(_has_empty_struct, schema.types)):
+                with pa.OSFile(path, "wb") as file, pa.ipc.new_file(file, schema) as writer:
+                    for batch in batches:
+                        writer.write_batch(batch)
+            elif schema:
+                self._write_table(path, schema, batches)
+
     def reconcile(self, parts: Sequence[str]) -> None:
         """Other tools read a folder by the schema of its first part, and would drop or refuse what differs."""
         found: dict[str, pa.Schema] = {}
         schemas: dict[bytes, pa.Schema] = {}  # one copy of each, since there may be thousands of parts
         for part in parts:
-            with _opened(part) as file:
-                if file.metadata.num_rows:
-                    found[part] = schemas.setdefault(file.schema_arrow.serialize().to_pybytes(), file.schema_arrow)
+            own, has_rows = _describe(part)
+            if has_rows:
+                found[part] = schemas.setdefault(own.serialize().to_pybytes(), own)
         tables.drop_empty(parts, lambda part: part not in found)
         if not found:
             return
@@ -126,7 +136,7 @@ class parquet(Format):
             schema = tables.with_room(schema, chain.from_iterable(map(_read_whole, unlike)))
             tables.require_typed(schema, self.types)
             for part, own in found.items():
-                if own != schema:
+                if own != schema or _is_arrow(part):
                     self._write_table(f"{part}-again", schema, tables.conformed(_read_whole(part), schema))
                     os.replace(f"{part}-again", part)
 
@@ -173,7 +183,30 @@ def _reopener(path: str, file: pq.ParquetFile) -> Iterator[Reopen]:
         yield lru_cache(8)(lambda **options: pq.ParquetFile(handle, metadata=file.metadata, **_READING | options))
 
 
+def _has_empty_struct(kind: pa.DataType) -> bool:
+    return kind == pa.struct([]) or any(_has_empty_struct(kind.field(at).type) for at in range(kind.num_fields))
+
+
+def _is_arrow(part: str) -> bool:
+    with open(part, "rb") as file:
+        return file.read(6) == b"ARROW1"
+
+
+def _describe(part: str) -> tuple[pa.Schema, bool]:
+    """Return the schema of a draft, and whether it needs keeping."""
+    if _is_arrow(part):
+        with pa.OSFile(part) as handle:
+            return pa.ipc.open_file(handle).schema, True
+    with _opened(part) as file:
+        return file.schema_arrow, bool(file.metadata.num_rows)
+
+
 def _read_whole(path: str) -> Iterator[pa.RecordBatch]:
+    if _is_arrow(path):
+        with pa.OSFile(path) as handle:
+            reader = pa.ipc.open_file(handle)
+            yield from map(reader.get_batch, range(reader.num_record_batches))
+        return
     with _opened(path) as file, _reopener(path, file) as reopen:
         every = parquet_batches.Columns(file, reopen, None)
         for group in range(file.num_row_groups):

@@ -28,7 +28,7 @@ from aiomr.shuffle.arrays import FLOAT, INT, NONE
 from aiomr.shuffle.times import Scale
 
 _MOST_FIELDS = 1024  # dicts with more keys than this between them make a map
-_STAND_INS = (enum.Enum, np.generic, np.ndarray, set, frozenset, pa.Scalar, pa.Array, pa.ChunkedArray)
+_STAND_INS = (bytearray, enum.Enum, np.generic, np.ndarray, set, frozenset, pa.Scalar, pa.Array, pa.ChunkedArray)
 _BASES = (bool, int, float, str, bytes, dict, tuple, list, Decimal)
 _UNITS = ("s", "ms", "us", "ns")
 
@@ -136,12 +136,14 @@ def _zone_name(zone: Any) -> str | None:
 
 
 def stand_in(item: Any) -> Any:
-    """The built-in value that takes the place of an Enum, a set, a dataclass, or a NumPy or Arrow object.
+    """The built-in value that takes the place of a bytearray, an Enum, a set, a dataclass, or a NumPy or Arrow object.
 
     Anything else is returned as it is.
     """
     if type(item).__name__ in foreign.MISSING:
         return None
+    if isinstance(item, bytearray):
+        return bytes(item)
     if isinstance(item, enum.Enum):
         return item.value
     if isinstance(item, np.generic | np.ndarray):

@@ -146,7 +146,7 @@ class Attempt:
                     yield keys, values
 
         with self.tally.phase("write"):
-            (self.plan.output.write if self.plan.output else store)(target, counted())
+            (self.plan.output.write_draft if self.plan.output else store)(target, counted())
         if os.path.exists(target):  # a format may make no file for no pairs
             output.paths, output.size = [target], os.path.getsize(target)
         self.tally.count(f"{stage}.out", output.records, output.size)
