@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Mapping
 from contextlib import asynccontextmanager, suppress
@@ -47,6 +48,7 @@ class Running:
         self._surroundings = Surroundings.capture()
         self._execution: Execution | None = None
         self._step = 0
+        self._process = os.getpid()
         self._began = time.monotonic()
         self._latest = Progress("map", 0.0, 0.0, 0.0, 0.0, 0, 0, 0)
         self.history = History(self._jobs[0].name)  # of the current job; it fills in as that runs
@@ -60,6 +62,7 @@ class Running:
         self._task.add_done_callback(self._note_end)
 
     def __await__(self) -> Generator[Any, None, Result]:
+        self._refuse_fork()
         return self._task.__await__()
 
     def cancel(self) -> bool:
@@ -75,10 +78,15 @@ class Running:
     async def progress(self, interval: float = 0.1) -> AsyncIterator[Progress]:
         """The state of the job now and then, until it ends. A slow consumer just sees fewer."""
         while not self.done():
+            self._refuse_fork()
             if (now := self._snapshot()).phase != "done":  # which is said once, when the job can be awaited
                 yield now
             await asyncio.wait([self._task], timeout=interval)
         yield self._snapshot()
+
+    def _refuse_fork(self) -> None:
+        if os.getpid() != self._process and not self.done():
+            raise UsageError("this job belongs to the process that this one was forked from; await it there")
 
     def _note_end(self, task: asyncio.Task[Result]) -> None:
         if task.cancelled():  # perhaps before the scheduler had heard of it

@@ -15,6 +15,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
+
 _DIALECT = ("delimiter", "doublequote", "escapechar", "lineterminator", "quotechar", "quoting", "skipinitialspace")
 
 
@@ -57,6 +59,7 @@ _SETTINGS: list[tuple[Callable[[], Any], Callable[[Any], object]]] = [
     (sys.get_int_max_str_digits, sys.set_int_max_str_digits),
     (socket.getdefaulttimeout, socket.setdefaulttimeout),
     (csv.field_size_limit, csv.field_size_limit),
+    (np.geterr, lambda modes: np.seterr(**modes)),
     (_dialects, _set_dialects),
     (_log_levels, _set_log_levels),
     (lambda: logging.root.manager.disable, logging.disable),

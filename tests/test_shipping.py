@@ -368,3 +368,112 @@ def test_relative_paths_mean_what_they_did_at_submit(program):
         show([pathlib.Path(name, "out", "part-00000").read_text() for name in "ab"])
     """
     assert program(source) == ["a\t1\n", "b\t1\n"]
+
+
+# Each is a module, what the host does to it, and what its `probe` must then give in a task.
+MODULES = {
+    "a pickle's class derives from one that travelled": (
+        """
+        import pickle
+        SCALE = 1
+        class Base: pass
+        class Model(Base):
+            def scale(self): return SCALE
+        def probe(_):
+            with open("model", "rb") as file:
+                return isinstance(model := pickle.load(file), Base) and model.scale()
+        """,
+        "import pickle; rules.SCALE = 10; pathlib.Path('model').write_bytes(pickle.dumps(rules.Model()))",
+        10,
+    ),
+    "a connection's callback reads a global": (
+        """
+        import sqlite3
+        SCALE, DB = 1, sqlite3.connect(":memory:")
+        DB.create_function("scale", 0, lambda: SCALE)
+        def probe(_): return DB.execute("select scale()").fetchone()[0]
+        """,
+        "rules.SCALE = 10",
+        10,
+    ),
+    "a module with a connection is edited after its first job": (
+        """
+        import sqlite3
+        DB = sqlite3.connect(":memory:")
+        DB.execute("create view answer as select 'old'")
+        def probe(_): return DB.execute("select * from answer").fetchone()[0]
+        """,
+        "first(rules.probe); (file := pathlib.Path('rules.py')).write_text(file.read_text().replace('old', 'newer'))",
+        "old",
+    ),
+    "an instance is served by its own thread": (
+        """
+        import threading
+        class Doubler:
+            def __init__(self):
+                self.turn, self.asked, self.factor = threading.Condition(), [], 2
+                threading.Thread(target=self.serve, daemon=True).start()
+            def serve(self):
+                with self.turn:
+                    while self.turn.wait_for(lambda: self.asked):
+                        self.answer = self.asked.pop() * self.factor
+                        self.turn.notify_all()
+        DOUBLER = Doubler()
+        def probe(_):
+            with DOUBLER.turn:
+                DOUBLER.asked.append(4), DOUBLER.turn.notify_all(), DOUBLER.turn.wait_for(lambda: not DOUBLER.asked)
+                return DOUBLER.answer
+        """,
+        "rules.DOUBLER.factor = 3",
+        12,
+    ),
+    "objects that pickle cannot load by itself": (
+        """
+        import threading, types
+        class Only:
+            one = None
+            def __new__(cls):
+                cls.one = cls.one or super().__new__(cls)
+                return cls.one
+        class Config:
+            def __init__(self): self.data = {}
+            def __getattr__(self, name): return self.data[name]
+        ONLY, CONFIG, SPACE = Only(), Config(), types.SimpleNamespace(lock=threading.Lock(), level=0)
+        def probe(_): return [Only() is ONLY, CONFIG.level, SPACE.level]
+        """,
+        "rules.CONFIG.data['level'] = rules.SPACE.level = 5",
+        [True, 5, 5],
+    ),
+    "a dict that caches connections": (
+        """
+        import sqlite3
+        OPEN = {}
+        def probe(_):
+            if "main" not in OPEN:
+                OPEN["main"] = sqlite3.connect(":memory:")
+            return OPEN["main"].execute("select 3").fetchone()[0]
+        """,
+        "rules.probe(0)",
+        3,
+    ),
+    "subclasses, and a global that a query names": (
+        """
+        import pandas
+        LIMIT = 0
+        class Base: pass
+        class A(Base): pass
+        class B(Base): pass
+        def probe(_):
+            rows = len(pandas.DataFrame({"a": [1, 2, 3]}).query("a > @LIMIT"))
+            return [B.__name__, rows, *(each.__name__ for each in Base.__subclasses__())]
+        """,
+        "rules.LIMIT = 2",
+        ["B", 1, "A", "B"],
+    ),
+}
+
+
+@pytest.mark.parametrize("case", MODULES)
+def test_a_module_behaves_in_a_task_as_in_the_host(case, program):
+    rules, change, expected = MODULES[case]
+    assert program(f"import rules\n{change}\nshow(first(rules.probe))", rules=rules) == expected

@@ -48,6 +48,10 @@ def test_the_users_generator_has_a_repeatable_stream_for_each_task(pool, generat
         assert once == again
 
 
+def test_what_a_generator_spawns_differs_between_tasks(pool):
+    assert distinct(pool, lambda: GENERATORS[1].spawn(1)[0].random()) == 200
+
+
 def test_reduce_tasks_draw_different_numbers_too(pool):
     job = Job(lambda n: [(n, n)], lambda key, _: [(GENERATORS[0].random(), key)])
     assert len(pool.run_sync(job, items(range(100)), partitions=5).to_dict()) == 100
@@ -89,6 +93,11 @@ def careless(_):
     contextvars.ContextVar("mine").set(1)
 
 
+def untidy(_):
+    decimal.getcontext().prec = 4
+    os.umask(0o777 - 0o700), os.chdir("/"), signal.alarm(500), gc.disable(), warnings.simplefilter("always")
+
+
 def patches_a_library(_):
     json.dumps = repr
     sys.stdout = sys.stderr
@@ -110,9 +119,9 @@ def test_one_job_leaves_nothing_behind_for_the_next():
             return list(pool.run_sync(Job(mapper), items([0])))
 
         before, worker = run(state), run(lambda _: [(0, os.getpid())])
-        run(careless)
+        run(untidy)
         assert (run(state), run(lambda _: [(0, os.getpid())])) == (before, worker)
-        for mapper in (patches_a_library, leaves_a_thread, lowers_a_hard_limit):
+        for mapper in (careless, patches_a_library, leaves_a_thread, lowers_a_hard_limit):
             run(mapper)
             assert run(state) == before, mapper.__name__
 

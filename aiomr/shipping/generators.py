@@ -14,7 +14,8 @@ from typing import Any
 def _is_generator_type(kind: type) -> bool:
     numpy = sys.modules.get("numpy.random")  # NumPy loads it only when it is first used
     return issubclass(kind, random.Random) or (
-        numpy is not None and issubclass(kind, (numpy.Generator, numpy.RandomState, numpy.BitGenerator))
+        numpy is not None
+        and issubclass(kind, (numpy.Generator, numpy.RandomState, numpy.BitGenerator, numpy.SeedSequence))
     )
 
 
@@ -33,7 +34,7 @@ class Stream:
 
     def __init__(self, generator: Any) -> None:
         self._generator = getattr(generator, "bit_generator", generator)
-        self._first_state = self._generator.__getstate__()
+        self._first_state = self._generator.__reduce__()[2]
 
     def rewind(self) -> None:
         """Go back to the state that the host gave. A broadcast's generator serves many tasks."""
@@ -42,10 +43,13 @@ class Stream:
     def diverge(self, task: str) -> None:
         """Start a stream that depends on the generator's state and on `task` alone, so that a retry draws the same."""
         generator = self._generator
-        is_bits = hasattr(generator, "random_raw")
-        drawn = [generator.random_raw() if is_bits else generator.random() for _ in range(4)]
+        is_seeded_when_made = hasattr(generator, "spawn")  # which then draws on the new seed too
+        if hasattr(generator, "generate_state"):
+            drawn = generator.generate_state(8).tolist()
+        else:
+            drawn = [generator.random_raw() if is_seeded_when_made else generator.random() for _ in range(4)]
         seed = hashlib.sha256(f"{task} {drawn}".encode()).digest()
-        if is_bits:
-            generator.state = type(generator)(list(seed)).state
+        if is_seeded_when_made:
+            generator.__init__(list(seed))
         else:
             generator.seed(seed if isinstance(generator, random.Random) else list(seed))

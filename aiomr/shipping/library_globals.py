@@ -6,6 +6,7 @@ same numbers in every task.
 
 from __future__ import annotations
 
+import os
 import sys
 from functools import lru_cache
 from types import ModuleType
@@ -16,9 +17,13 @@ from aiomr.shipping.ownership import is_own_module
 
 
 def is_marker(obj: object) -> bool:
-    """Whether the object has no state at all."""
+    """Whether the object has no state of its own."""
     kind = type(obj)
-    return kind is object or (kind.__bases__ == (object,) and kind.__dictoffset__ != 0 and not vars(obj))
+    return (
+        kind is object
+        or obj is os.environ
+        or (kind.__bases__ == (object,) and kind.__dictoffset__ != 0 and not vars(obj))
+    )
 
 
 def library_global(obj: object) -> tuple[ModuleType, str] | None:

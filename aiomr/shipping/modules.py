@@ -8,12 +8,17 @@ from __future__ import annotations
 
 import builtins
 import importlib
+import marshal
 import os
+import pickle
 import sys
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections import UserDict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from importlib.machinery import ModuleSpec, SourceFileLoader
+from itertools import chain
 from types import ModuleType
 from typing import Any
 
@@ -32,6 +37,7 @@ class Modules:
     def __init__(self) -> None:
         self.current: dict[str, ModuleType] = {}
         self.has_run: set[str] = set()  # those of the current modules whose source has been run
+        self.on_run: Callable[[Namespace], None] = lambda _: None
         self._sources: dict[str, Source] = {}
         self._hidden: dict[str, ModuleType] = {}  # the worker's own modules that have the same name as the user's
         self._submitted = 0.0
@@ -122,12 +128,31 @@ class Modules:
         return found
 
     def execute(self, module: ModuleType) -> None:
-        name, file = module.__name__, vars(module).get("__file__")
+        name, namespace, is_partial = module.__name__, vars(module), module.__name__ in self.current
         self.current[name] = module
         self.has_run.add(name)
-        if file:
-            text = self._sources[name].text if name in self._sources else self._read(file)
-            exec(compile(text, file, "exec", dont_inherit=True), vars(module))
+        if not (file := namespace.get("__file__")):
+            return
+        source = self._sources.get(name)
+        code = marshal.loads(source.code) if source else compile(self._read(file), file, "exec", dont_inherit=True)
+        with self._undoing_registrations() if source and source.edition else nullcontext():
+            exec(code, namespace, _KeepingClasses(namespace) if is_partial else None)
+        if source and source.values:
+            for key, value in pickle.loads(source.values).items():
+                if not _is_same(namespace.get(key), value):  # else the module's own may be shared with other objects
+                    namespace[key] = value
+        self.on_run(namespace)
+
+    @contextmanager
+    def _undoing_registrations(self) -> Iterator[None]:
+        """The host has run this module already, so the lists and dicts that travelled hold what it adds to them."""
+        travelled = (vars(module).values() for name, module in self.current.items() if name not in self.has_run)
+        saved = [(each, each.copy()) for each in chain.from_iterable(travelled) if type(each) in (list, dict, set)]
+        yield
+        for container, contents in saved:
+            if len(container) != len(contents):
+                container.clear()
+                (container.extend if type(container) is list else container.update)(contents)
 
     def _read(self, file: str) -> bytes:
         """The source of a module that the host could not know the job would import."""
@@ -136,6 +161,25 @@ class Modules:
         if self._submitted < saved <= time.time() and file.startswith(self._search_path):
             raise UsageError(f"{file} was saved while the job ran, so its tasks could differ. Run the job again")
         return text
+
+
+def _is_same(one: object, other: object) -> bool:
+    try:
+        return pickle.dumps(one) == pickle.dumps(other)
+    except Exception:
+        return False
+
+
+class _KeepingClasses(UserDict[str, Any]):
+    """A module's globals while its source runs. A class that has travelled is not replaced by a second one."""
+
+    def __init__(self, namespace: Namespace) -> None:
+        self.data = namespace
+        self._kept = {name for name, value in namespace.items() if isinstance(value, type)}
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if name not in self._kept:
+            self.data[name] = value
 
 
 class _Loader(SourceFileLoader):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import gc
 import importlib
+import pickle
 import re
 import sys
 from collections import deque
@@ -13,6 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from operator import itemgetter
+from pathlib import PurePath
 from types import FunctionType, ModuleType, NoneType
 from typing import Any, NamedTuple
 
@@ -34,10 +36,13 @@ _MOST_LOOKED_AT = 500  # objects
 _FUNCTION_ATTRIBUTES = ("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
 _MODULE_ATTRIBUTES = ("__name__", "__file__", "__package__", "__path__", "__doc__")
 _NOT_COPIED = {*_MODULE_ATTRIBUTES, "__builtins__", "__spec__", "__loader__", "__cached__", "__warningregistry__"}
-# Code that mentions one of these can reach any of its globals, import any module, or change a library for good.
+# Code that mentions one of these can reach any of its globals, reach those that its texts name, or import any module.
 _READS_GLOBALS = {"globals", "eval", "exec", "modules"}
+_RUNS_A_QUERY = {"query", "sql", "execute"}
 _IMPORTS_BY_NAME = {"import_module", "__import__"}
-_ALTERS_A_LIBRARY = {"set_option", "register_adapter", "register_converter", "addaudithook", "set_start_method"}
+_LOADS_PICKLES = {"pickle", "cloudpickle", "dill", "joblib"}
+# A library's function with a name like these is taken to change that library for good.
+_ALTERS = re.compile(r"set(?!diff|xor|attr|default$|$)|(un)?register|install|patch|add(_(?!checked)|[A-Z]|audithook)")
 
 
 class Call:
@@ -82,6 +87,7 @@ class Needs:
         self._seen: dict[int, object] = {}
         self._sought: set[str] = set()
         self._wants_subclasses = False
+        self._with_subclasses: set[type] = set()
         self._steps = _Steps()
 
     def steps_for(self, definition: FunctionType | type | ModuleType) -> list[Call]:
@@ -96,6 +102,8 @@ class Needs:
                 self._add_class(found)
             else:
                 self._add_function(found)
+            if self._wants_subclasses and not steps.pending:
+                self._add_subclasses()
         # Of equal ranks, what was found last is the likeliest to be needed by the rest.
         steps.data.reverse()
         return steps.code + [step for _, step in sorted(steps.data, key=itemgetter(0))]
@@ -114,6 +122,8 @@ class Needs:
         if "__path__" in attributes:
             attributes["__path__"] = list(attributes["__path__"])
         is_imported = getattr(sys.modules.get(str(name)), "__dict__", None) is namespace
+        if can_be_run_again(namespace):
+            self._add_spare_source(str(name))
         made = Call(shipment.module, attributes, list(namespace) if can_be_run_again(namespace) else None, is_imported)
         if is_imported and (package := sys.modules.get(str(name).rpartition(".")[0])):
             return Call(_last, self.module_for(vars(package)), made)
@@ -124,7 +134,7 @@ class Needs:
         if type(value) in _WRAPPED:
             for name in _WRAPPED[type(value)]:
                 self._discover(getattr(value, name))
-        elif not issubclass(type(value), FunctionType | type | ModuleType):
+        elif not _is_definition(value):
             return type(value) in SCALARS
         elif id(value) not in self._seen and self._is_copied(value):
             self._seen[id(value)] = value
@@ -141,13 +151,14 @@ class Needs:
         if self._discover(slot.value):
             self._steps.code.append(step)
         else:
+            step = Call(_last, Call(shipment.note_loading, _label(slot)), step)
             self._steps.data.append(((self._rank(slot.value), not slot.name.startswith("__")), step))
 
     def _rank(self, data: object) -> int:
         """0 if it holds no instance of the user's classes, 2 if it does, and 1 if it is too large to say."""
         held, kinds = [data], set[type]()
         for each in held:
-            if not issubclass(type(each), (type, FunctionType, ModuleType)):
+            if not _is_definition(each):
                 kinds.add(type(each))
                 held += gc.get_referents(each)[:_MOST_LOOKED_AT]
             if len(held) > _MOST_LOOKED_AT:
@@ -206,9 +217,9 @@ class Needs:
         self._sought.add(name)
         if (source := sources.read_source(name)) is None:
             return
-        self.sources[name], package = source, sources.package_of(name, source)
+        self.sources[name], package = self._with_values(name, source), sources.package_of(name, source)
         self.add_source(name.rpartition(".")[0] or name)
-        for statement in sources.uses_of_source(source.text).imports:
+        for statement in sources.uses_of_source(source.code).imports:
             if name not in sys.modules:
                 self._add_import(statement, package)
                 continue
@@ -216,8 +227,18 @@ class Needs:
                 self.add_source(each)
 
     def add_all_sources(self) -> None:
-        found = {name: sources.read_source(name) for name in sources.all_own_modules()}
-        self.sources |= {name: source for name, source in found.items() if source}
+        for name in sources.all_own_modules():
+            self._add_spare_source(name)
+
+    def _add_spare_source(self, name: str) -> None:
+        """Send a module's source in case the job reaches into it in a way that its bytecode does not show."""
+        if name not in self.sources and (source := sources.read_source(name)):
+            self.sources[name] = self._with_values(name, source)
+
+    def _with_values(self, name: str, source: sources.Source) -> sources.Source:
+        namespace = getattr(sys.modules.get(name), "__dict__", {})
+        plain = {key: value for key, value in list(namespace.items()) if key[:2] != "__" and _is_small_and_plain(value)}
+        return source._replace(values=pickle.dumps(plain))
 
     def run_in_worker(self, name: str) -> None:
         self.to_run[name] = None
@@ -242,6 +263,7 @@ class Needs:
         self._add_name(function)
         if is_own_namespace(function.__globals__):  # else a library's decorator made it, and its globals are there
             self._add_uses(uses, function.__globals__, variables)
+            self._add_annotated(function, function.__globals__)
 
     def _add_uses(self, uses: Uses, namespace: Namespace, variables: Namespace) -> None:
         for path in sorted(uses.globals):
@@ -250,24 +272,41 @@ class Needs:
             self._add_import(statement, namespace.get("__package__"))
         if uses.names & _READS_GLOBALS and can_be_run_again(namespace):
             self._discover(sys.modules[namespace["__name__"]])
-        if uses.names & _IMPORTS_BY_NAME:
+        if uses.names & _RUNS_A_QUERY and can_be_run_again(namespace):
+            for name in _names_in(uses.texts) & namespace.keys():
+                self._add_global(namespace, (name,))
+        if uses.names & (_IMPORTS_BY_NAME | _LOADS_PICKLES):
             self.add_all_sources()
+        if uses.names & _IMPORTS_BY_NAME:
             for text in uses.texts:
                 if re.fullmatch(r"\w[\w.]*", text):
                     self._add_import(Import(text, ()), None)
         self._wants_subclasses |= "__subclasses__" in uses.names
         self.assigned.update(path[-1] for path in uses.assigned)
-        self.alters_libraries |= bool(uses.names & _ALTERS_A_LIBRARY)
-        for name, *attributes in uses.assigned:
-            root = variables.get(name, namespace.get(name))
-            is_library = issubclass(type(root), type | ModuleType) and not self._is_copied(root)
-            self.alters_libraries |= bool(attributes) and (is_library or name in uses.imported_as)
+        for path in uses.globals | uses.variables:
+            root = variables.get(path[0], namespace.get(path[0]))
+            if path[0] in uses.imported_as or (_is_definition(root) and not self._is_copied(root)):
+                is_module = path[0] in uses.imported_as or isinstance(root, ModuleType)
+                self.alters_libraries |= (
+                    (len(path) > 1 and path in uses.assigned)
+                    or (bool(_ALTERS.match(path[-1])) and (is_module or len(path) == 1))
+                    or (is_module and len(path) == 1 and "setattr" in uses.names)
+                )
 
     # Classes
 
+    def _add_subclasses(self) -> None:
+        """They are made before anything else, so that `__subclasses__()` lists them in the host's order."""
+        for cls in self.classes - self._with_subclasses:
+            self._with_subclasses.add(cls)
+            subclasses: list[type] = type.__subclasses__(cls)
+            self._steps.code.insert(0, Call(rebuilding.ignore, *subclasses))
+            for subclass in subclasses:
+                self._discover(subclass)
+
     def _add_class(self, cls: type) -> None:
         self.classes.add(cls)
-        for other in (type(cls), *cls.__bases__, *(type.__subclasses__(cls) if self._wants_subclasses else ())):
+        for other in (type(cls), *cls.__bases__):
             self._discover(other)
         self._steps.code.append(Call(rebuilding.ignore, cls))
         self._add_name(cls)
@@ -276,8 +315,11 @@ class Needs:
         if rebuilding.has_foreign_metaclass(cls, self._is_copied) and can_be_run_again(namespace) and is_named(cls):
             # Only the class statement can be trusted to make it. What is plain in it still comes from the host.
             self.run_in_worker(cls.__module__)
-            plain = (*SCALARS, *_WRAPPED, FunctionType)
-            attributes = {name: value for name, value in attributes.items() if type(value) in plain}
+            attributes = {
+                name: value
+                for name, value in attributes.items()
+                if _is_method_in(namespace, value) or (name[0] != "_" and _is_small_and_plain(value))
+            }
         else:
             self._steps.code.append(Call(rebuilding.prune, cls, list(vars(cls))))
         for name, value in attributes.items():
@@ -285,9 +327,38 @@ class Needs:
         if isinstance(cls, abc.ABCMeta):
             for virtual in abc._get_dump(cls)[0]:  # type: ignore[attr-defined]
                 self._steps.code.append(Call(abc.ABCMeta.register, cls, virtual()))
-        if namespace and is_own_namespace(namespace):  # `typing.get_type_hints` looks up these names
-            for name in _names_in(_annotations(cls).values()) & namespace.keys():
-                self._add_global(namespace, (name,))
+        if namespace and is_own_namespace(namespace):
+            self._add_annotated(cls, namespace)
+
+    def _add_annotated(self, definition: Any, namespace: Namespace) -> None:
+        """Add the globals that `typing.get_type_hints` would look up."""
+        for name in _names_in(_annotations(definition).values()) & namespace.keys():
+            self._add_global(namespace, (name,))
+
+
+def _is_definition(value: object) -> bool:
+    return issubclass(type(value), (FunctionType, type, ModuleType))  # `isinstance` would wake a lazy proxy
+
+
+def _is_method_in(namespace: Namespace, value: Any) -> bool:
+    if type(value) in _WRAPPED:
+        return _is_method_in(namespace, getattr(value, _WRAPPED[type(value)][0]))
+    return type(value) is FunctionType and value.__globals__ is namespace
+
+
+def _label(slot: Slot) -> str:
+    owner = slot.owner.get("__name__") if isinstance(slot.owner, dict) else slot.owner.__qualname__
+    return f"{owner}.{slot.name}"
+
+
+def _is_small_and_plain(value: object) -> bool:
+    held: list[Any] = [value]
+    for each in held:
+        if type(each) in (list, tuple, set, frozenset, dict) and len(each) + len(held) < _MOST_LOOKED_AT:
+            held += [*each, *each.values()] if type(each) is dict else each
+        elif type(each) not in SCALARS and not isinstance(each, PurePath):
+            return False
+    return True
 
 
 def _last(*values: Any) -> Any:
@@ -311,5 +382,5 @@ def _attributes(cls: type) -> Iterator[tuple[str, Any]]:
         yield "__annotations__", _annotations(cls)
 
 
-def _names_in(annotations: Iterable[Any]) -> set[str]:
-    return set(re.findall(r"\w+", " ".join(each for each in annotations if isinstance(each, str))))
+def _names_in(texts: Iterable[Any]) -> set[str]:
+    return set(re.findall(r"\w+", " ".join(each for each in texts if isinstance(each, str))))

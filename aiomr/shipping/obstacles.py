@@ -5,10 +5,11 @@ from __future__ import annotations
 import io
 import pickle
 import threading
+from argparse import Namespace
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from types import FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from aiomr.shipping.needs import SCALARS, Needs, Slot
@@ -18,8 +19,23 @@ from aiomr.shipping.rebuilding import MADE_WITH_THE_CLASS
 from aiomr.shipping.references import Step, references
 
 LOCKS = (type(threading.Lock()), type(threading.RLock()), threading.local)
-_CONTAINERS = (dict, list, tuple, partial, MethodType, staticmethod, classmethod, property)
-_BUILT_ON_LOCKS = (threading.Condition, threading.Semaphore, threading.Event)
+_CONTAINERS = (
+    dict,
+    list,
+    tuple,
+    SimpleNamespace,
+    Namespace,
+    partial,
+    MethodType,
+    BuiltinMethodType,
+    staticmethod,
+    classmethod,
+    property,
+)
+_BUILT_ON_LOCKS = (
+    threading.Semaphore,
+    threading.Event,
+)  # not a Condition: a thread may be waiting on that
 
 
 class Obstacle(NamedTuple):
@@ -30,6 +46,7 @@ class Obstacle(NamedTuple):
     module: str | None  # the module that makes it, if a worker may run that
     trail: tuple[Step, ...]  # from that module's globals
     is_in_decorator: bool
+    is_holder: bool = False  # it is an instance that holds what must be made again, and can itself be copied
 
 
 class _Probe(Packer):
@@ -68,12 +85,21 @@ def find_obstacles(roots: Iterable[tuple[str, object]], is_copied: Callable[[Any
             continue
         error, definitions = _probe(obj, is_copied)
         # A closure has no name, so the trail to anything that it holds runs through this object.
-        may_matter = error or not all(map(is_named, definitions))
+        may_matter = not isinstance(error, RecursionError) if error else not all(map(is_named, definitions))
         inside = _within(place, references(obj).items()) if may_matter and _can_be_taken_apart(obj) else []
         if error and not any(_probe(each.obj, is_copied)[0] for each in inside):
             yield place._replace(error=error)
         else:
+            if error and place.module and _holds_more_than_locks(obj, inside, is_copied):
+                yield place._replace(is_holder=True)
             pending += [*inside, *(place._replace(obj=each, module=None) for each in (type(obj), *definitions))]
+
+
+def _holds_more_than_locks(obj: object, inside: list[Obstacle], is_copied: Callable[[Any], bool]) -> bool:
+    """Whether it is an instance of the user's that a thread or a connection may refer back to."""
+    is_instance = is_own(type(obj)) and hasattr(obj, "__dict__") and not isinstance(obj, _CONTAINERS)
+    others = (each.obj for each in inside if not isinstance(each.obj, LOCKS) and not _can_be_taken_apart(each.obj))
+    return is_instance and any(_probe(each, is_copied)[0] for each in others)
 
 
 def _probe(obj: object, is_copied: Callable[[Any], bool]) -> tuple[Exception | None, list[Any]]:

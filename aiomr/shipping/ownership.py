@@ -109,10 +109,14 @@ def is_named(definition: Any) -> bool:
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 
+def is_written_in_python(cls: type) -> bool:
+    return cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+
+
 def is_library_definition(definition: Any) -> bool:
     """Whether a worker gets this class or function by importing a library."""
-    if isinstance(definition, type) and definition.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) != _HEAP_TYPE:
-        return True  # it is written in C
+    if isinstance(definition, type) and not is_written_in_python(definition):
+        return True
     if is_own_module(definition.__module__):
         return False
     found: Any = sys.modules.get(definition.__module__)

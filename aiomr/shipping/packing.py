@@ -11,7 +11,7 @@ import pickle
 import typing
 import weakref
 from collections.abc import Callable, Mapping
-from types import BuiltinMethodType, CellType, CodeType, FunctionType, ModuleType
+from types import BuiltinMethodType, CellType, CodeType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -21,7 +21,7 @@ from aiomr.shipping.broadcasts import Broadcast
 from aiomr.shipping.generators import is_generator_type
 from aiomr.shipping.library_globals import is_marker, library_global
 from aiomr.shipping.needs import Call, Needs
-from aiomr.shipping.ownership import is_library_definition, is_own_module, is_own_namespace
+from aiomr.shipping.ownership import is_library_definition, is_own_module, is_own_namespace, is_written_in_python
 
 _IN_THE_BODY = ("__slots__", "__orig_bases__")  # what must be there when a class is made
 
@@ -101,7 +101,9 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
         elif kind.__reduce__ is not object.__reduce__ or kind.__reduce_ex__ is not object.__reduce_ex__:
             reduction = obj.__reduce_ex__(self.proto)
             is_own_name = isinstance(reduction, str) and is_own_module(getattr(obj, "__module__", None))
-            return _copy_of_singleton(obj) if is_own_name else reduction
+            return _plain_copy(obj) if is_own_name else reduction
+        elif _would_trip_pickle(kind):
+            return _plain_copy(obj)
         return NotImplemented
 
 
@@ -113,10 +115,26 @@ class _Later:
         return rebuilding.ignore, tuple(self._make())
 
 
-def _copy_of_singleton(obj: Any) -> Any:
-    """For an object that pickles as its name in one of the user's modules, where a worker would not find it."""
-    if type(obj).__bases__ != (object,) or not hasattr(obj, "__dict__"):
-        raise pickle.PicklingError(f"a {type(obj).__name__} is pickled only by its name")
+def _would_trip_pickle(kind: Any) -> bool:
+    """Whether pickle would call a `__new__` or a `__getattr__` that does not expect an instance with no attributes."""
+    hooks = ("__setstate__", "__getnewargs__", "__getnewargs_ex__")
+    return (
+        (hasattr(kind, "__getattr__") or (isinstance(kind.__new__, FunctionType) and not _has_slots(kind)))
+        and kind.__getstate__ is object.__getstate__
+        and not any(getattr(kind, hook, None) for hook in hooks)
+        and all(map(is_written_in_python, kind.__mro__[:-1]))
+    )
+
+
+def _has_slots(kind: type) -> bool:
+    return any(type(member) is MemberDescriptorType for cls in kind.__mro__ for member in vars(cls).values())
+
+
+def _plain_copy(obj: Any) -> Any:
+    """Copy an instance's attributes without running any of its code."""
+    kind = type(obj)
+    if not all(map(is_written_in_python, kind.__mro__[:-1])) or _has_slots(kind) or not kind.__dictoffset__:
+        raise pickle.PicklingError(f"a pickled {kind.__name__} could not be loaded")
     return object.__new__, (type(obj),), vars(obj), None, None, rebuilding.update_attributes
 
 

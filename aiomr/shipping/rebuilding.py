@@ -62,7 +62,7 @@ def is_slot(cls: type, value: object) -> bool:
 def prune(cls: type, names: Collection[str]) -> None:
     """Remove the attributes that the host's class lacks, such as those that an earlier task has added."""
     for name, value in list(vars(cls).items()):
-        if not (name in names or name.startswith("__") or name in MADE_WITH_THE_CLASS or is_slot(cls, value)):
+        if not (name in names or name in MADE_WITH_THE_CLASS or is_slot(cls, value)):
             type.__delattr__(cls, name)
 
 

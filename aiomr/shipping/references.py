@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from types import FunctionType, MemberDescriptorType, MethodType
+from types import BuiltinMethodType, FunctionType, MemberDescriptorType, MethodType
 from typing import Any, Literal, NamedTuple
 
 
@@ -31,6 +31,8 @@ def references(obj: Any) -> dict[Step, Any]:
         found = {Step("variable", name): value for name, value in (variables | (obj.__kwdefaults__ or {})).items()}
     elif isinstance(obj, MethodType):
         found = {Step("variable", "self"): obj.__self__, Step("variable", obj.__name__): obj.__func__}
+    elif isinstance(obj, BuiltinMethodType):
+        found = {Step("variable", "self"): obj.__self__}
     elif isinstance(obj, partial):
         attributes |= {"func": obj.func, "args": obj.args, "keywords": obj.keywords}
     elif isinstance(obj, staticmethod | classmethod):

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple, NoReturn
 
 from aiomr.errors import UsageError
 from aiomr.shipping import rebuilding, values
-from aiomr.shipping.generators import Stream
+from aiomr.shipping.generators import Stream, is_generator_type
+from aiomr.shipping.library_globals import library_global
 from aiomr.shipping.modules import Modules, Namespace
 from aiomr.shipping.ownership import find_by_name
 from aiomr.shipping.references import Step, follow
@@ -50,6 +51,10 @@ class Loader:
         self._filled: set[tuple[int, str]] = set()
         self._filling: set[tuple[int, str]] = set()
         self._stand_ins: list[Any] = []
+        self._loading = ""
+        self._task: str | None = None  # once its generators have diverged
+        if modules:
+            modules.on_run = self._add_streams
 
     def load(self, shipment: Shipment) -> Any:
         self._stand_ins = shipment.shared
@@ -60,8 +65,21 @@ class Loader:
         previous = _loader.set(self)
         try:
             code, generators = pickle.loads(shipment.pickled)
+        except (ImportError, MemoryError):
+            raise
+        except Exception as error:
+            raise UsageError(
+                f"{self._loading or 'the job'} was pickled, but cannot be loaded in a worker ({error!r}). "
+                "Create that object inside the function that uses it, or in a setup() method"
+            ) from error
         finally:
             _loader.reset(previous)
+        for wanted, found in zip(shipment.remade, self._stand_ins):
+            if type(found) is _Absent and wanted.trail[1:] and wanted.trail[-1].kind == "item":
+                # A dict that caches connections is left to make its own.
+                cache = follow(vars(sys.modules[wanted.module]), wanted.trail[:-1], None)
+                if isinstance(cache, dict):
+                    cache.pop(wanted.trail[-1].name, None)
         self._filled |= self._filling
         self._held.append(code)
         self.streams += map(Stream, generators)
@@ -69,8 +87,17 @@ class Loader:
 
     def diverge(self, task: str) -> None:
         """Give each of the user's random generators a stream of this task's own."""
+        self._task = task
         for stream in self.streams:
             stream.diverge(task)
+
+    def _add_streams(self, namespace: Namespace) -> None:
+        """Do the same for the generators of a module whose source has been run."""
+        for value in namespace.values():
+            if is_generator_type(type(value)) and not library_global(value):
+                self.streams.append(Stream(value))
+                if self._task:
+                    self.streams[-1].diverge(self._task)
 
 
 _loader: ContextVar[Loader] = ContextVar("loader")
@@ -105,8 +132,16 @@ class _Absent:
 # A shipment's pickle calls the functions below.
 
 
+def note_loading(name: str) -> None:
+    _loader.get()._loading = name
+
+
 def stand_in(number: int) -> Any:
     return _loader.get()._stand_ins[number]
+
+
+def holder(number: int, cls: type) -> Any:
+    return found if type(found := stand_in(number)) is cls else object.__new__(cls)
 
 
 def new_lock(kind: str) -> Any:

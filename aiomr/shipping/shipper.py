@@ -9,7 +9,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from aiomr.errors import UsageError
-from aiomr.shipping import shipment, values
+from aiomr.shipping import rebuilding, shipment, values
 from aiomr.shipping.broadcasts import Broadcast
 from aiomr.shipping.obstacles import LOCKS, Obstacle, find_obstacles
 from aiomr.shipping.packing import LocalPacker, Packer, is_own
@@ -81,6 +81,9 @@ def _replace(remade: list[Obstacle], obstacle: Obstacle, _: Packer) -> Any:
         return shipment.new_lock, (kind.__name__,)
     if obstacle.module:
         remade.append(obstacle)
+        if obstacle.is_holder:  # the module's own instance takes on the host's attributes
+            made = len(remade) - 1, kind
+            return shipment.holder, made, vars(obstacle.obj), None, None, rebuilding.update_attributes
         return shipment.stand_in, (len(remade) - 1,)
     through = f"it uses {' -> '.join(map(repr, obstacle.names))}, a {kind.__name__}, which" if obstacle.names else "it"
     raise UsageError(

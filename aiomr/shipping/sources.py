@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import importlib.util
+import marshal
 import os
+import struct
 import sys
 import warnings
 from collections.abc import Iterator
@@ -13,15 +15,22 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
+
 from aiomr.shipping.bytecode import Import, Uses, uses_of
 from aiomr.shipping.ownership import is_own_module, is_own_path
 
 
 class Source(NamedTuple):
     file: str | None  # None for a package that has no __init__.py
-    text: bytes
+    code: bytes  # marshalled
     folders: list[str] | None  # of a package
-    edition: int = 0  # changes when the host reloads the module
+    edition: int = 0  # 0 unless the host has imported the module; it changes when the host reloads it
+    values: bytes = b""  # a pickled dict of the host's small, plain globals, which hold once the code has run
+
+
+# The code of each module as it was first seen, with its spec, which a reload replaces.
+_first_seen: dict[str, tuple[ModuleSpec, bytes]] = {}
 
 
 def read_source(name: str) -> Source | None:
@@ -33,10 +42,39 @@ def read_source(name: str) -> Source | None:
     if not any(is_own_path(name, path) for path in ([spec.origin] if spec.origin else folders or ())):
         return None
     try:
-        text = spec.loader.get_data(spec.origin) if spec.origin else b""  # type: ignore[union-attr]
+        if name not in sys.modules:
+            return Source(spec.origin, _compiled(spec), folders)
+        if _first_seen.get(name, (None,))[0] is not spec:
+            _first_seen[name] = spec, _as_imported(spec) or _compiled(spec)
     except (AttributeError, OSError):
         return None
-    return Source(spec.origin, text, folders, id(spec) if name in sys.modules else 0)
+    return Source(spec.origin, _first_seen[name][1], folders, id(spec))
+
+
+def _compiled(spec: ModuleSpec) -> bytes:
+    return _compile(spec.loader.get_data(spec.origin) if spec.origin else b"", spec.origin or "")  # type: ignore[union-attr]
+
+
+@lru_cache(maxsize=256)
+def _compile(text: bytes, file: str) -> bytes:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return marshal.dumps(compile(text, file, "exec", dont_inherit=True))
+    except (SyntaxError, ValueError) as error:  # which matters only if the module is ever run
+        return marshal.dumps(compile(f"raise SyntaxError({str(error)!r})", file, "exec"))
+
+
+def _as_imported(spec: ModuleSpec) -> bytes | None:
+    """If a module has been saved since the host imported it, the bytecode that Python cached at that import."""
+    if sys.dont_write_bytecode or not spec.origin or not spec.cached:
+        return None
+    with suppress(OSError):
+        cached, status = Path(spec.cached).read_bytes(), os.stat(spec.origin)
+        is_by_time = cached.startswith(importlib.util.MAGIC_NUMBER + bytes(4))
+        is_stale = cached[8:16] != struct.pack("<II", int(status.st_mtime) % 2**32, status.st_size % 2**32)
+        if is_by_time and is_stale and status.st_mtime > psutil.Process().create_time():
+            return cached[16:]
+    return None
 
 
 def _find(name: str) -> ModuleSpec | None:
@@ -70,12 +108,8 @@ def package_of(name: str, source: Source) -> str:
 
 
 @lru_cache(maxsize=256)
-def uses_of_source(text: bytes) -> Uses:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return uses_of(compile(text, "", "exec", dont_inherit=True))
-    except (SyntaxError, ValueError):  # the worker reports it, if the module is ever imported
-        return Uses()
+def uses_of_source(code: bytes) -> Uses:
+    return uses_of(marshal.loads(code))
 
 
 def all_own_modules() -> Iterator[str]:

@@ -55,7 +55,6 @@ def _settings() -> list[_Setting]:
         (lambda: list(warnings.filters), _set_warning_filters),
         _attribute(warnings, "showwarning"),
         (logging.getLogRecordFactory, logging.setLogRecordFactory),
-        (np.geterr, lambda modes: np.seterr(**modes)),
         (np.get_printoptions, lambda options: np.set_printoptions(**options)),
         (pa.cpu_count, pa.set_cpu_count),
     ]

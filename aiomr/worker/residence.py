@@ -100,7 +100,8 @@ class Residence:
 
 def _load_in_child(order: Order) -> None:
     values.is_host = False
-    Residence(lambda _: None).move_in(order)
+    *_, loader = Residence(lambda _: None).move_in(order)
+    loader.diverge(f"process {os.getpid()}")
 
 
 class _Forwarder(logging.Handler):
