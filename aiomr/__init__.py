@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from aiomr import codecs, faults
+from aiomr.aggregators import Associative, Count, Max, Mean, Median, Min, Sum, Top
+from aiomr.columns.keys import desc
 from aiomr.errors import (
     Error,
     InputError,
@@ -15,29 +17,27 @@ from aiomr.errors import (
     WorkerError,
 )
 from aiomr.formats.base import BadRecord, Chunk, Format, Span
-from aiomr.formats.items import items
+from aiomr.formats.memory.items import items
 from aiomr.formats.text import text
 from aiomr.history import History, Progress, Stats
+from aiomr.host.running import Running
 from aiomr.job import Job, Join, Pipeline, TotalOrder, batched, identity
 from aiomr.pool import Pool, run, run_sync
 from aiomr.result import Result, SyncResult
-from aiomr.running import Running
 from aiomr.scheduler import policies
 from aiomr.scheduler.speculation import Speculation
 from aiomr.shipping.broadcasts import Broadcast, broadcast
-from aiomr.shuffle.aggregate import Associative, Count, Max, Mean, Median, Min, Sum, Top
-from aiomr.shuffle.keys import desc
 from aiomr.task_context import context, increment
 
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from aiomr.formats.avro import avro
-    from aiomr.formats.csv import csv
+    from aiomr.formats.avro.format import avro
+    from aiomr.formats.csv.format import csv
     from aiomr.formats.jsonl import jsonl
-    from aiomr.formats.parquet import parquet
-    from aiomr.formats.sequencefile import sequencefile
-    from aiomr.hadoop.command import Command
+    from aiomr.formats.parquet.format import parquet
+    from aiomr.formats.sequencefile.format import sequencefile
+    from aiomr.hadoop.command.program import Command
     from aiomr.hadoop.keyfields import KeyFields
     from aiomr.lab.combiners import check_combiner
     from aiomr.lab.comparison import compare
@@ -46,12 +46,12 @@ if TYPE_CHECKING:
 else:
     # Loaded on first use, because every worker imports this package and most jobs need none of them.
     _LAZY = {
-        "avro": "aiomr.formats.avro",
-        "csv": "aiomr.formats.csv",
+        "avro": "aiomr.formats.avro.format",
+        "csv": "aiomr.formats.csv.format",
         "jsonl": "aiomr.formats.jsonl",
-        "parquet": "aiomr.formats.parquet",
-        "sequencefile": "aiomr.formats.sequencefile",
-        "Command": "aiomr.hadoop.command",
+        "parquet": "aiomr.formats.parquet.format",
+        "sequencefile": "aiomr.formats.sequencefile.format",
+        "Command": "aiomr.hadoop.command.program",
         "KeyFields": "aiomr.hadoop.keyfields",
         "check_combiner": "aiomr.lab.combiners",
         "compare": "aiomr.lab.comparison",

@@ -19,12 +19,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from aiomr.columns import arrays, foreign, objects
+from aiomr.columns.arithmetic import UNORDERED, divide, rank, summable, total
+from aiomr.columns.arrays import BOOL, FLOAT, INT, Column, Vector
+from aiomr.columns.collect import to_column
 from aiomr.errors import UsageError, brief
-from aiomr.shuffle import arrays, columns, foreign, order
-from aiomr.shuffle.arithmetic import UNORDERED, divide, rank, summable, total
-from aiomr.shuffle.arrays import BOOL, FLOAT, INT, Column, Vector
+from aiomr.shuffle import order
 from aiomr.shuffle.block import Block
-from aiomr.shuffle.collect import to_column
 
 
 class Aggregator:
@@ -59,9 +60,9 @@ def _numbers(values: Column) -> Column:
         return values
     if values.type == BOOL:
         return values.cast(INT)
-    if columns.class_of(values) is tuple:
-        return columns.tuples([_numbers(field) for field in columns.fields(values)])
-    return to_column(map(summable, columns.iterate(values)))
+    if objects.class_of(values) is tuple:
+        return objects.tuples([_numbers(field) for field in objects.fields(values)])
+    return to_column(map(summable, objects.iterate(values)))
 
 
 def _magnitude(numbers: Vector) -> int:
@@ -81,9 +82,9 @@ class Sum(Aggregator):
         return [total(states)]
 
     def merge_kernel(self, states: Column, ids: Vector, groups: int) -> Column | None:
-        if columns.class_of(states) is tuple:
-            sums = [self.merge_kernel(field, ids, groups) for field in columns.fields(states)]
-            return None if any(each is None for each in sums) else columns.tuples(sums)
+        if objects.class_of(states) is tuple:
+            sums = [self.merge_kernel(field, ids, groups) for field in objects.fields(states)]
+            return None if any(each is None for each in sums) else objects.tuples(sums)
         if states.type not in (INT, FLOAT):
             return None
         numbers = arrays.to_numpy(states)
@@ -102,7 +103,7 @@ class Count(Sum):
     serves_as_combiner = False
 
     def lift(self, values: Column) -> Column:
-        return columns.constant(1, len(values))
+        return objects.constant(1, len(values))
 
 
 @dataclass(frozen=True)
@@ -112,16 +113,16 @@ class Mean(Sum):
     serves_as_combiner = False
 
     def lift(self, values: Column) -> Column:
-        return columns.tuples([_numbers(values), columns.constant(1, len(values))])
+        return objects.tuples([_numbers(values), objects.constant(1, len(values))])
 
     def result(self, states: Iterable[Any]) -> Any:
         return divide(*total(states))
 
     def result_kernel(self, block: Block) -> Column | None:
         merged = super().result_kernel(block)
-        if merged is None or columns.class_of(merged) is not tuple or merged.field(0).type not in (INT, FLOAT):
+        if merged is None or objects.class_of(merged) is not tuple or merged.field(0).type not in (INT, FLOAT):
             return None
-        totals, counts = map(arrays.to_numpy, columns.fields(merged))
+        totals, counts = map(arrays.to_numpy, objects.fields(merged))
         return None if totals.dtype == np.int64 and _magnitude(totals) > 2**53 else arrays.from_numpy(totals / counts)
 
 
@@ -223,7 +224,7 @@ class Median(Aggregator):
 
     def lift(self, values: Column) -> Column:
         numbers = _numbers(values)
-        return numbers if numbers.type in (INT, FLOAT) else to_column(map(_for_median, columns.iterate(numbers)))
+        return numbers if numbers.type in (INT, FLOAT) else to_column(map(_for_median, objects.iterate(numbers)))
 
     def result(self, states: Iterable[Any]) -> Any:
         values = list(states)
@@ -257,7 +258,7 @@ class Median(Aggregator):
         with np.errstate(all="ignore"):
             means = (low + high) / 2
         if block.values.type == INT:
-            return columns.mixed(even.view(np.int8), [arrays.from_numpy(low[~even]), arrays.from_numpy(means[even])])
+            return objects.mixed(even.view(np.int8), [arrays.from_numpy(low[~even]), arrays.from_numpy(means[even])])
         return arrays.from_numpy(np.where(np.isnan(numbers[bounds[1:] - 1]), np.nan, np.where(even, means, low)))
 
 

@@ -9,12 +9,12 @@ from dataclasses import KW_ONLY, dataclass
 from types import MethodType
 from typing import Any, ClassVar, Literal, TypeAlias
 
+from aiomr.aggregators import Aggregator
+from aiomr.columns.arrays import Column, Vector
+from aiomr.columns.keys import CMP_KEY, NO_CMP_TO_KEY
 from aiomr.errors import UsageError, brief
 from aiomr.formats.base import Chunk, Form, Pairs
-from aiomr.shuffle.aggregate import Aggregator
-from aiomr.shuffle.arrays import Column, Vector
 from aiomr.shuffle.block import Block
-from aiomr.shuffle.keys import CMP_KEY, NO_CMP_TO_KEY
 
 
 class Program:

@@ -8,12 +8,12 @@ from collections.abc import Generator
 from contextlib import suppress
 from typing import Any, Self, Unpack
 
-from aiomr.blocking import LoopThread
-from aiomr.coordinator import Coordinator, to_the_end
 from aiomr.errors import UsageError, WorkerError
+from aiomr.host.blocking import LoopThread
+from aiomr.host.coordinator import Coordinator, to_the_end
+from aiomr.host.running import Running
 from aiomr.job import Job, Pipeline
 from aiomr.result import Result, SyncResult
-from aiomr.running import Running
 from aiomr.settings import Options, PoolOptions, PoolSettings, RunOptions, RunSettings, divide
 
 

@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 
+from aiomr.columns import batches, objects
 from aiomr.errors import CorruptRun, UsageError, brief
 from aiomr.formats.base import Pairs, Source
-from aiomr.formats.stored import StoredFile, StoredPairs
+from aiomr.formats.memory.stored import StoredFile, StoredPairs
 from aiomr.history import History, Skipped, Stats
-from aiomr.scratch import Folder
-from aiomr.shuffle import batches, columns
+from aiomr.storage.scratch import Folder
 
 if TYPE_CHECKING:
     import pandas
@@ -153,7 +153,7 @@ class BaseResult:
             raise
 
     def _lists(self) -> Iterator[tuple[list[Any], list[Any]]]:
-        return ((columns.to_list(keys), columns.to_list(values)) for keys, values in self._columns())
+        return ((objects.to_list(keys), objects.to_list(values)) for keys, values in self._columns())
 
     def _to_dict(self) -> dict[Any, Any]:
         table: dict[Any, Any] = {}
@@ -195,7 +195,7 @@ class BaseResult:
             if len(kinds) == 1 and batches.is_plain(*kinds) and all(map(batches.is_utf8, side)):
                 frame[name] = pa.chunked_array(side).to_pandas()
             else:  # as objects, so that tuples stay tuples and ints stay ints
-                frame[name] = pandas.Series([item for part in side for item in columns.to_list(part)], dtype=object)
+                frame[name] = pandas.Series([item for part in side for item in objects.to_list(part)], dtype=object)
         return pandas.DataFrame(frame)
 
 

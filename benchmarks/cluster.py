@@ -17,7 +17,7 @@ from benchmarks.peers.ours import JOBS
 from benchmarks.workloads import WORKLOADS
 
 sys.path.append(os.fspath(Path(__file__).parent.parent / "tests"))
-from dask_cluster import Cluster
+from support.dask_cluster import Cluster
 
 
 def on_pool(pool, name, source, output):

@@ -8,7 +8,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from helpers import WORDCOUNT, listed, pairs, parts_of, words
+from support.helpers import WORDCOUNT, listed, pairs, parts_of, words
 
 import aiomr
 from aiomr import Job, items

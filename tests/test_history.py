@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from helpers import ROOT, WORDCOUNT
+from support.helpers import ROOT, WORDCOUNT
 
 import aiomr
 from aiomr.history import Flow, History, Skipped

@@ -18,7 +18,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-from helpers import ENV, WORDCOUNT, listed, pairs, parts_of, run_script, words
+from support.helpers import ENV, WORDCOUNT, listed, pairs, parts_of, run_script, words
 
 import aiomr
 from aiomr import Job, items

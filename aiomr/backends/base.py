@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from aiomr.protocol import Log, Request
 from aiomr.scheduler.events import Event
 from aiomr.settings import PoolSettings
-from aiomr.surroundings import Surroundings
+from aiomr.shipping.environment import Surroundings
+from aiomr.worker.protocol import Log, Request
 
 Listener: TypeAlias = Callable[[Event | Log], None]
 

@@ -7,9 +7,9 @@ import threading
 from contextlib import suppress
 
 from aiomr.backends.base import Backend, Listener
-from aiomr.protocol import Reply, Request
 from aiomr.scheduler.events import NodeJoined, WorkerReady
 from aiomr.settings import PoolSettings
+from aiomr.worker.protocol import Reply, Request
 from aiomr.worker.runner import Runner
 
 _GRACE_SECONDS = 1.0  # a thread cannot be killed; one that is stuck inside a record is left behind

@@ -6,9 +6,9 @@ import asyncio
 
 from aiomr.backends.base import Backend, Listener
 from aiomr.backends.process import HASH_SEED, WorkerProcess
-from aiomr.protocol import Request
 from aiomr.scheduler.events import NodeJoined
 from aiomr.settings import PoolSettings
+from aiomr.worker.protocol import Request
 
 
 class LocalBackend(Backend):

@@ -14,11 +14,12 @@ from contextlib import ExitStack, suppress
 
 import psutil
 
-from aiomr import protocol, system
+from aiomr import system
 from aiomr.backends.pipes import Pipes
 from aiomr.scheduler.events import WorkerLost, WorkerReady
 from aiomr.shipping.ownership import standard_library_first
-from aiomr.worker.residence import THREAD_LIMITS
+from aiomr.worker import protocol
+from aiomr.worker.preparation import THREAD_LIMITS
 
 # The worker finds its libraries where the host did. It needs no `__main__` of the host's.
 _BOOT = "import sys; sys.path[:] = sys.argv[5:]; from aiomr.worker.main import main; main(*map(int, sys.argv[1:5]))"

@@ -9,10 +9,10 @@ from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
-from aiomr.blocking import LoopThread
 from aiomr.cli import flags, inputs
 from aiomr.cli.loading import load_job
 from aiomr.errors import UsageError
+from aiomr.host.blocking import LoopThread
 from aiomr.lab.comparison import compare
 from aiomr.lab.findings import kind_of
 from aiomr.scheduler import policies

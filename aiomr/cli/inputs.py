@@ -17,7 +17,7 @@ import aiomr
 from aiomr.errors import UsageError
 from aiomr.formats.base import Format
 from aiomr.job import Job, Pipeline
-from aiomr.scratch import Scratch
+from aiomr.storage.scratch import Scratch
 
 FORMATS = ("text", "csv", "jsonl", "parquet", "avro", "sequencefile")
 _TYPES = {kind.__name__.lower(): kind for kind in (str, int, float, bool, date, datetime, Decimal)}

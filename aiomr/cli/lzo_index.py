@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from aiomr.codecs import Damaged
 from aiomr.codecs.lzop import INDEX_SUFFIX, Lzop
 from aiomr.errors import InputError, InputNotFound, printable
-from aiomr.formats.listing import list_files
+from aiomr.storage.listing import list_files
 
 
 def main(argv: Sequence[str]) -> int:

@@ -17,7 +17,7 @@ from aiomr.cli.reporting import run_reported
 from aiomr.cli.summary import summarize
 from aiomr.errors import printable
 from aiomr.formats.base import Format
-from aiomr.formats.stream import StreamFormat
+from aiomr.formats.lines.format import StreamFormat
 from aiomr.formats.text import text
 from aiomr.history import History
 from aiomr.result import SyncResult

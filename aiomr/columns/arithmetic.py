@@ -18,8 +18,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from aiomr.columns import foreign, times
 from aiomr.errors import UsageError, brief
-from aiomr.shuffle import foreign, times
 
 UNORDERED = object()  # the rank of a value that has no place in any order
 

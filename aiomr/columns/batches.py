@@ -13,11 +13,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from aiomr.columns import arrays, foreign, objects, schemas
+from aiomr.columns.arrays import BOOL, BYTES, DATE, DATETIME, FLOAT, INT, NONE, PICKLED, TEXT, Column, Vector
+from aiomr.columns.collect import Collector, to_column
+from aiomr.columns.keys import Use
 from aiomr.errors import UsageError, brief
-from aiomr.shuffle import arrays, columns, foreign, schemas
-from aiomr.shuffle.arrays import BOOL, BYTES, DATE, DATETIME, FLOAT, INT, NONE, PICKLED, TEXT, Column, Vector
-from aiomr.shuffle.collect import Collector, to_column
-from aiomr.shuffle.keys import Use
 
 _HOW = "a batch mapper must return (keys, values): each an Arrow array, a NumPy array, a list or a tuple of these"
 _PIECE_BYTES = 2 << 20
@@ -76,8 +76,8 @@ def _length(data: Any) -> int | None:
 def _pieces(data: Any, use: Use, length: int) -> Iterator[Column]:
     """Yield `length` rows of a column, a constant or a tuple of these, as columns of a few MB."""
     if isinstance(data, tuple) and data:
-        for rows in map(columns.tuples, _abreast([_pieces(field, use, length) for field in data])):
-            yield to_column(map(data._make, columns.iterate(rows)), use) if hasattr(data, "_make") else rows
+        for rows in map(objects.tuples, _abreast([_pieces(field, use, length) for field in data])):
+            yield to_column(map(data._make, objects.iterate(rows)), use) if hasattr(data, "_make") else rows
     elif not _is_column(data):
         yield from _repeated(data, use, length)
     elif len(data) != length:
@@ -96,7 +96,7 @@ def _pieces(data: Any, use: Use, length: int) -> Iterator[Column]:
         if not named:
             yield from _repeated({}, use, length)
         for fields in _abreast(list(named.values())):
-            yield to_column(columns.iterate(columns.dicts(fields, list(named))), use)
+            yield to_column(objects.iterate(objects.dicts(fields, list(named))), use)
     elif type(data).__module__.startswith(("pandas", "polars")) and not _holds_plain_numbers(data):
         array = foreign.to_arrow(data)
         yield from _pieces(foreign.to_objects(data) if array is None else array, use, length)
@@ -118,9 +118,9 @@ def _windows(data: Any, step: int) -> Iterator[Any]:
 def _repeated(scalar: Any, use: Use, length: int) -> Iterator[Column]:
     scalar = foreign.from_arrow_scalar(scalar) if isinstance(scalar, pa.Scalar) else scalar
     scalar = foreign.from_numpy(scalar) if isinstance(scalar, np.number) else scalar
-    one = columns.constant(scalar, 1) if type(scalar) is int else to_column([scalar], use)
+    one = objects.constant(scalar, 1) if type(scalar) is int else to_column([scalar], use)
     step = max(min(_PIECE_BYTES // (one.get_total_buffer_size() + 1), _PIECE_ROWS, length), 1)
-    piece = columns.constant(scalar, step) if type(scalar) is int else arrays.take(one, np.zeros(step, np.int32))
+    piece = objects.constant(scalar, step) if type(scalar) is int else arrays.take(one, np.zeros(step, np.int32))
     return (piece.slice(0, length - start) for start in range(0, length, step))
 
 
@@ -131,10 +131,10 @@ def _joined(pieces: Iterator[Column]) -> Iterator[Column]:
     for column in pieces:
         held.append(column)
         if (size := size + column.get_total_buffer_size() + 8 * len(column)) > _PIECE_BYTES // 2:
-            yield columns.concat(held)
+            yield objects.concat(held)
             held, size = [], 0
     if held:
-        yield columns.concat(held)
+        yield objects.concat(held)
 
 
 def _abreast(streams: list[Iterator[Column]]) -> Iterator[list[Column]]:
@@ -180,7 +180,7 @@ def from_arrow(array: pa.Array | pa.ChunkedArray, use: Use = Use.VALUE) -> Colum
             if not plain.null_count:
                 return plain
             codes = arrays.to_numpy(plain.is_valid()).view(np.int8)
-            return columns.mixed(codes, [pa.nulls(plain.null_count), present])
+            return objects.mixed(codes, [pa.nulls(plain.null_count), present])
     return to_column(foreign.from_arrow(array), use)
 
 
@@ -224,17 +224,17 @@ def _nearest_type(kind: pa.DataType) -> pa.DataType | None:
 
 def to_arrow(column: Column) -> pa.Array:
     """An ordinary Arrow array of the same objects. Tuples become structs with the fields "0", "1" and so on."""
-    cls = columns.class_of(column)
+    cls = objects.class_of(column)
     if cls in (tuple, dict):
         names = [field.name if cls is tuple else field.name[1:] for field in column.type]
-        return pa.StructArray.from_arrays([to_arrow(field) for field in columns.fields(column)], names)
+        return pa.StructArray.from_arrays([to_arrow(field) for field in objects.fields(column)], names)
     if cls is not None:
         contents = to_arrow(column.field(0))
         return (
-            pa.StructArray.from_arrays(columns.fields(contents), cls._fields) if hasattr(cls, "_fields") else contents
+            pa.StructArray.from_arrays(objects.fields(contents), cls._fields) if hasattr(cls, "_fields") else contents
         )
     if column.type == PICKLED or isinstance(column, pa.UnionArray) or (column.type == TEXT and not is_utf8(column)):
-        items = columns.to_list(column)
+        items = objects.to_list(column)
         try:
             return schemas.from_objects(items)
         except schemas.Mismatch as error:
@@ -257,7 +257,7 @@ def to_chunked(parts: list[Column]) -> pa.ChunkedArray:
         kind = schemas.with_room(reduce(schemas.common_type, (part.type for part in converted)), converted)
         return pa.chunked_array([schemas.conform(part, kind) for part in converted], kind)
     except schemas.Mismatch:  # seen together they may yet make a map; if not, this gives the message
-        return pa.chunked_array([to_arrow(columns.concat(parts))])
+        return pa.chunked_array([to_arrow(objects.concat(parts))])
 
 
 def to_batch(values: Column) -> pa.Array | pa.RecordBatch:

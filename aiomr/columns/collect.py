@@ -16,25 +16,17 @@ from typing import Any
 
 import pyarrow as pa
 
+from aiomr.columns import keys, objects
+from aiomr.columns.arrays import Column
+from aiomr.columns.keys import Use
+from aiomr.columns.loops import ANY_PAIR, BLOCK_BYTES, FULL, Inlined, count_lists, most_rows, plain_loop
+from aiomr.columns.shapes import Anything, Fields, Same, Scalar, Shape, shape_of, widen
 from aiomr.errors import UsageError, brief
 from aiomr.shipping import Freezer
-from aiomr.shuffle import columns, keys
-from aiomr.shuffle.arrays import Column
-from aiomr.shuffle.keys import Use
-from aiomr.shuffle.loops import (
-    ANY_PAIR,
-    BLOCK_BYTES,
-    FULL,
-    Inlined,
-    count_lists,
-    most_rows,
-    plain_loop,
-)
-from aiomr.shuffle.shapes import Anything, Fields, Same, Scalar, Shape, shape_of, widen
 
 _MOST_WIDENINGS = 16  # each compiles a loop, and a row of many optional fields could ask for hundreds
 _MOST_ARRAYS = 24  # in a mixture. Every step pays for each array in each block, so beyond this pickles are cheaper
-_IN_TUPLES = columns.SCALARS - {datetime}  # a datetime may have a zone, which its column would drop
+_IN_TUPLES = objects.SCALARS - {datetime}  # a datetime may have a zone, which its column would drop
 
 
 class Collector:
@@ -88,7 +80,7 @@ class Collector:
         return column
 
     def column(self, items: Iterable[Any]) -> Column:
-        return columns.concat(list(self.columns(items)) or [pa.nulls(0)])
+        return objects.concat(list(self.columns(items)) or [pa.nulls(0)])
 
     def _fit(self, item: Any) -> Shape:
         return shape_of(item, self._use, stored=True) if self._shape is None else widen(self._shape, item)
@@ -118,9 +110,9 @@ def _is_small_and_flat(item: tuple[Any, ...]) -> bool:
     return 0 < len(item) <= 8 and _IN_TUPLES.issuperset(map(type, item)) and sum(map(getsizeof, item)) < 1024
 
 
-def pickled(item: Any, freeze: Freezer) -> columns.Pickle:
+def pickled(item: Any, freeze: Freezer) -> objects.Pickle:
     try:
-        return columns.Pickle(freeze(item))
+        return objects.Pickle(freeze(item))
     except MemoryError:
         raise
     except Exception as error:
@@ -178,19 +170,19 @@ def to_column(items: Iterable[Any], use: Use = Use.VALUE) -> Column:
 def _build(shape: Shape, lists: Iterator[list[Any]], length: int) -> Column:
     match shape:
         case Same(_, value):
-            return columns.constant(value, length)
+            return objects.constant(value, length)
         case Scalar(kind, _):
-            return columns.from_scalars(next(lists), kind)
+            return objects.from_scalars(next(lists), kind)
         case Fields(cls, names, parts, use):
             built = [_build(part, lists, length) for part in parts]
-            contents = columns.tuples(built) if names is None else columns.dicts(built, names)
-            return contents if cls in (tuple, dict) or use is Use.PAIR else columns.instances(cls, contents)
+            contents = objects.tuples(built) if names is None else objects.dicts(built, names)
+            return contents if cls in (tuple, dict) or use is Use.PAIR else objects.instances(cls, contents)
     items = next(lists)
-    column = columns.from_mixture(items)
+    column = objects.from_mixture(items)
     if _count_arrays(column.type) <= _MOST_ARRAYS:
         return column
-    pickles = [item if type(item) is columns.Pickle else pickle.dumps(item) for item in items]
-    return columns.from_scalars(pickles, columns.Pickle)
+    pickles = [item if type(item) is objects.Pickle else pickle.dumps(item) for item in items]
+    return objects.from_scalars(pickles, objects.Pickle)
 
 
 def _count_arrays(kind: pa.DataType) -> int:

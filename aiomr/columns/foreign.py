@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from aiomr.shuffle import arrays, times
-from aiomr.shuffle.times import Scale
+from aiomr.columns import arrays, times
+from aiomr.columns.times import Scale
 
 _EXTENSION_NAME = b"ARROW:extension:name"
 _PANDAS_EXTENSIONS = ("pandas.period", "pandas.interval")

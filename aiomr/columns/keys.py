@@ -26,10 +26,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from aiomr.columns import arrays, foreign, objects, times
+from aiomr.columns.arrays import BOOL, BYTES, DATE, DATETIME, FLOAT, INT, NONE, TEXT, Column, Vector
+from aiomr.columns.times import Scale
 from aiomr.errors import UsageError, brief
-from aiomr.shuffle import arrays, columns, foreign, times
-from aiomr.shuffle.arrays import BOOL, BYTES, DATE, DATETIME, FLOAT, INT, NONE, TEXT, Column, Vector
-from aiomr.shuffle.times import Scale
 
 _END, _STR = b"\x00", b"\x01"
 _NONE, _NUMBER, _BYTES, _DATE, _NAIVE, _AWARE, _UUID, _TUPLE = (bytes([tag]) for tag in range(0xF5, 0xFD))
@@ -250,7 +250,7 @@ def canonical(keys: Column) -> Column:
     if keys.type == TEXT:
         return keys.view(BYTES)
     if isinstance(keys, pa.UnionArray):
-        return columns.map_variants(canonical, keys)
+        return objects.map_variants(canonical, keys)
     if keys.type == arrays.PICKLED:
         return _each_distinct(keys, _standalone)
     return as_fields(keys)
@@ -268,7 +268,7 @@ def as_fields(keys: Column) -> Column:
 
 
 def _parts(keys: Column) -> list[Column | bytes]:
-    kind, cls = keys.type, columns.class_of(keys)
+    kind, cls = keys.type, objects.class_of(keys)
     if kind in (TEXT, BYTES):
         content = keys.view(BYTES)
         if arrays.spans(content)[1].min(initial=2) < 2:
@@ -285,22 +285,22 @@ def _parts(keys: Column) -> list[Column | bytes]:
         rows["tag"], rows["whole"] = ord(_DATE if kind == DATE else _NAIVE), whole.view(np.uint64) ^ np.uint64(_SIGN)
         return [arrays.from_matrix(rows)]
     if kind == NONE:
-        return [columns.constant(_NONE, len(keys))]
+        return [objects.constant(_NONE, len(keys))]
     if cls is tuple:
-        return [_TUPLE, *(part for field in columns.fields(keys) for part in _parts(field)), _END]
+        return [_TUPLE, *(part for field in objects.fields(keys) for part in _parts(field)), _END]
     if cls is desc:
         offsets, data = arrays.spans(as_fields(keys.field(0).field(0)))
         return [_DESC, arrays.from_spans(BYTES, offsets, ~data)]
     if cls is not None and issubclass(cls, tuple):
         return _parts(keys.field(0))
     if isinstance(keys, pa.UnionArray):
-        return [columns.map_variants(as_fields, keys)]
+        return [objects.map_variants(as_fields, keys)]
     return [_each_distinct(keys, lambda key: encode(key, Use.VALUE))]  # each was checked as it was collected
 
 
 def _each_distinct(pickles: Column, convert: Callable[[Any], bytes]) -> Column:
     coded = pickles.dictionary_encode()
-    return arrays.from_bytes([convert(key) for key in columns.iterate(coded.dictionary)]).take(coded.indices)
+    return arrays.from_bytes([convert(key) for key in objects.iterate(coded.dictionary)]).take(coded.indices)
 
 
 def _numbers(numbers: Vector) -> Column:

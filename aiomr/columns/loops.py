@@ -27,8 +27,8 @@ from functools import cached_property, lru_cache
 from types import CodeType, FunctionType, NoneType
 from typing import Any
 
-from aiomr.shuffle.inlining import PREFIX, assigned_anywhere, nested_code
-from aiomr.shuffle.shapes import Anything, Fields, Same, Scalar, Shape
+from aiomr.columns.inlining import PREFIX, assigned_anywhere, nested_code
+from aiomr.columns.shapes import Anything, Fields, Same, Scalar, Shape
 
 BLOCK_BYTES = 1 << 20
 FULL = object()  # what an inlined loop yields when its lists should become columns

@@ -26,9 +26,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from aiomr.columns import arrays
+from aiomr.columns.arrays import BYTES, DATE, DATETIME, DTYPES, NONE, PICKLED, STRINGS, TEXT, Column, Vector
 from aiomr.shipping import Freezer
-from aiomr.shuffle import arrays
-from aiomr.shuffle.arrays import BYTES, DATE, DATETIME, DTYPES, NONE, PICKLED, STRINGS, TEXT, Column, Vector
 
 EPOCH_DAY = date(1970, 1, 1).toordinal()
 _MOST_VARIANTS = 100  # Arrow numbers them in seven bits

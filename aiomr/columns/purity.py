@@ -21,9 +21,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from aiomr.shuffle import columns
-from aiomr.shuffle.arrays import PICKLED, Column
-from aiomr.shuffle.inlining import assigned_anywhere
+from aiomr.columns import objects
+from aiomr.columns.arrays import PICKLED, Column
+from aiomr.columns.inlining import assigned_anywhere
 from aiomr.task_context import increment
 
 PLAIN_SCALARS = frozenset({NoneType, bool, int, float, str, bytes, date, timedelta, Decimal, re.Pattern})
@@ -90,6 +90,6 @@ def _is_plain(data: object) -> bool:
 
 def is_plain_column(column: Column) -> bool:
     """Whether the column's rows become plain data."""
-    if column.type == PICKLED or columns.class_of(column) not in (None, tuple, dict):
+    if column.type == PICKLED or objects.class_of(column) not in (None, tuple, dict):
         return False
-    return not isinstance(column, pa.StructArray | pa.UnionArray) or all(map(is_plain_column, columns.fields(column)))
+    return not isinstance(column, pa.StructArray | pa.UnionArray) or all(map(is_plain_column, objects.fields(column)))

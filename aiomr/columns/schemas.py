@@ -22,10 +22,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from aiomr.columns import arrays, foreign, objects, times
+from aiomr.columns.arrays import FLOAT, INT, NONE
+from aiomr.columns.times import Scale
 from aiomr.errors import brief
-from aiomr.shuffle import arrays, columns, foreign, times
-from aiomr.shuffle.arrays import FLOAT, INT, NONE
-from aiomr.shuffle.times import Scale
 
 _MOST_FIELDS = 1024  # dicts with more keys than this between them make a map
 _STAND_INS = (bytearray, enum.Enum, np.generic, np.ndarray, set, frozenset, pa.Scalar, pa.Array, pa.ChunkedArray)
@@ -63,7 +63,7 @@ def from_objects(items: list[Any]) -> pa.Array:
     if kinds == {list}:
         return pa.ListArray.from_arrays(_offsets(items), from_objects(_flat(items)), mask=_absent(items))
     if is_exact and len(kinds) == 1:
-        column = columns.from_scalars(items, *kinds)  # which spares the import of pandas that pa.array makes
+        column = objects.from_scalars(items, *kinds)  # which spares the import of pandas that pa.array makes
         if column.type != arrays.PICKLED:
             return column
     try:

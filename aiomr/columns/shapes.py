@@ -12,8 +12,8 @@ from datetime import datetime
 from types import NoneType
 from typing import Any, TypeAlias
 
-from aiomr.shuffle.columns import SCALARS
-from aiomr.shuffle.keys import Use, desc
+from aiomr.columns.keys import Use, desc
+from aiomr.columns.objects import SCALARS
 
 _MOST_FIELDS = 64
 _DEEPEST = 5

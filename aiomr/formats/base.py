@@ -10,11 +10,11 @@ from functools import partial
 from itertools import chain
 from typing import Any, BinaryIO, Literal, NoReturn, Self, TypeAlias
 
+from aiomr.columns import batches, objects
+from aiomr.columns.arrays import Column
+from aiomr.columns.collect import to_column
 from aiomr.errors import InputError, UsageError, brief
-from aiomr.formats.listing import list_files
-from aiomr.shuffle import batches, columns
-from aiomr.shuffle.arrays import Column
-from aiomr.shuffle.collect import to_column
+from aiomr.storage.listing import list_files
 
 # What a mapper takes: a list of objects; Arrow data; or, for a Program, bytes in which every line ends in LF.
 # A format that has no lines of its own gives records when asked for them.
@@ -182,7 +182,7 @@ class Format(Source):
 
     def write(self, path: str, pairs: Pairs) -> None:
         with open(path, "wb") as file:
-            self.write_pairs(file, chain.from_iterable(zip(*map(columns.iterate, block)) for block in pairs))
+            self.write_pairs(file, chain.from_iterable(zip(*map(objects.iterate, block)) for block in pairs))
 
     def write_draft(self, path: str, pairs: Pairs) -> None:
         """Write one part of an output. `reconcile` sees it before it is published, so it need not be final."""

@@ -16,14 +16,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
+from aiomr.columns import arrays, batches, objects, schemas
+from aiomr.columns.arrays import FLOAT, INT, TEXT, Column
 from aiomr.errors import InputError, OutputError, brief
-from aiomr.formats import rows
 from aiomr.formats.base import Chunk, Pairs, PathArgument, Span
-from aiomr.formats.fields import column_text, to_json
-from aiomr.formats.stream import StreamFormat
-from aiomr.formats.tables import ENTRIES, as_dicts, named_fields
-from aiomr.shuffle import arrays, batches, columns, schemas
-from aiomr.shuffle.arrays import FLOAT, INT, TEXT, Column
+from aiomr.formats.lines.fields import column_text, to_json
+from aiomr.formats.lines.format import StreamFormat
+from aiomr.formats.tables import rows
+from aiomr.formats.tables.writing import ENTRIES, as_dicts, named_fields
 
 _SAMPLE_LINES = 1000
 _WHITESPACE = b" \t"
@@ -114,7 +114,7 @@ class jsonl(StreamFormat):
         fields = named_fields(keys, values, self.columns)
         if any(name == ENTRIES for name, _ in fields):
             parts = [
-                as_dicts(field) if name == ENTRIES else rows.to_dicts([name], [columns.to_list(field)])
+                as_dicts(field) if name == ENTRIES else rows.to_dicts([name], [objects.to_list(field)])
                 for name, field in fields
             ]
             return b"".join(_dumps(_merged(row)) + b"\n" for row in zip(*parts))
@@ -259,11 +259,11 @@ def _json_text(column: Column) -> Column:
         data = arrays.spans(column)[1]
         if not ((data < ord(" ")) | (data == ord('"')) | (data == ord("\\"))).any():
             return arrays.join(b'"', column, b'"')
-        return columns.from_scalars(list(map(encode_basestring, column.to_pylist())), str)
-    cls = columns.class_of(column)
+        return objects.from_scalars(list(map(encode_basestring, column.to_pylist())), str)
+    cls = objects.class_of(column)
     if cls in (tuple, dict):
         labels = [_dumps(field.name[1:]) + b": " if cls is dict else b"" for field in column.type]
-        entries = [arrays.join(label, _json_text(field)) for label, field in zip(labels, columns.fields(column))]
+        entries = [arrays.join(label, _json_text(field)) for label, field in zip(labels, objects.fields(column))]
         opening, closing = (b"{", b"}") if cls is dict else (b"[", b"]")
         return arrays.join(opening, arrays.join(*entries, separator=b", "), closing)
-    return arrays.from_bytes(list(map(_dumps, columns.to_list(column))))
+    return arrays.from_bytes(list(map(_dumps, objects.to_list(column))))

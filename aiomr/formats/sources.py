@@ -7,7 +7,7 @@ from typing import Any
 
 from aiomr.errors import UsageError
 from aiomr.formats.base import Format, Source
-from aiomr.formats.frames import Frame, is_frame
+from aiomr.formats.memory.frames import Frame, is_frame
 from aiomr.formats.text import text
 
 

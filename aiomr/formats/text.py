@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator
 from itertools import starmap
 from typing import Any
 
+from aiomr.columns import arrays
 from aiomr.errors import InputError
 from aiomr.formats.base import BadRecord, Chunk, Pairs, PathArgument, Span
-from aiomr.formats.fields import tab_separated
-from aiomr.formats.lines import with_lf
-from aiomr.formats.stream import StreamFormat
-from aiomr.shuffle import arrays
+from aiomr.formats.lines.fields import tab_separated
+from aiomr.formats.lines.format import StreamFormat
+from aiomr.formats.lines.reader import with_lf
 from aiomr.sizes import format_size
 
 

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 
 from aiomr.errors import UsageError
-from aiomr.formats.listing import from_file_url
 from aiomr.hadoop.paths import local_path
+from aiomr.storage.listing import from_file_url
 
 
 class Entry(NamedTuple):

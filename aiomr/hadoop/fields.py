@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from aiomr.columns import arrays, objects
+from aiomr.columns.arrays import TEXT, Column, Vector
 from aiomr.errors import OutputError, UsageError, brief
-from aiomr.formats import writables
-from aiomr.formats.fields import column_text, field_text, may_hide_tuples, spread, spread_value
-from aiomr.formats.lines import with_lf
-from aiomr.shuffle import arrays, columns
-from aiomr.shuffle.arrays import TEXT, Column, Vector
+from aiomr.formats.lines.fields import column_text, field_text, may_hide_tuples, spread, spread_value
+from aiomr.formats.lines.reader import with_lf
+from aiomr.formats.sequencefile import writables
 from aiomr.sizes import format_size
 
 LONGEST_RECORD = 1 << 30  # Hadoop takes any line that fits in memory
@@ -120,7 +120,7 @@ def as_text(column: Column, separator: bytes = b"\t") -> Column:
     """Any column as bytes, with the fields of tuples joined by `separator`."""
     fields = spread(column)
     if any(map(may_hide_tuples, fields)):
-        return arrays.from_bytes([joined(item, separator) for item in columns.iterate(column)])
+        return arrays.from_bytes([joined(item, separator) for item in objects.iterate(column)])
     return column_text(fields[0]) if len(fields) == 1 else arrays.join(*map(column_text, fields), separator=separator)
 
 

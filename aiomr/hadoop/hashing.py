@@ -8,10 +8,10 @@ from functools import lru_cache
 
 import numpy as np
 
+from aiomr.columns import arrays
+from aiomr.columns.arrays import INT, Column, Vector
 from aiomr.hadoop.fields import as_text, slice_bounds
 from aiomr.job import KeyColumns
-from aiomr.shuffle import arrays
-from aiomr.shuffle.arrays import INT, Column, Vector
 
 
 class Hasher:

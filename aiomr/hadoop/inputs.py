@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from aiomr.columns import arrays, objects
+from aiomr.columns.arrays import TEXT, Column
 from aiomr.errors import InputError, UsageError
 from aiomr.formats.base import Chunk, Format, Pairs, Planning, Segment, Source, Span
-from aiomr.formats.fields import field_text
+from aiomr.formats.lines.fields import field_text
 from aiomr.formats.text import text
 from aiomr.hadoop.fields import LONGEST_RECORD, RecordLines, Rows, as_text, lines_of, separator_bytes
 from aiomr.hadoop.paths import HadoopSearch
 from aiomr.hadoop.properties import Properties
 from aiomr.job import Program
-from aiomr.shuffle import arrays, columns
-from aiomr.shuffle.arrays import TEXT, Column
 from aiomr.sizes import format_size
 
 _PREFIX = "mapreduce.input.fileinputformat."
@@ -86,7 +86,7 @@ class InputFormat(Source):
     def read(self, span: Span) -> Iterator[Chunk]:
         for chunk, keys, values in self.records(span):
             if span.form == "batch":
-                data = columns.tuples([keys, values])
+                data = objects.tuples([keys, values])
             elif self.ignores_key:
                 data = RecordLines(arrays.spans(arrays.join(as_text(values), b"\n"))[1].tobytes(), len(values))
             else:

@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow.compute as pc
 
+from aiomr.columns import arrays, objects
+from aiomr.columns.arrays import BYTES, Column, Vector
+from aiomr.columns.keys import desc
 from aiomr.errors import UsageError, brief
-from aiomr.formats.writables import lengths_of
+from aiomr.formats.sequencefile.writables import lengths_of
 from aiomr.hadoop.fields import Rows, as_text, separator_bytes
 from aiomr.hadoop.hashing import Hasher, partitions_by, slices, string_hashes
 from aiomr.job import KeyColumns
-from aiomr.shuffle import arrays, columns
-from aiomr.shuffle.arrays import BYTES, Column, Vector
-from aiomr.shuffle.keys import desc
 
 _RANGE = re.compile(r"(\d{1,9})(?:\.(\d{1,9}))?([nr]*)(?:,(\d{1,9})(?:\.(\d{1,9}))?([nr]*))?")
 _NUMBER = r"^(?P<sign>-?)0*(?P<whole>[0-9]*)(?:\.(?P<fraction>[0-9]*[1-9]))?"
@@ -47,7 +47,7 @@ class _Range:
         ranks = _number_ranks(text) if "n" in self.flags else arrays.join(b"+", text)
         if not is_present.all():  # then it comes before even an empty field
             ranks = pc.if_else(arrays.from_numpy(is_present), ranks, arrays.literal(b""))
-        return columns.instances(desc, columns.dicts([ranks], ["value"])) if "r" in self.flags else ranks
+        return objects.instances(desc, objects.dicts([ranks], ["value"])) if "r" in self.flags else ranks
 
 
 class KeyFields(KeyColumns):
@@ -78,7 +78,7 @@ class KeyFields(KeyColumns):
 
     def ranks(self, keys: Column) -> Column:
         pieces = (Rows.of_column(piece, self._separator) for piece in slices(as_text(keys, self._separator)))
-        return columns.concat([columns.tuples([each.ranks(rows) for each in self._ranges]) for rows in pieces])
+        return objects.concat([objects.tuples([each.ranks(rows) for each in self._ranges]) for rows in pieces])
 
 
 def _parse(options: str) -> list[_Range]:
@@ -113,7 +113,7 @@ def _number_ranks(text: Column) -> Column:
     A number is its count of whole digits, its digits, and a byte below any digit; all inverted if it is negative.
     """
     coded = text.dictionary_encode()
-    signs, wholes, fractions = columns.fields(pc.extract_regex(coded.dictionary, _NUMBER))
+    signs, wholes, fractions = objects.fields(pc.extract_regex(coded.dictionary, _NUMBER))
     counts = lengths_of(wholes)
     heads = [arrays.from_matrix((130 + np.minimum(counts, _MANY_DIGITS)).astype(np.uint8))]
     if counts.max() >= _MANY_DIGITS:

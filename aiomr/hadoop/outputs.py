@@ -5,8 +5,8 @@ from __future__ import annotations
 from itertools import chain
 
 from aiomr.formats.base import Format, Pairs
-from aiomr.formats.fields import field_text
-from aiomr.formats.stream import StreamFormat
+from aiomr.formats.lines.fields import field_text
+from aiomr.formats.lines.format import StreamFormat
 from aiomr.hadoop.fields import lines_of
 
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 
 from aiomr.errors import Error, InputNotFound, brief
-from aiomr.formats.listing import HIDDEN, File, Search, is_url
+from aiomr.storage.listing import HIDDEN, File, Search, is_url
 
 _LOCAL = re.compile(r"file:(?://(?:localhost)?(?=/)|(?!//))")
 _INNERMOST_BRACES = re.compile(r"(?<!\\)\{([^{}]*)\}")

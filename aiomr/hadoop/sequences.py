@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
+from aiomr.columns import arrays, objects
+from aiomr.columns.arrays import BYTES, FLOAT, NONE, TEXT, Column
 from aiomr.errors import InputError
 from aiomr.formats.base import Chunk, Span
 from aiomr.formats.containers import Container
-from aiomr.formats.sequencefile import sequencefile
-from aiomr.formats.sequencefile_layout import Reader
+from aiomr.formats.sequencefile.format import sequencefile
+from aiomr.formats.sequencefile.layout import Reader
 from aiomr.hadoop.fields import LONGEST_RECORD
 from aiomr.hadoop.inputs import InputFormat, Records
 from aiomr.hadoop.java import float_text
 from aiomr.hadoop.properties import Properties
-from aiomr.shuffle import arrays, columns
-from aiomr.shuffle.arrays import BYTES, FLOAT, NONE, TEXT, Column
 
 
 class SequenceFileInputFormat(InputFormat):
@@ -42,10 +42,10 @@ class SequenceFileInputFormat(InputFormat):
 
     def _text(self, column: Column, writable: str) -> Column:
         if column.type == NONE:
-            return columns.constant("(null)", len(column))
+            return objects.constant("(null)", len(column))
         if column.type == FLOAT:
             numbers = arrays.to_numpy(column).astype(np.float32 if writable == "FloatWritable" else np.float64)
-            return columns.from_scalars(list(map(float_text, numbers)), str)
+            return objects.from_scalars(list(map(float_text, numbers)), str)
         if column.type == BYTES and self._as_text:
-            return columns.from_scalars([item.hex(" ") for item in column.to_pylist()], str)
+            return objects.from_scalars([item.hex(" ") for item in column.to_pylist()], str)
         return column.view(TEXT) if column.type == BYTES else column.cast(TEXT)

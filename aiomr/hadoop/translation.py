@@ -9,19 +9,19 @@ from typing import Any, NamedTuple
 
 from aiomr.errors import UsageError
 from aiomr.formats.base import Format
-from aiomr.formats.sequencefile import sequencefile
+from aiomr.formats.sequencefile.format import sequencefile
 from aiomr.hadoop import inputs, settings
 from aiomr.hadoop.aggregate import aggregate
 from aiomr.hadoop.arguments import Arguments
-from aiomr.hadoop.command import Command
-from aiomr.hadoop.environment import job_variables
-from aiomr.hadoop.folder import Shipment
-from aiomr.hadoop.folding import FoldingMapper, UnfoldingReducer
+from aiomr.hadoop.command.cache import Shipment
+from aiomr.hadoop.command.environment import job_variables
+from aiomr.hadoop.command.folding import FoldingMapper, UnfoldingReducer
+from aiomr.hadoop.command.launching import split_command
+from aiomr.hadoop.command.program import Command
 from aiomr.hadoop.hashing import HashPartitioner
 from aiomr.hadoop.keyfields import KeyFields
 from aiomr.hadoop.outputs import LazyOutputFormat, TextOutputFormat
 from aiomr.hadoop.paths import local_path, split_list
-from aiomr.hadoop.programs import split_command
 from aiomr.hadoop.properties import Properties
 from aiomr.hadoop.sequences import SequenceFileInputFormat
 from aiomr.job import Job, KeyColumns, Reducer, identity

@@ -16,12 +16,12 @@ from weakref import WeakKeyDictionary
 
 from aiomr.backends import backend_for
 from aiomr.errors import Error, UsageError, WorkerError, as_exception
-from aiomr.protocol import Log, Order
 from aiomr.scheduler import events as e
 from aiomr.scheduler.core import Scheduler
-from aiomr.scratch import Folder, Scratch
 from aiomr.settings import PoolSettings
 from aiomr.shipping.broadcasts import Broadcast
+from aiomr.storage.scratch import Folder, Scratch
+from aiomr.worker.protocol import Log, Order
 
 T = TypeVar("T")
 

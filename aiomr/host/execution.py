@@ -17,25 +17,26 @@ from typing import Any
 
 import aiofiles
 
-from aiomr import blocking, shipping
-from aiomr.coordinator import Coordinator, to_the_end
+from aiomr import shipping
 from aiomr.errors import as_exception, no_scratch
-from aiomr.failures import error_for
 from aiomr.faults import Injector
 from aiomr.formats.base import Format, Planning, Segment, Source
-from aiomr.formats.stored import StoredFile
+from aiomr.formats.memory.stored import StoredFile
 from aiomr.history import History, Kind, Progress
+from aiomr.host import blocking
+from aiomr.host.coordinator import Coordinator, to_the_end
+from aiomr.host.failures import error_for
+from aiomr.host.preparation import Prepared
 from aiomr.job import Program, is_async
-from aiomr.preparation import Prepared
-from aiomr.protocol import Input, Order, Submission
 from aiomr.result import Holdings
 from aiomr.scheduler import events as e
 from aiomr.scheduler.speculation import Speculation
 from aiomr.shipping.broadcasts import Broadcast
+from aiomr.shipping.environment import Surroundings
 from aiomr.shipping.shipper import Packed, ship
 from aiomr.shuffle.partition import choose_cuts
-from aiomr.staging import Staging
-from aiomr.surroundings import Surroundings
+from aiomr.storage import Staging
+from aiomr.worker.protocol import Input, Order, Submission
 
 _MOST_SAMPLES = 8192
 _SPLITS_PER_STEP = 1000  # so that a huge input does not hold up the event loop

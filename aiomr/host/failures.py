@@ -8,8 +8,8 @@ import textwrap
 from contextlib import suppress
 
 from aiomr.errors import Error, TaskFailed, UsageError, WorkerError, printable
-from aiomr.protocol import Failure
 from aiomr.scheduler.events import JobFailed
+from aiomr.worker.protocol import Failure
 
 
 def error_for(failed: JobFailed, *, has_output: bool, is_inline: bool) -> Error:

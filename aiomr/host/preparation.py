@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 
 from aiomr import codecs
 from aiomr.formats.base import Format, Source
+from aiomr.formats.memory.stored import StoredPairs
 from aiomr.formats.sources import as_output
-from aiomr.formats.stored import StoredPairs
 from aiomr.job import Job
-from aiomr.protocol import Plan
 from aiomr.settings import PoolSettings, RunSettings
 from aiomr.shipping.shipper import Packed, ship, ship_within_host
+from aiomr.worker.protocol import Plan
 
 
 @dataclass

@@ -11,19 +11,19 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from aiomr import display
-from aiomr.coordinator import Coordinator, to_the_end
 from aiomr.errors import Error, UsageError, as_exception, brief
-from aiomr.execution import Execution
 from aiomr.formats.base import Format, Source
 from aiomr.formats.sources import as_source
 from aiomr.history import History, Progress
+from aiomr.host.coordinator import Coordinator, to_the_end
+from aiomr.host.execution import Execution
+from aiomr.host.preparation import Prepared, prepare
 from aiomr.job import Job, Pipeline
-from aiomr.preparation import Prepared, prepare
+from aiomr.report import bars
 from aiomr.result import Result
 from aiomr.settings import PoolSettings, RunSettings
-from aiomr.staging import Staging
-from aiomr.surroundings import Surroundings
+from aiomr.shipping.environment import Surroundings
+from aiomr.storage import Staging
 
 
 class Running:
@@ -164,7 +164,7 @@ class Running:
                 raise error
 
     async def _show(self, shown: bool | Callable[[Progress], object], has_ended: asyncio.Event) -> Exception | None:
-        bar = None if callable(shown) else await asyncio.to_thread(display.progress_bar, self._jobs[-1].name)
+        bar = None if callable(shown) else await asyncio.to_thread(bars.progress_bar, self._jobs[-1].name)
         try:
             while True:
                 is_last, progress = has_ended.is_set(), self._snapshot()

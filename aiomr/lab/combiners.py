@@ -12,16 +12,16 @@ from functools import partial
 from itertools import islice
 from typing import Any, TypeAlias
 
+from aiomr.aggregators import Aggregator
+from aiomr.columns import keys
 from aiomr.errors import TaskFailed, UsageError, brief
-from aiomr.formats.items import items
+from aiomr.formats.memory.items import items
 from aiomr.formats.sources import as_source
 from aiomr.job import Job
 from aiomr.lab.agreement import Reference
 from aiomr.lab.model import check
 from aiomr.lab.sampling import PLACES, Sample
 from aiomr.pool import Pool
-from aiomr.shuffle import keys
-from aiomr.shuffle.aggregate import Aggregator
 
 Pairs: TypeAlias = list[tuple[Any, Any]]
 

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from aiomr.columns.collect import to_column
 from aiomr.errors import OutputError, UsageError, printable
-from aiomr.formats.csv import csv
+from aiomr.formats.csv.format import csv
 from aiomr.history import History, Stats
 from aiomr.lab import chart
 from aiomr.report.figures import compact, duration, panel, plural
 from aiomr.report.markup import Content, fragment, page, table, tag
-from aiomr.shuffle.collect import to_column
 from aiomr.sizes import format_size
 
 if TYPE_CHECKING:

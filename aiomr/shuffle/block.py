@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from aiomr.shuffle import arrays, columns
-from aiomr.shuffle.arrays import BYTES, TEXT, Column, Vector
-from aiomr.shuffle.keys import canonical
+from aiomr.columns import arrays, objects
+from aiomr.columns.arrays import BYTES, TEXT, Column, Vector
+from aiomr.columns.keys import canonical
 
 _ROW_OVERHEAD = 8  # so that rows of no size, such as None, still fill a block
 _MOST_GROWTH = 32  # of a piece when `pairs` repeats its keys
@@ -41,9 +41,9 @@ class Block:
         if any(block.bounds is not None for block in blocks):
             bounds = arrays.offsets_of(np.concatenate([block.counts for block in blocks]))
         if any(block.sort_bytes is not None for block in blocks):
-            sort_bytes = columns.concat([block.order for block in blocks])
-        keys = columns.concat([block.keys for block in blocks])
-        return cls(keys, columns.concat([block.values for block in blocks]), bounds, sort_bytes, blocks[-1].continues)
+            sort_bytes = objects.concat([block.order for block in blocks])
+        keys = objects.concat([block.keys for block in blocks])
+        return cls(keys, objects.concat([block.values for block in blocks]), bounds, sort_bytes, blocks[-1].continues)
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -80,7 +80,7 @@ class Block:
 
     def value_iterators(self) -> Iterator[Iterator[Any]]:
         """An iterator over each group's values, as Python objects."""
-        values = columns.to_list(self.values)
+        values = objects.to_list(self.values)
         if self.bounds is None:
             return map(iter, zip(values))
         bounds = self.bounds.tolist()
@@ -111,7 +111,7 @@ class Block:
         return arrays.take(self.keys, groups), None if self.sort_bytes is None else arrays.take(self.sort_bytes, groups)
 
     def group_sizes(self) -> Vector:
-        value_sizes, key_sizes = columns.row_sizes(self.values) + _ROW_OVERHEAD, columns.row_sizes(self.keys)
+        value_sizes, key_sizes = objects.row_sizes(self.values) + _ROW_OVERHEAD, objects.row_sizes(self.keys)
         if self.bounds is not None:
             filled = (
                 self.bounds * value_sizes
@@ -119,7 +119,7 @@ class Block:
                 else arrays.offsets_of(value_sizes)[self.bounds]
             )
             value_sizes = np.diff(filled) + self.counts * (key_sizes // _MOST_GROWTH)
-        order_sizes = 0 if self.sort_bytes is None else columns.row_sizes(self.sort_bytes)
+        order_sizes = 0 if self.sort_bytes is None else objects.row_sizes(self.sort_bytes)
         return np.broadcast_to(value_sizes + order_sizes + key_sizes, len(self))
 
     def pieces(self, size: int, groups: Vector | None = None, sizes: Vector | None = None) -> Iterator[Block]:
@@ -148,7 +148,7 @@ class Block:
 
     def _cut_group(self, size: int) -> Iterator[Block]:
         count = len(self.values)
-        sizes = columns.row_sizes(self.values) + _ROW_OVERHEAD + columns.row_sizes(self.keys) // _MOST_GROWTH
+        sizes = objects.row_sizes(self.values) + _ROW_OVERHEAD + objects.row_sizes(self.keys) // _MOST_GROWTH
         filled = arrays.offsets_of(np.broadcast_to(sizes, count))
         size = max(size, len(self.order_at(0)))  # each piece repeats the key
         start = 0
@@ -163,11 +163,11 @@ def in_slices(column: Column) -> Iterator[Column]:
     """A column of any size, in slices that are small enough to become Python objects, however wide its rows are."""
     for start in range(0, len(column), _SLICE_ROWS):
         rows = column.slice(start, _SLICE_ROWS)
-        if np.broadcast_to(columns.row_sizes(rows), len(rows)).sum() <= _SLICE_BYTES:
+        if np.broadcast_to(objects.row_sizes(rows), len(rows)).sum() <= _SLICE_BYTES:
             yield rows
         else:
             yield from (piece.values for piece in Block(pa.nulls(len(rows)), rows).pieces(_SLICE_BYTES))
 
 
 def in_lists(column: Column) -> Iterator[list[Any]]:
-    return map(columns.to_list, in_slices(column))
+    return map(objects.to_list, in_slices(column))

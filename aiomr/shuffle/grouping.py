@@ -8,10 +8,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow.compute as pc
 
-from aiomr.shuffle import arrays, columns, order
-from aiomr.shuffle.arrays import Column, Vector
+from aiomr.columns import arrays, objects
+from aiomr.columns.arrays import Column, Vector
+from aiomr.shuffle import order
 from aiomr.shuffle.block import Block
-from aiomr.shuffle.tally import Tally
+from aiomr.shuffle.metrics import Tally
 
 _SAMPLE = 4096
 _COMBINE_BYTES = 1 << 18  # how much becomes Python objects at a time
@@ -105,7 +106,7 @@ def _combine(block: Block, combiner: Combiner) -> Block:
         at += len(piece) - piece.continues
     alone = np.flatnonzero(counts == 1)
     ids = np.concatenate([*owners, alone])
-    values = columns.concat([*outputs, arrays.take(block.values, block.offsets[alone])])
+    values = objects.concat([*outputs, arrays.take(block.values, block.offsets[alone])])
     outputs.clear()
     counts = np.bincount(ids, minlength=len(block))
     bounds = None if (counts == 1).all() else arrays.offsets_of(counts)
@@ -158,7 +159,7 @@ def whole_groups(blocks: Iterator[Block], limit: int = 0) -> Iterator[Block | It
             held.append(piece)
             size += weight(piece.values) + piece.keys.nbytes  # each piece has its own copy of the key
         if size <= limit:
-            values = columns.concat([piece.values for piece in held])
+            values = objects.concat([piece.values for piece in held])
             yield Block(held[0].keys, values, np.array([0, len(values)]), held[0].sort_bytes)
         else:
             yield spread(held, rest)

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from aiomr.columns import arrays, objects
+from aiomr.columns.arrays import Column, Vector
 from aiomr.errors import brief
-from aiomr.shuffle import arrays, columns
-from aiomr.shuffle.arrays import Column, Vector
 
 _HOTTEST = 8
 
@@ -73,7 +73,7 @@ class Tally:
         heavy = np.flatnonzero(counts >= floor)
         if len(heavy) > _HOTTEST:
             heavy = heavy[np.argpartition(counts[heavy], -_HOTTEST)[-_HOTTEST:]]
-        for key, count in zip(columns.to_list(arrays.take(keys, heavy)), counts[heavy].tolist()):
+        for key, count in zip(objects.to_list(arrays.take(keys, heavy)), counts[heavy].tolist()):
             self._hot_keys[brief(key)] += count
         if len(self._hot_keys) > 64 * _HOTTEST:
             self._hot_keys = Counter(dict(self._hot_keys.most_common(8 * _HOTTEST)))

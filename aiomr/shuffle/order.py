@@ -12,8 +12,8 @@ from os.path import commonprefix
 import numpy as np
 import pyarrow.compute as pc
 
-from aiomr.shuffle import arrays
-from aiomr.shuffle.arrays import Column, Vector
+from aiomr.columns import arrays
+from aiomr.columns.arrays import Column, Vector
 
 _STEP = 7  # bytes compared per round; the eighth byte of the word says how many were left
 _KEEP = np.array([2**64 - 2 ** (64 - 8 * min(left, _STEP)) for left in range(9)], np.uint64)

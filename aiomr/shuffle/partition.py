@@ -9,8 +9,8 @@ from itertools import accumulate
 import numpy as np
 from isal.isal_zlib import crc32
 
-from aiomr.shuffle import arrays
-from aiomr.shuffle.arrays import Column, Vector
+from aiomr.columns import arrays
+from aiomr.columns.arrays import Column, Vector
 
 _KEEP = np.array([2 ** (8 * left) - 1 for left in range(9)], np.uint64)
 _ODD = np.uint64(0x9E3779B97F4A7C15)

@@ -20,9 +20,9 @@ import pyarrow as pa
 from isal.isal_zlib import crc32
 
 from aiomr import codecs
+from aiomr.columns import arrays, objects
+from aiomr.columns.arrays import DTYPES, NONE, PICKLED, STRINGS, Column
 from aiomr.errors import CorruptRun
-from aiomr.shuffle import arrays, columns
-from aiomr.shuffle.arrays import DTYPES, NONE, PICKLED, STRINGS, Column
 from aiomr.shuffle.block import Block
 
 _CRC = struct.Struct("<I")
@@ -45,9 +45,9 @@ class Entry(NamedTuple):
 
 def _dump(column: Column) -> list[Any]:
     if isinstance(column, pa.StructArray):
-        return ["struct", [field.name for field in column.type], *map(_dump, columns.fields(column))]
+        return ["struct", [field.name for field in column.type], *map(_dump, objects.fields(column))]
     if isinstance(column, pa.UnionArray):
-        codes, parts = columns.variants(column)
+        codes, parts = objects.variants(column)
         return ["union", codes.data, *map(_dump, parts)]
     kind = column.type
     buffers = arrays.spans(column) if kind in STRINGS else () if kind == NONE else (arrays.to_numpy(column),)
@@ -59,7 +59,7 @@ def _load(dumped: list[Any]) -> Column:
     if name == "struct":
         return pa.StructArray.from_arrays([_load(field) for field in rest], detail)
     if name == "union":
-        return columns.mixed(np.frombuffer(detail, np.int8), [_load(part) for part in rest])
+        return objects.mixed(np.frombuffer(detail, np.int8), [_load(part) for part in rest])
     kind = _TYPES[name]
     if kind in STRINGS:
         return arrays.from_spans(kind, np.frombuffer(rest[0], np.int64 if kind == PICKLED else np.int32), rest[1])

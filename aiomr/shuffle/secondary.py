@@ -10,8 +10,9 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
-from aiomr.shuffle import arrays, columns, keys, order
-from aiomr.shuffle.arrays import Column
+from aiomr.columns import arrays, keys, objects
+from aiomr.columns.arrays import Column
+from aiomr.shuffle import order
 from aiomr.shuffle.block import Block
 from aiomr.shuffle.grouping import whole_groups
 from aiomr.shuffle.merge import Merger
@@ -46,13 +47,13 @@ def _sort_block(block: Block, ranker: Ranker, shuffle: Shuffle) -> Block:
         if (size := size + some.nbytes) > shuffle.buffer_bytes // 4:
             break
     else:
-        rows, _ = order.sort_bytes(columns.concat(held))
+        rows, _ = order.sort_bytes(objects.concat(held))
         return replace(block, values=arrays.take(block.values, rows[order.sort_ids(owners[rows])]))
     by_group = (
         replace(part, sort_bytes=arrays.join(keys.as_fields(part.keys), part.order))
         for part in _with_ranks(arrays.from_numpy(owners), block.values, chain(held, ranks))
     )
-    return replace(block, values=columns.concat(list(_shuffled(by_group, shuffle)[1])))
+    return replace(block, values=objects.concat(list(_shuffled(by_group, shuffle)[1])))
 
 
 def sort_on_disk(pieces: Iterator[Block], ranker: Ranker, shuffle: Shuffle) -> tuple[Block, int, Iterator[Column]]:

@@ -9,13 +9,13 @@ from itertools import count
 
 import numpy as np
 
-from aiomr.shuffle import arrays, columns, keys
-from aiomr.shuffle.arrays import Column, Vector
+from aiomr.columns import arrays, keys, objects
+from aiomr.columns.arrays import Column, Vector
 from aiomr.shuffle.block import Block
 from aiomr.shuffle.grouping import Combiner, Grouper, has_many_repeats
+from aiomr.shuffle.metrics import Tally
 from aiomr.shuffle.partition import Sample, hash_partitions
 from aiomr.shuffle.runs import FIRST_BYTES, RunWriter
-from aiomr.shuffle.tally import Tally
 
 # Bytes of index vectors and hash table that sorting needs for a row, and of Python objects for a block.
 _ROW_COST = 16
@@ -136,7 +136,7 @@ class Sorter:
             held.append(arrays.join(keys.as_fields(ranks), block.order[stop : stop + len(ranks)]))
             stop, size = stop + len(ranks), size + held[-1].nbytes
             if size >= self._shuffle.buffer_bytes // 2 or stop == len(block):
-                sort_bytes, held = columns.concat(held), []
+                sort_bytes, held = objects.concat(held), []
                 yield replace(block.slice(start, stop), sort_bytes=sort_bytes)
                 start, size = stop, 0
 

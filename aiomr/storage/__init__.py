@@ -1,6 +1,6 @@
 """Publish a job's output whole or not at all, where it was asked for, without harm to any other file."""
 
-from aiomr.staging.places import local_path
-from aiomr.staging.publishing import Staging
+from aiomr.storage.commit import Staging
+from aiomr.storage.places import local_path
 
 __all__ = ["Staging", "local_path"]

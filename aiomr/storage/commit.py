@@ -11,10 +11,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from aiomr import scratch, system
+from aiomr import system
 from aiomr.errors import OutputError, OutputExists
-from aiomr.staging import ownership, places
-from aiomr.staging.ownership import SUCCESS
+from aiomr.storage import output_files, places, scratch
+from aiomr.storage.output_files import SUCCESS
 
 
 class Staging:
@@ -54,7 +54,7 @@ class Staging:
                     if os.path.exists(file):
                         names.append(f"part-{number:0{width}}{suffix}")
                         os.rename(file, ready / names[-1])
-            ownership.mark_success(ready, names)
+            output_files.mark_success(ready, names)
             self.final.parent.mkdir(parents=True, exist_ok=True)
             try:
                 self._put_in_place(ready)
@@ -98,7 +98,7 @@ class Staging:
         if any(self.final in Path(os.path.realpath(path)).parents for path in inputs):
             raise OutputExists(f"the output {self._named} holds an input of this job; choose another")
         try:
-            disposable, foreign = ownership.sort_out(self.final)
+            disposable, foreign = output_files.sort_out(self.final)
         finally:  # afterwards, because a listing means nothing if the folder was exchanged while it was made
             if self._version() not in (self._earlier, None):
                 raise self._lost_race()

@@ -11,16 +11,16 @@ from typing import Any, TypeVar
 
 from aiomr.errors import InputError
 from aiomr.formats.base import Pairs
-from aiomr.formats.stored import store
+from aiomr.formats.memory.stored import store
 from aiomr.history import Skipped
-from aiomr.protocol import Order, Output, Plan, Reply
 from aiomr.scheduler.events import Progressed
 from aiomr.shipping.shipment import Loader
-from aiomr.shuffle.tally import Tally
+from aiomr.shuffle.metrics import Tally
 from aiomr.task_context import Context
 from aiomr.worker.blame import Blamed, shortage_in
-from aiomr.worker.sabotage import Saboteur
-from aiomr.worker.walk import Walk
+from aiomr.worker.cursor import Walk
+from aiomr.worker.injection import Saboteur
+from aiomr.worker.protocol import Order, Output, Plan, Reply
 
 T = TypeVar("T")
 

@@ -16,8 +16,8 @@ from typing import Any, Self
 import uvloop
 
 from aiomr.errors import UsageError
+from aiomr.worker.cursor import Walk
 from aiomr.worker.spool import Spool, Spooler
-from aiomr.worker.walk import Walk
 
 _CALLS_AHEAD = 32  # times the concurrency: how far the others may run ahead of one slow call
 

@@ -11,9 +11,9 @@ from collections.abc import Callable
 import tblib.pickling_support
 
 from aiomr.errors import CorruptRun, InputError, OutputError, UsageError
-from aiomr.protocol import Failure, Order
 from aiomr.scheduler.events import Failed
 from aiomr.shipping import Freezer
+from aiomr.worker.protocol import Failure, Order
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

@@ -9,17 +9,17 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
+from aiomr.columns.collect import PairCollector
+from aiomr.columns.inlining import inlinable
+from aiomr.columns.loops import Inlined
+from aiomr.columns.purity import is_pure
 from aiomr.errors import UsageError, brief
 from aiomr.formats.base import Pairs
 from aiomr.job import batched, is_async
-from aiomr.shuffle.collect import PairCollector
-from aiomr.shuffle.inlining import inlinable
-from aiomr.shuffle.loops import Inlined
 from aiomr.worker.attempt import Attempt
 from aiomr.worker.awaiting import Awaiter
-from aiomr.worker.purity import is_pure
+from aiomr.worker.cursor import Walk
 from aiomr.worker.spool import Spool, Spooler
-from aiomr.worker.walk import Walk
 
 OnError = Callable[[Exception], None]
 

@@ -11,9 +11,10 @@ import time
 
 import pyarrow as pa
 
-from aiomr import protocol, system
+from aiomr import system
 from aiomr.scheduler.events import WorkerReady
 from aiomr.shipping import values
+from aiomr.worker import protocol
 from aiomr.worker.runner import Runner
 
 _REPORT_SECONDS = 0.05

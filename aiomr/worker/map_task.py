@@ -8,26 +8,26 @@ from typing import Any
 
 import pyarrow as pa
 
+from aiomr.aggregators import Aggregator
+from aiomr.columns import objects
+from aiomr.columns.arrays import FLOAT, PICKLED, Column
+from aiomr.columns.batches import pairs_from_batch
+from aiomr.columns.collect import PairCollector
+from aiomr.columns.keys import Use
+from aiomr.columns.purity import PLAIN_SCALARS
 from aiomr.errors import brief
 from aiomr.formats.base import Chunk, Pairs
 from aiomr.history import Skipped
 from aiomr.job import Join, Program, is_batch_mapper
-from aiomr.protocol import Output
-from aiomr.shuffle import columns
-from aiomr.shuffle.aggregate import Aggregator
-from aiomr.shuffle.arrays import FLOAT, PICKLED, Column
-from aiomr.shuffle.batches import pairs_from_batch
 from aiomr.shuffle.block import Block
-from aiomr.shuffle.collect import PairCollector
-from aiomr.shuffle.keys import Use
 from aiomr.shuffle.sorter import Sorter
 from aiomr.worker.attempt import Attempt
 from aiomr.worker.blame import blaming, shortage_in, summarize
 from aiomr.worker.calls import Caller
-from aiomr.worker.feed import Feed
-from aiomr.worker.purity import PLAIN_SCALARS
+from aiomr.worker.cursor import Walk
+from aiomr.worker.protocol import Output
+from aiomr.worker.reading import Feed
 from aiomr.worker.shuffling import shuffle_for
-from aiomr.worker.walk import Walk
 
 _GIVE_PLAIN_DATA = ("aiomr.formats.text", "aiomr.formats.jsonl")  # by name, since a worker imports only what it needs
 
@@ -61,7 +61,7 @@ class MapTask:
 
     def _prepare(self, keys: Column, values: Column) -> Column:
         if isinstance(self._job.reducer, Join):
-            return columns.tuples([columns.constant(self._attempt.order.source, len(values)), values])
+            return objects.tuples([objects.constant(self._attempt.order.source, len(values)), values])
         for aggregator in (self._job.reducer, self._job.combiner):
             if isinstance(aggregator, Aggregator) and (aggregator is self._job.reducer or self._attempt.plan.combine):
                 with blaming(partial(_first_refused, aggregator, keys, values)):
@@ -167,7 +167,7 @@ def _key_type(keys: Column) -> str:
     """The same for two columns only if their equal keys are identical."""
     if keys.type in (PICKLED, FLOAT) or isinstance(keys, pa.UnionArray):
         return "mixed"
-    return "mixed" if "mixed" in map(_key_type, columns.fields(keys)) else str(keys.type)
+    return "mixed" if "mixed" in map(_key_type, objects.fields(keys)) else str(keys.type)
 
 
 def _first_refused(aggregator: Aggregator, keys: Column, values: Column) -> dict[str, Any]:
@@ -175,5 +175,5 @@ def _first_refused(aggregator: Aggregator, keys: Column, values: Column) -> dict
         try:
             aggregator.lift(values.slice(row, 1))
         except Exception:
-            return {"key": brief(columns.to_list(keys.slice(row, 1))[0])}
+            return {"key": brief(objects.to_list(keys.slice(row, 1))[0])}
     return {}

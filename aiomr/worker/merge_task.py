@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from aiomr.protocol import Output
 from aiomr.shuffle.block import Block
 from aiomr.shuffle.merge import Merger
 from aiomr.shuffle.runs import Run, RunWriter
 from aiomr.shuffle.sorter import Shuffle, Sorter
 from aiomr.worker.attempt import Attempt
+from aiomr.worker.protocol import Output
 from aiomr.worker.reduce_task import open_inputs
 from aiomr.worker.shuffling import shuffle_for
 

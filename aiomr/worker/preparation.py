@@ -17,14 +17,14 @@ from pathlib import Path
 from typing import Any
 
 from aiomr.errors import UsageError
-from aiomr.protocol import Log, Order, Reply, Submission
 from aiomr.shipping import broadcasts, generators, values
+from aiomr.shipping.environment import Surroundings
 from aiomr.shipping.modules import Modules
 from aiomr.shipping.needs import Call
 from aiomr.shipping.ownership import holds_libraries, standard_library_first
 from aiomr.shipping.shipment import Loader
-from aiomr.surroundings import Surroundings
 from aiomr.worker.process_state import ProcessState, has_threads_in
+from aiomr.worker.protocol import Log, Order, Reply, Submission
 
 # One thread each, since there is a worker for every core.
 THREAD_LIMITS = dict.fromkeys(

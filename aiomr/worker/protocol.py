@@ -21,9 +21,9 @@ from aiomr.formats.base import Format, Segment, Source
 from aiomr.history import Kind, Skipped
 from aiomr.job import Job
 from aiomr.scheduler.events import Failed, Progressed, ProposeSplit, SplitAnswered, Succeeded, WorkerLost, WorkerReady
+from aiomr.shipping.environment import Surroundings
 from aiomr.shipping.shipment import Shipment
 from aiomr.shuffle.runs import Run
-from aiomr.surroundings import Surroundings
 
 
 @dataclass

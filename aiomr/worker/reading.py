@@ -14,7 +14,7 @@ from aiomr.history import Skipped
 from aiomr.scheduler.events import SplitAnswered
 from aiomr.worker.attempt import Attempt
 from aiomr.worker.blame import Blamed
-from aiomr.worker.walk import Walk
+from aiomr.worker.cursor import Walk
 
 
 class Feed:

@@ -8,27 +8,28 @@ from typing import Any
 
 import numpy as np
 
+from aiomr.aggregators import Aggregator, Median
+from aiomr.columns import objects
+from aiomr.columns.collect import PairCollector
+from aiomr.columns.keys import Use
+from aiomr.columns.purity import is_plain_column
 from aiomr.errors import brief
 from aiomr.formats.base import Pairs
 from aiomr.job import Join, Program, identity
-from aiomr.protocol import Output
-from aiomr.shuffle import columns, secondary
-from aiomr.shuffle.aggregate import Aggregator, Median
+from aiomr.shuffle import secondary
 from aiomr.shuffle.block import Block
-from aiomr.shuffle.collect import PairCollector
 from aiomr.shuffle.grouping import whole_groups
-from aiomr.shuffle.keys import Use
 from aiomr.shuffle.merge import Merger
 from aiomr.shuffle.runs import Run
 from aiomr.worker.attempt import Attempt
 from aiomr.worker.blame import OWN_WORK, blaming
 from aiomr.worker.calls import Caller
+from aiomr.worker.cursor import Walk
 from aiomr.worker.joining import join_reducer
-from aiomr.worker.purity import is_plain_column
+from aiomr.worker.protocol import Output
 from aiomr.worker.shuffling import shuffle_for, value_ranker
 from aiomr.worker.spool import Spooler
 from aiomr.worker.streamed import Streamer
-from aiomr.worker.walk import Walk
 
 _MOST_LISTED = 1 << 15  # values of one key that become Python objects together
 
@@ -111,7 +112,7 @@ class ReduceTask:
         if block.bounds is not None:
             values = self._attempt.tally.watch_each("values", values, at_once=None if caller.is_async else 1)
         are_plain = is_plain_column(block.keys) and is_plain_column(block.values)
-        return self._collect(caller, columns.to_list(block.keys), values, are_plain=are_plain)
+        return self._collect(caller, objects.to_list(block.keys), values, are_plain=are_plain)
 
     def _call_streamed(self, caller: Caller, group: Iterator[Block]) -> Pairs:
         keys, pieces = _open_group(group)
@@ -146,7 +147,7 @@ class ReduceTask:
         keys, pieces = _open_group(group)
         with blaming(lambda: {"key": brief(keys[0])}):
             _, count, ordered = secondary.sort_on_disk(pieces, value_ranker(self._attempt, True), self._shuffle)
-            middle = median.of_sorted(chain.from_iterable(map(columns.iterate, ordered)), count)
+            middle = median.of_sorted(chain.from_iterable(map(objects.iterate, ordered)), count)
         yield from self._collector.pairs([(keys[0], middle)])
 
 
@@ -157,7 +158,7 @@ def _current_key(walk: Walk) -> dict[str, str | None]:
 def _open_group(pieces: Iterator[Block]) -> tuple[list[Any], Iterator[Block]]:
     """A list of the group's key, or an empty one if it has no values; and its pieces."""
     first = next(pieces)
-    keys = columns.to_list(first.keys)
+    keys = objects.to_list(first.keys)
     filled = (piece for piece in chain([first], pieces) if len(piece.values))
     head = next(filled, None)
     return ([], filled) if head is None else (keys, chain([head], filled))

@@ -9,15 +9,15 @@ from contextvars import Context
 from dataclasses import replace
 
 from aiomr import codecs, shipping, task_context
-from aiomr.protocol import Order, Reply, Request, Submission
 from aiomr.scheduler.events import Failed, Succeeded
 from aiomr.shipping.shipment import Loader
 from aiomr.worker.attempt import Attempt
 from aiomr.worker.blame import describe
 from aiomr.worker.map_task import MapTask
 from aiomr.worker.merge_task import run_merge
+from aiomr.worker.preparation import Residence
+from aiomr.worker.protocol import Order, Reply, Request, Submission
 from aiomr.worker.reduce_task import ReduceTask
-from aiomr.worker.residence import Residence
 
 
 class Runner:

@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
+from aiomr.aggregators import Aggregator
+from aiomr.columns import keys, objects
+from aiomr.columns.arrays import PICKLED, Column, Vector
+from aiomr.columns.collect import Collector
+from aiomr.columns.keys import Use
 from aiomr.errors import UsageError, brief
 from aiomr.job import KeyColumns, Program, TotalOrder
-from aiomr.shuffle import columns, keys
-from aiomr.shuffle.aggregate import Aggregator
-from aiomr.shuffle.arrays import PICKLED, Column, Vector
 from aiomr.shuffle.block import Block, in_lists, in_slices
-from aiomr.shuffle.collect import Collector
 from aiomr.shuffle.grouping import Combiner, weight
-from aiomr.shuffle.keys import Use
 from aiomr.shuffle.sorter import Shuffle
 from aiomr.worker.attempt import Attempt
 from aiomr.worker.blame import blaming
@@ -70,7 +70,7 @@ class _Rows:
 
 
 def _key_at(column: Column, row: int) -> dict[str, str | None]:
-    return {"key": brief(columns.to_list(column.slice(row, 1))[0])}
+    return {"key": brief(objects.to_list(column.slice(row, 1))[0])}
 
 
 def _partitions(attempt: Attempt, partitioner: Callable[[Any, int], Any], column: Column, count: int) -> Vector:
@@ -113,10 +113,10 @@ def value_ranker(attempt: Attempt, sort_values: Callable[[Any], Any] | bool) -> 
 
 def _is_orderable(column: Column) -> bool:
     """Whether the column is sure to hold only what can be ordered."""
-    cls = columns.class_of(column)
+    cls = objects.class_of(column)
     if column.type == PICKLED or (cls is not None and not issubclass(cls, tuple)):
         return False
-    return all(map(_is_orderable, columns.fields(column)))
+    return all(map(_is_orderable, objects.fields(column)))
 
 
 def _combine(
@@ -149,7 +149,7 @@ def _combine(
             if (room := room - weight(output)) < 0:
                 return None
     attempt.context.keep_alive()
-    return columns.concat(outputs or [block.values[:0]]), np.array(counts)
+    return objects.concat(outputs or [block.values[:0]]), np.array(counts)
 
 
 def _check_combined(key: Any, pair: Any) -> None:

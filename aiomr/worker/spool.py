@@ -10,9 +10,9 @@ from itertools import chain
 from sys import getsizeof
 from typing import IO, Any, Self
 
+from aiomr.columns.collect import pickled
+from aiomr.columns.objects import SCALARS, Pickle
 from aiomr.shipping import Freezer
-from aiomr.shuffle.collect import pickled
-from aiomr.shuffle.columns import SCALARS, Pickle
 from aiomr.worker.blame import OWN_WORK
 
 _ROOM = 4 << 20  # bytes that the spools of one Spooler hold in memory together

@@ -1,7 +1,6 @@
 """One conformance suite for every back end, then what only a cluster can go through."""
 
 import asyncio
-import os
 import signal
 import textwrap
 from collections import Counter
@@ -9,8 +8,8 @@ from dataclasses import dataclass
 
 import distributed
 import pytest
-from dask_cluster import Cluster
-from helpers import WORDCOUNT, cli, eventually, listed, pairs, parts_of, run_script, script, words
+from support.dask_cluster import Cluster
+from support.helpers import ROOT, WORDCOUNT, cli, eventually, listed, pairs, parts_of, run_script, script, words
 from test_failures import is_gone, noted_ids, stuck_in_c
 
 import aiomr
@@ -139,7 +138,7 @@ def test_the_nodes_clean_up_when_the_client_dies(cluster, tmp_path):
     before = cluster.scratch_files()
     program = f"""
         import pathlib, sys
-        sys.path.insert(0, {os.path.dirname(__file__)!r})
+        sys.path.insert(0, {str(ROOT / "tests")!r})
         import aiomr, dask_cluster, test_failures
         dask_cluster.stay_on_loopback()
         job = test_failures.stuck_in_c(pathlib.Path.cwd())
@@ -159,8 +158,9 @@ def test_the_command_line_and_modules_that_only_the_client_has(cluster, text, tm
     (tmp_path / "shop" / "later.py").write_text("ONE = 1\n")
     program = f"""
         import sys
-        sys.path.append({os.path.dirname(__file__)!r})
-        import aiomr, dask_cluster, shop
+        sys.path.append({str(ROOT / "tests")!r})
+        import aiomr, shop
+        from support import dask_cluster
         dask_cluster.stay_on_loopback()
         sys.path.remove({str(tmp_path)!r})  # as if the nodes were other hosts
         job = aiomr.Job(shop.mapper, aiomr.Sum())

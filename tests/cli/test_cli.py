@@ -8,7 +8,7 @@ import sys
 from contextlib import suppress
 
 import pytest
-from helpers import ENV, cli, eventually, parts_of
+from support.helpers import ENV, cli, eventually, parts_of
 
 JOBS = """
 import dataclasses, pathlib, time

@@ -14,13 +14,13 @@ import zlib
 from pathlib import Path
 
 import pytest
-from helpers import WORDCOUNT, cli, parts_of, records_of, run_script
+from support.helpers import ROOT, WORDCOUNT, cli, parts_of, records_of, run_script
 
 import aiomr
 from aiomr import codecs
 from aiomr.codecs import bzip2, framing, lzop, members
 
-DATA = Path(__file__).parent / "data" / "formats"
+DATA = ROOT / "tests" / "data" / "formats"
 MANIFEST = [entry for entry in json.loads((DATA / "manifest.json").read_text()) if entry["format"] == "text"]
 NAMES = codecs.names()
 CHECKSUMMED = [name for name in NAMES if not name.startswith("hadoop")]

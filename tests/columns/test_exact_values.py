@@ -19,12 +19,12 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import ENV, listed, pairs, records_of, run_script
+from support.helpers import ENV, listed, pairs, records_of, run_script
 
 import aiomr
 from aiomr import Job, Max, Mean, Median, Min, Sum, Top, items
-from aiomr.shuffle import foreign, times
-from aiomr.shuffle.times import Scale
+from aiomr.columns import foreign, times
+from aiomr.columns.times import Scale
 
 TICK = 1_700_000_000_123_456_789
 OSLO = ZoneInfo("Europe/Oslo")

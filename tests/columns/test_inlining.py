@@ -10,12 +10,12 @@ from itertools import chain
 import pytest
 
 import aiomr
-from aiomr.shuffle import columns
-from aiomr.shuffle.collect import PairCollector, to_column
-from aiomr.shuffle.inlining import inlinable
-from aiomr.shuffle.keys import Use
-from aiomr.shuffle.loops import Inlined
-from aiomr.worker.purity import is_pure
+from aiomr.columns import objects
+from aiomr.columns.collect import PairCollector, to_column
+from aiomr.columns.inlining import inlinable
+from aiomr.columns.keys import Use
+from aiomr.columns.loops import Inlined
+from aiomr.columns.purity import is_pure
 
 
 class Thing:
@@ -51,7 +51,7 @@ def outcome(function, definition, records):
         frames = traceback.extract_tb((error.__cause__ or error).__traceback__)
         lines = [(frame.name, frame.lineno) for frame in frames if frame.filename == "user.py"]
         return type(error), str(error), lines * (not isinstance(error, aiomr.Error))
-    return [repr(pair) for block in blocks for pair in zip(*map(columns.to_list, block))]
+    return [repr(pair) for block in blocks for pair in zip(*map(objects.to_list, block))]
 
 
 def agrees(source):
@@ -179,21 +179,21 @@ def test_what_a_mapper_made_is_released_before_its_next_record(pool, style, skip
 def test_pairs_that_mix_tuples_and_lists_make_full_blocks():
     mixed = ((number, 1) if number % 2 else [number, 1] for number in range(20_000))
     blocks = list(PairCollector("mapper", Use.KEY).pairs(mixed))
-    assert [key for keys, _ in blocks for key in columns.to_list(keys)] == list(range(20_000))
+    assert [key for keys, _ in blocks for key in objects.to_list(keys)] == list(range(20_000))
     assert len(blocks) < 10
 
 
 def test_rows_of_many_optional_fields_do_not_compile_a_loop_for_each():
     rows = [(0, {f"f{field}": "x" if field == number else None for field in range(60)}) for number in range(100)]
     blocks = list(PairCollector("mapper", Use.KEY).pairs(rows))
-    assert [row for _, values in blocks for row in columns.to_list(values)] == [row for _, row in rows]
+    assert [row for _, values in blocks for row in objects.to_list(values)] == [row for _, row in rows]
     assert len(blocks) < 20
 
 
 def test_tuples_of_many_kinds_do_not_make_an_array_for_each():
     rows = [tuple((None, 1, "a", 2.0)[n * n >> at & 3] for at in range(1 + n % 8)) for n in range(500)]
     column = to_column(rows)
-    assert repr(columns.to_list(column)) == repr(rows)
+    assert repr(objects.to_list(column)) == repr(rows)
     assert len(column.buffers()) < 100
 
 

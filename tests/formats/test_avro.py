@@ -8,11 +8,11 @@ from decimal import Decimal
 import fastavro
 import pandas
 import pytest
-from format_helpers import GOLDEN, batches_of, cuts_that_pass, golden, read_in_spans, write
-from helpers import pairs, records_of
+from support.format_helpers import GOLDEN, batches_of, cuts_that_pass, golden, read_in_spans, write
+from support.helpers import pairs, records_of
 
 import aiomr
-from aiomr.formats import avro_reader
+from aiomr.formats.avro import reader as avro_reader
 
 SYNC = bytes(range(16))
 CODECS = ["null", "deflate", "snappy", "bzip2", "xz", "zstandard"]

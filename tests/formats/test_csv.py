@@ -7,11 +7,12 @@ from datetime import date, datetime
 from decimal import Decimal
 
 import pytest
-from format_helpers import batches_of, chunks_in_spans, read_in_spans, write
-from helpers import cli, pairs, records_of
+from support.format_helpers import batches_of, chunks_in_spans, read_in_spans, write
+from support.helpers import cli, pairs, records_of
 
 import aiomr
-from aiomr.formats import csv_quoting, pieces
+from aiomr.formats.csv import quoting as csv_quoting
+from aiomr.formats.lines import pieces
 
 CLEAN = "id,name,note\n007,Ann,\n2,Bob,x y\n3,Zoë,z\n"
 ROWS = list(reference.DictReader(io.StringIO(CLEAN)))

@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from format_helpers import read_in_spans
+from support.format_helpers import read_in_spans
 
 import aiomr
 

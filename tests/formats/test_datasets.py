@@ -15,13 +15,13 @@ import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.parquet as pq
 import pytest
-from format_helpers import read_in_spans
-from helpers import pairs, records_of
+from support.format_helpers import read_in_spans
+from support.helpers import pairs, records_of
 
 import aiomr
 from aiomr import Job, items
-from aiomr.formats import csv_writer
-from aiomr.shuffle.collect import to_column
+from aiomr.columns.collect import to_column
+from aiomr.formats.csv import writer as csv_writer
 
 BY_KEY = Job(pairs, aiomr.identity, partitioner=lambda key, _: key)
 

@@ -5,11 +5,16 @@ import io
 import random
 
 import pytest
-from format_helpers import batches_of, read_in_spans, write
-from helpers import cli, pairs, records_of
+from support.format_helpers import batches_of, read_in_spans, write
+from support.helpers import cli, pairs, records_of
 
 import aiomr
-from aiomr.formats import avro, avro_reader, parquet, pieces, sequencefile, sequencefile_layout
+from aiomr.formats.avro import format as avro
+from aiomr.formats.avro import reader as avro_reader
+from aiomr.formats.lines import pieces
+from aiomr.formats.parquet import format as parquet
+from aiomr.formats.sequencefile import format as sequencefile
+from aiomr.formats.sequencefile import layout as sequencefile_layout
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from format_helpers import batches_of
-from helpers import pairs, records_of
+from support.format_helpers import batches_of
+from support.helpers import pairs, records_of
 
 import aiomr
 

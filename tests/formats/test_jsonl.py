@@ -6,8 +6,8 @@ from datetime import date, datetime
 
 import pyarrow as pa
 import pytest
-from format_helpers import batches_of, chunks_in_spans, read_in_spans, write
-from helpers import pairs, records_of
+from support.format_helpers import batches_of, chunks_in_spans, read_in_spans, write
+from support.helpers import pairs, records_of
 
 import aiomr
 from aiomr.formats import jsonl as module

@@ -6,11 +6,11 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from format_helpers import batches_of, chunks_in_spans, cuts_that_pass, read_in_spans, write
-from helpers import pairs, records_of
+from support.format_helpers import batches_of, chunks_in_spans, cuts_that_pass, read_in_spans, write
+from support.helpers import pairs, records_of
 
 import aiomr
-from aiomr.formats import parquet as module
+from aiomr.formats.parquet import format as module
 
 
 @pytest.fixture

@@ -9,9 +9,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from format_helpers import GOLDEN, read_in_spans
-from helpers import cli, records_of
-from streaming_helpers import stream
+from support.format_helpers import GOLDEN, read_in_spans
+from support.helpers import cli, records_of
+from support.streaming_helpers import stream
 
 import aiomr
 from aiomr import codecs

@@ -4,11 +4,11 @@ import struct
 
 import numpy as np
 import pytest
-from format_helpers import GOLDEN, batches_of, cuts_that_pass, golden, read_in_spans, write
-from helpers import pairs, records_of
+from support.format_helpers import GOLDEN, batches_of, cuts_that_pass, golden, read_in_spans, write
+from support.helpers import pairs, records_of
 
 import aiomr
-from aiomr.formats import sequencefile as module
+from aiomr.formats.sequencefile import format as module
 
 
 def unhexed(value):

@@ -6,16 +6,15 @@ import random
 import re
 import tracemalloc
 from codecs import BOM_UTF8
-from pathlib import Path
 
 import pytest
-from helpers import pairs, parts_of, records_of
+from support.helpers import ROOT, pairs, parts_of, records_of
 
 import aiomr
 from aiomr import codecs
-from aiomr.formats import pieces
+from aiomr.formats.lines import pieces
 
-DATA = Path(__file__).parent / "data" / "formats"
+DATA = ROOT / "tests" / "data" / "formats"
 SPLITS = [case for case in json.loads((DATA / "splits.json").read_text()) if "text" in case and "delimiter" not in case]
 BATCHES = aiomr.Job(aiomr.batched(lambda batch: (batch, 0)))
 

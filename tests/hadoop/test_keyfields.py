@@ -5,16 +5,15 @@ import random
 import re
 from decimal import Decimal
 from functools import cmp_to_key
-from pathlib import Path
 
 import pytest
-from helpers import pairs
-from streaming_helpers import translated
+from support.helpers import ROOT, pairs
+from support.streaming_helpers import translated
 
 import aiomr
-from aiomr.shuffle import arrays, keys
+from aiomr.columns import arrays, keys
 
-DATA = Path(__file__).parent / "data"
+DATA = ROOT / "tests" / "data"
 LIB = "org.apache.hadoop.mapred.lib."
 
 

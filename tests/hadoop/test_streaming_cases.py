@@ -7,12 +7,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import cli, records_of
-from streaming_helpers import stream
+from support.helpers import ROOT, cli, records_of
+from support.streaming_helpers import stream
 
 import aiomr
 
-CASES = Path(__file__).parent / "data" / "streaming"
+CASES = ROOT / "tests" / "data" / "streaming"
 ABOUT = {path.parent.name: json.loads(path.read_bytes()) for path in sorted(CASES.glob("*/case.json"))}
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import eventually, listed, pairs, script, words
-from streaming_helpers import shell_script
+from support.helpers import eventually, listed, pairs, script, words
+from support.streaming_helpers import shell_script
 
 import aiomr
 from aiomr import Command, Job

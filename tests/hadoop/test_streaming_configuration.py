@@ -5,8 +5,8 @@ import shlex
 from pathlib import Path
 
 import pytest
-from helpers import parts_of
-from streaming_helpers import stream, translated
+from support.helpers import parts_of
+from support.streaming_helpers import stream, translated
 
 import aiomr
 from aiomr.hadoop.arguments import parse_arguments

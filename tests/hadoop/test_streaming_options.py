@@ -11,8 +11,8 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from helpers import parts_of, records_of
-from streaming_helpers import shell_script, stream, translated
+from support.helpers import parts_of, records_of
+from support.streaming_helpers import shell_script, stream, translated
 
 import aiomr
 from aiomr.hadoop.java import float_text

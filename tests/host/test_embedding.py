@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 import uvloop
-from helpers import WORDCOUNT, eventually, listed, records_of, run_script, words
+from support.helpers import WORDCOUNT, eventually, listed, records_of, run_script, words
 
 import aiomr
 from aiomr import Job, items

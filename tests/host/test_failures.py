@@ -15,7 +15,7 @@ from contextlib import suppress
 
 import psutil
 import pytest
-from helpers import WORDCOUNT, eventually, listed, run_script, script
+from support.helpers import ROOT, WORDCOUNT, eventually, listed, run_script, script
 
 import aiomr
 from aiomr import Job, faults, items
@@ -296,7 +296,7 @@ STUCK = """
 
 @pytest.mark.parametrize(("number", "forks"), [(signal.SIGINT, False), (signal.SIGKILL, False), (signal.SIGKILL, True)])
 def test_nothing_outlives_the_host(tmp_path, number, forks):
-    program = STUCK.format(tests=os.path.dirname(__file__), forks=forks)
+    program = STUCK.format(tests=str(ROOT / "tests"), forks=forks)
     with script(tmp_path, program, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as host:
         ids = eventually(lambda: noted_ids(tmp_path))
         (scratch,) = (tmp_path / "scratch").iterdir()

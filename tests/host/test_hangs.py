@@ -8,7 +8,7 @@ import time
 import tracemalloc
 
 import pytest
-from helpers import run_script
+from support.helpers import run_script
 
 import aiomr
 from aiomr import Job, items

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import psutil
 import pytest
-from helpers import ENV, eventually
 from jupyter_client.manager import KernelManager
+from support.helpers import ENV, eventually
 
 
 @dataclass

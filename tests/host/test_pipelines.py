@@ -5,7 +5,7 @@ import random
 from dataclasses import dataclass
 
 import pytest
-from helpers import WORDCOUNT, pairs, parts_of, words
+from support.helpers import WORDCOUNT, pairs, parts_of, words
 
 import aiomr
 from aiomr import Job, items

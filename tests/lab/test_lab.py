@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 import pytest_asyncio
-from helpers import WORDCOUNT, cli, pairs, parts_of, words
+from support.helpers import WORDCOUNT, cli, pairs, parts_of, words
 
 import aiomr
 from aiomr import Job, faults

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import ENV, ROOT
+from support.helpers import ENV, ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RUN_WITH_AWAIT = """

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ENV, ROOT, cli
+from support.helpers import ENV, ROOT, cli
 
 import aiomr
 from aiomr.cli.loading import load_job

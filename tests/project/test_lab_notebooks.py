@@ -4,9 +4,9 @@ import tempfile
 
 import nbformat
 import pytest
-from helpers import ENV, ROOT
 from jupyter_client import AsyncKernelManager
 from nbclient import NotebookClient
+from support.helpers import ENV, ROOT
 
 SHOWN = {
     "combiners": ["<svg", "All gave the same output", "is not safe: the key", "left the answer unchanged"],

@@ -2,7 +2,7 @@
 
 import ast
 
-from helpers import ROOT
+from support.helpers import ROOT
 
 LAYERS = [
     "errors",

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import zipfile
 
-from helpers import ROOT, run_script
+from support.helpers import ROOT, run_script
 
 import aiomr
 

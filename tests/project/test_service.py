@@ -14,7 +14,7 @@ import httpx
 import psutil
 import pytest
 import uvicorn
-from helpers import eventually
+from support.helpers import eventually
 
 import aiomr
 from examples import service

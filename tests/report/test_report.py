@@ -11,7 +11,7 @@ from collections import Counter
 from xml.etree import ElementTree
 
 import pytest
-from helpers import WORDCOUNT, pairs, words
+from support.helpers import WORDCOUNT, pairs, words
 
 import aiomr
 from aiomr.faults import Crash, SlowAttempt

@@ -7,7 +7,7 @@ import os
 from collections import Counter
 
 import pytest
-from schedules import play_schedule
+from support.schedules import play_schedule
 
 _ONE = os.environ.get("AIOMR_SCHEDULE")
 SEEDS = [int(_ONE)] if _ONE else range(int(os.environ.get("AIOMR_SCHEDULES", 2000)))

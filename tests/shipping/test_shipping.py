@@ -5,7 +5,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from helpers import cli, run_script
+from support.helpers import cli, run_script
 
 import aiomr
 from aiomr import Job, Sum, items

@@ -10,12 +10,13 @@ from fractions import Fraction
 import numpy as np
 import pandas as pd
 import pytest
-import randomness
-from helpers import listed, pairs
+from support import randomness
+from support.helpers import listed, pairs
 
 import aiomr
-from aiomr.shuffle import arrays, keys, order, times
-from aiomr.shuffle.collect import to_column
+from aiomr.columns import arrays, keys, times
+from aiomr.columns.collect import to_column
+from aiomr.shuffle import order
 
 
 def reference(data, reduce, sort_values=None):

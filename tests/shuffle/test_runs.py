@@ -2,17 +2,17 @@
 
 import pytest
 
+from aiomr.columns import objects
+from aiomr.columns.collect import to_column
 from aiomr.errors import CorruptRun
-from aiomr.shuffle import columns
 from aiomr.shuffle.block import Block
-from aiomr.shuffle.collect import to_column
 from aiomr.shuffle.runs import Run, RunWriter
 
 VALUES = ["text " * 9, None, (1.5, b"x"), {"set"}]
 
 
 def read_all(path):
-    return [value for block in Run.open(str(path)).blocks() for value in columns.to_list(block.values)]
+    return [value for block in Run.open(str(path)).blocks() for value in objects.to_list(block.values)]
 
 
 @pytest.fixture(params=["none", "zstd"])

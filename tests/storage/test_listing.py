@@ -5,8 +5,8 @@ import random
 from pathlib import Path
 
 import pytest
-from helpers import records_of
-from streaming_helpers import translated
+from support.helpers import records_of
+from support.streaming_helpers import translated
 
 import aiomr
 

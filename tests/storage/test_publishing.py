@@ -10,11 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from helpers import pairs, parts_of, run_script
+from support.helpers import pairs, parts_of, run_script
 
 import aiomr
-from aiomr import Job, items, scratch, system
-from aiomr.staging import Staging
+from aiomr import Job, items, system
+from aiomr.storage import Staging, scratch
 
 PASS = Job(pairs)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import distributed
 import distributed.comm.inproc
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 
 
 def stay_on_loopback():

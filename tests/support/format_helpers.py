@@ -5,10 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import aiomr
-from aiomr.shuffle.collect import PairCollector
-from aiomr.shuffle.keys import Use
+from aiomr.columns.collect import PairCollector
+from aiomr.columns.keys import Use
+from support.helpers import ROOT
 
-GOLDEN = Path(__file__).parent / "data" / "formats"
+GOLDEN = ROOT / "tests" / "data" / "formats"
 BATCHES = aiomr.Job(aiomr.batched(lambda batch: (batch.to_pylist(), None)))
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import aiomr
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 ENV = os.environ | {"PYTHONPATH": str(ROOT)}
 
 

@@ -11,7 +11,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 
-from aiomr.shuffle import times
+from aiomr.columns import times
 
 Point = namedtuple("Point", "x y")
 

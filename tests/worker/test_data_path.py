@@ -12,7 +12,7 @@ import pytest
 
 import aiomr
 from aiomr import Job, Sum, items
-from aiomr.worker import walk
+from aiomr.worker import cursor as walk
 
 
 def two_keys(count):

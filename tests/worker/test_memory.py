@@ -4,7 +4,7 @@ import numpy as np
 import psutil
 import pyarrow as pa
 import pytest
-from helpers import pairs
+from support.helpers import pairs
 
 import aiomr
 from aiomr import Job, items

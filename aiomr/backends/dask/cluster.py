@@ -20,11 +20,11 @@ from aiomr.backends.dask import node
 from aiomr.backends.dask.link import Link, LinkDown
 from aiomr.backends.process import HASH_SEED
 from aiomr.errors import InputNotFound, OutputError, UsageError, WorkerError
-from aiomr.protocol import Order, Request
 from aiomr.scheduler.events import Failed, NodeJoined, NodeLost, Succeeded, WorkerLost
 from aiomr.settings import PoolSettings
+from aiomr.shipping.environment import Surroundings
 from aiomr.shipping.ownership import holds_libraries
-from aiomr.surroundings import Surroundings
+from aiomr.worker.protocol import Order, Request
 
 _SURVEY_SECONDS = 0.5
 _LEAST_SETUP_SECONDS = 30  # a node's first call imports aiomr

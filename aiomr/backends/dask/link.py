@@ -11,9 +11,9 @@ from typing import Any
 
 import aiofiles
 
-from aiomr import protocol
 from aiomr.backends.dask.node import PIECE_BYTES, job_of
-from aiomr.protocol import Order, Output
+from aiomr.worker import protocol
+from aiomr.worker.protocol import Order, Output
 
 
 class LinkDown(Exception):

@@ -17,14 +17,14 @@ from typing import Any
 import aiofiles
 import cloudpickle
 
-from aiomr import protocol
 from aiomr.backends.local import LocalBackend
 from aiomr.errors import CorruptRun
-from aiomr.protocol import Input, Order, Request
 from aiomr.scheduler.events import Failed, Progressed, Succeeded, WorkerLost
-from aiomr.scratch import Scratch
 from aiomr.settings import PoolSettings
 from aiomr.shuffle.runs import Run
+from aiomr.storage.scratch import Scratch
+from aiomr.worker import protocol
+from aiomr.worker.protocol import Input, Order, Request
 
 PIECE_BYTES = 4 << 20  # of a file in one message
 _FETCHES_AT_ONCE = 4

@@ -8,8 +8,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from aiomr.columns.arrays import BOOL, BYTES, DATE, FLOAT, INT, NONE, TEXT
 from aiomr.errors import InputError, OutputError, brief
-from aiomr.shuffle.arrays import BOOL, BYTES, DATE, FLOAT, INT, NONE, TEXT
 
 _NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _PRIMITIVES = {

@@ -10,10 +10,10 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from aiomr.columns import schemas
 from aiomr.errors import brief
-from aiomr.formats import avro_types
-from aiomr.formats.avro_reader import fastavro
-from aiomr.shuffle import schemas
+from aiomr.formats.avro import arrow_types
+from aiomr.formats.avro.reader import fastavro
 
 Convert: TypeAlias = Callable[[Any], Any]
 
@@ -82,7 +82,7 @@ class _Walk:
                 return each and (
                     lambda value: dict(zip(value, map(each, value.values()))) if isinstance(value, dict) else value
                 )
-        return _for_leaf(avro_types.to_arrow(schema, self._named))
+        return _for_leaf(arrow_types.to_arrow(schema, self._named))
 
     def _record(self, schema: Any) -> Convert | None:
         def convert(value: Any) -> Any:
@@ -117,7 +117,7 @@ class _Walk:
                 return (dict,)
             case {"type": "array"}:
                 return list, tuple
-        kind = avro_types.to_arrow(schema, self._named)
+        kind = arrow_types.to_arrow(schema, self._named)
         if pa.types.is_temporal(kind):
             return (int, time) if pa.types.is_time(kind) else (int, datetime, np.datetime64)
         return (int,) if pa.types.is_integer(kind) or pa.types.is_floating(kind) else ()

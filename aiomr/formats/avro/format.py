@@ -12,12 +12,13 @@ from typing import Any
 import pyarrow as pa
 
 from aiomr import codecs
+from aiomr.columns import objects
 from aiomr.errors import OutputError, UsageError, brief
-from aiomr.formats import avro_types, avro_values, rows, tables
-from aiomr.formats.avro_reader import CODECS, Reader, fastavro
+from aiomr.formats.avro import arrow_types, exactness
+from aiomr.formats.avro.reader import CODECS, Reader, fastavro
 from aiomr.formats.base import Chunk, Format, Pairs, PathArgument, Segment, Span
 from aiomr.formats.containers import Container
-from aiomr.shuffle import columns
+from aiomr.formats.tables import rows, writing
 from aiomr.sizes import parse_size
 
 _BLOCK_BYTES = 1 << 16
@@ -68,7 +69,7 @@ class avro(Format):
         if self.schema is not None:
             self._write(path, self.schema, chain.from_iterable(self._records(*block) for block in pairs))
             return
-        with tables.typed_batches(path, pairs, self.columns, {}) as (schema, batches):
+        with writing.typed_batches(path, pairs, self.columns, {}) as (schema, batches):
             if schema:
                 self._write_table(path, schema, batches)
 
@@ -77,26 +78,26 @@ class avro(Format):
         if self.schema is not None:
             return
         found = {part: sys.intern(text) for part in parts for text, has_rows in [_header(part)] if has_rows}
-        tables.drop_empty(parts, lambda part: part not in found)
+        writing.drop_empty(parts, lambda part: part not in found)
         if len(texts := dict.fromkeys(found.values())) < 2:
             return
-        with tables.one_table():
+        with writing.one_table():
             schemas = {text: _arrow_schema(text) for text in texts}
-            schema = tables.common_schema(list(schemas.values()), self.columns)
+            schema = writing.common_schema(list(schemas.values()), self.columns)
             unlike = [part for part, text in found.items() if schemas[text] != schema]
-            schema = tables.with_room(schema, chain.from_iterable(map(_read_whole, unlike)))
+            schema = writing.with_room(schema, chain.from_iterable(map(_read_whole, unlike)))
             for part, text in found.items():
                 if schemas[text] != schema:
                     self._write_table(f"{part}-again", schema, _read_whole(part))
                     os.replace(f"{part}-again", part)
 
     def _write_table(self, path: str, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> None:
-        nearest = avro_types.nearest(pa.struct(schema))
-        kind = avro_types.with_avro_names(nearest)
-        inferred = avro_types.from_arrow(kind, chain(["Pair"], map("Record{}".format, count(1))))
-        names, stored = [field.name for field in kind], avro_types.as_stored(kind)
+        nearest = arrow_types.nearest(pa.struct(schema))
+        kind = arrow_types.with_avro_names(nearest)
+        inferred = arrow_types.from_arrow(kind, chain(["Pair"], map("Record{}".format, count(1))))
+        names, stored = [field.name for field in kind], arrow_types.as_stored(kind)
         fields = (
-            each.to_struct_array().view(stored).flatten() for each in tables.conformed(batches, pa.schema(nearest))
+            each.to_struct_array().view(stored).flatten() for each in writing.conformed(batches, pa.schema(nearest))
         )
         self._write(
             path, inferred, chain.from_iterable(rows.to_dicts(names, map(rows.to_values, each)) for each in fields)
@@ -105,13 +106,13 @@ class avro(Format):
     def _records(self, keys: Any, values: Any) -> list[dict[str, Any]]:
         assert self.schema
         names = [field["name"] for field in self.schema["fields"]]
-        named = tables.named_columns(keys, values, self.columns or (None if names == ["key", "value"] else names))
+        named = writing.named_columns(keys, values, self.columns or (None if names == ["key", "value"] else names))
         if unknown := [name for name in named if name not in names]:
             raise OutputError(f"the schema has no field {brief(unknown[0])}")
-        return rows.to_dicts(list(named), map(columns.to_list, named.values()))
+        return rows.to_dicts(list(named), map(objects.to_list, named.values()))
 
     def _write(self, path: str, schema: Any, records: Iterator[dict[str, Any]]) -> None:
-        convert = self.schema and avro_values.for_writing(self.schema)
+        convert = self.schema and exactness.for_writing(self.schema)
         with open(path, "wb") as file:
             writer = fastavro.write.Writer(
                 file,
@@ -140,7 +141,7 @@ def _header(path: str) -> tuple[str, bool]:
 
 def _arrow_schema(text: str) -> pa.Schema:
     named: dict[str, Any] = {}
-    return pa.schema(avro_types.to_arrow(fastavro.parse_schema(json.loads(text), named), named))
+    return pa.schema(arrow_types.to_arrow(fastavro.parse_schema(json.loads(text), named), named))
 
 
 def _read_whole(path: str) -> Iterator[pa.RecordBatch]:

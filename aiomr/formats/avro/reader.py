@@ -22,12 +22,13 @@ import pyarrow as pa
 from isal import isal_zlib
 
 from aiomr import codecs
+from aiomr.columns import foreign
+from aiomr.columns.times import Scale
 from aiomr.errors import InputError, UsageError, brief
-from aiomr.formats import avro_types, rows
+from aiomr.formats.avro import arrow_types
 from aiomr.formats.base import BadRecord, Chunk, Span
 from aiomr.formats.containers import Container, grouped
-from aiomr.shuffle import foreign
-from aiomr.shuffle.times import Scale
+from aiomr.formats.tables import rows
 
 try:
     import fastavro as fastavro
@@ -194,7 +195,7 @@ class Reader:
         if self._selected:
             fields = {field["name"]: field for field in schema["fields"]}
             schema = schema | {"fields": [fields[name] for name in self._selected]}
-        return avro_types.to_arrow(schema, self._named)
+        return arrow_types.to_arrow(schema, self._named)
 
     def _chunk(self, records: list[Any], blocks: list[_Block], before: int) -> Iterator[Chunk]:
         if not records:

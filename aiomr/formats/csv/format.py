@@ -8,10 +8,11 @@ from decimal import Decimal
 from typing import Any
 
 from aiomr.errors import UsageError, brief
-from aiomr.formats import csv_reader, csv_writer, rows
 from aiomr.formats.base import Chunk, Pairs, PathArgument, Span
-from aiomr.formats.csv_header import Dialect
-from aiomr.formats.stream import StreamFormat
+from aiomr.formats.csv import reader, writer
+from aiomr.formats.csv.header import Dialect
+from aiomr.formats.lines.format import StreamFormat
+from aiomr.formats.tables import rows
 
 
 class csv(StreamFormat):
@@ -56,10 +57,10 @@ class csv(StreamFormat):
         self.decimal, self.raw = decimal, raw
 
     def read(self, span: Span) -> Iterator[Chunk]:
-        return csv_reader.read(self, span)
+        return reader.read(self, span)
 
     def write(self, path: str, pairs: Pairs) -> None:
-        csv_writer.Writer(self).write(path, pairs)
+        writer.Writer(self).write(path, pairs)
 
     def reconcile(self, parts: Sequence[str]) -> None:
-        csv_writer.Writer(self).reconcile(parts)
+        writer.Writer(self).reconcile(parts)

@@ -12,7 +12,7 @@ from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 from aiomr.errors import InputError, brief
-from aiomr.formats.rows import first_duplicate
+from aiomr.formats.tables.rows import first_duplicate
 
 DELIMITERS = ",;\t|"
 _SAMPLE_ROWS = 40

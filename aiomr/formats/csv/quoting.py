@@ -13,7 +13,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from aiomr.shuffle.arrays import Vector
+from aiomr.columns.arrays import Vector
 
 _QUOTE, _CR, _LF = b'"\r\n'
 _FIRST_WINDOW = 1 << 14

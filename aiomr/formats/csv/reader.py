@@ -18,17 +18,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from aiomr.columns import arrays
+from aiomr.columns.arrays import TEXT
 from aiomr.errors import InputError, brief
-from aiomr.formats import rows
 from aiomr.formats.base import BadRecord, Chunk, Span
-from aiomr.formats.csv_header import Layout
-from aiomr.formats.csv_quoting import Quoting
-from aiomr.formats.csv_rows import NO_QUOTING, Lines, Row, RowFinder, whole_lines
-from aiomr.shuffle import arrays
-from aiomr.shuffle.arrays import TEXT
+from aiomr.formats.csv.header import Layout
+from aiomr.formats.csv.quoting import Quoting
+from aiomr.formats.csv.rows import NO_QUOTING, Lines, Row, RowFinder, whole_lines
+from aiomr.formats.tables import rows
 
 if TYPE_CHECKING:
-    from aiomr.formats.csv import csv
+    from aiomr.formats.csv.format import csv
 
 _RAGGED = re.compile(r"Expected (\d+) columns, got (\d+)")
 _NOT_CONVERTED = re.compile(r"In CSV column #(\d+): (?:Row #\d+: )?(?:CSV )?(.*)", re.DOTALL)

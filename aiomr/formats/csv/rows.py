@@ -14,9 +14,9 @@ import numpy as np
 
 from aiomr.errors import InputError
 from aiomr.formats.base import Span
-from aiomr.formats.csv_quoting import Quoting, starts_inside
-from aiomr.formats.lines import LineBlock
-from aiomr.formats.stream import StreamFormat
+from aiomr.formats.csv.quoting import Quoting, starts_inside
+from aiomr.formats.lines.format import StreamFormat
+from aiomr.formats.lines.reader import LineBlock
 from aiomr.sizes import format_size
 
 NO_QUOTING = "If quotes are just text in this file, pass quoting=False"

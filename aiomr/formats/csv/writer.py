@@ -22,16 +22,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow.compute as pc
 
+from aiomr.columns import arrays, objects
+from aiomr.columns.arrays import BYTES, FLOAT, INT, Column
 from aiomr.errors import OutputError, brief
-from aiomr.formats import tables
 from aiomr.formats.base import Pairs
-from aiomr.formats.csv_header import DELIMITERS
-from aiomr.formats.fields import column_text
-from aiomr.shuffle import arrays, columns
-from aiomr.shuffle.arrays import BYTES, FLOAT, INT, Column
+from aiomr.formats.csv.header import DELIMITERS
+from aiomr.formats.lines.fields import column_text
+from aiomr.formats.tables import writing
 
 if TYPE_CHECKING:
-    from aiomr.formats.csv import csv
+    from aiomr.formats.csv.format import csv
 
 _FORMULA = r"^(?:[\t\r]|\s*[=+@-]\s*\S)"
 _NUMBER = r"^\s*[+-](?:(?:\d[\d.,]*|[.,]\d+)(?:[eE][+-]?\d+)?%?|inf|Infinity)\s*$"
@@ -48,7 +48,7 @@ class Writer:
 
     def write(self, path: str, pairs: Pairs) -> None:
         output = self._output
-        blocks = (tables.named_columns(keys, values, output.columns) for keys, values in pairs)
+        blocks = (writing.named_columns(keys, values, output.columns) for keys, values in pairs)
         block, names = next(blocks, None), list[str]()
 
         def rows_that_fit() -> Iterator[Any]:
@@ -59,29 +59,29 @@ class Writer:
 
         sections: dict[str, list[str]] = {}
         while block is not None:
-            names = tables.merged_names([names, list(block)], output.columns)
+            names = writing.merged_names([names, list(block)], output.columns)
             sections[section := f"{path}.{len(sections)}"] = names
             self._write_file(section, names, rows_that_fit())
         if len(sections) == 1:
             os.replace(next(iter(sections)), path)
         elif sections:
             self._join(sections, path, names)
-        elif self._dialect.header and (declared := tables.declared_names(output.columns, output.types)):
+        elif self._dialect.header and (declared := writing.declared_names(output.columns, output.types)):
             self._write_file(path, declared, ())
-        if not names or tables.ENTRIES in (output.columns or ()):
+        if not names or writing.ENTRIES in (output.columns or ()):
             Path(path + _NOTE).write_text(json.dumps(names))
 
     def reconcile(self, parts: Sequence[str]) -> None:
         noted = {part: json.loads(note.read_text()) for part in parts if (note := Path(part + _NOTE)).exists()}
-        tables.drop_empty(parts, lambda part: noted.get(part) == [])
-        names = tables.merged_names(noted.values(), self._output.columns)
+        writing.drop_empty(parts, lambda part: noted.get(part) == [])
+        names = writing.merged_names(noted.values(), self._output.columns)
         for part, own in noted.items():
             if own and own != names:
                 self._join({part: own}, f"{part}-again", names)
                 os.replace(f"{part}-again", part)
 
     def _write_file(self, path: str, names: list[str], lines: Iterable[Any]) -> None:
-        labels = {name: self._field(columns.constant(name, 1)) for name in names if self._dialect.header}
+        labels = {name: self._field(objects.constant(name, 1)) for name in names if self._dialect.header}
         self._output.write_part(path, chain(self._lines(labels, names) if labels else (), lines))
 
     def _lines(self, texts: dict[str, Column], names: list[str]) -> Iterator[Any]:
@@ -110,7 +110,7 @@ class Writer:
             return text
         needs_quotes = pc.match_substring_regex(text, "[" + "".join(f"\\x{ord(char):02x}" for char in special) + "]")
         if not quoting:
-            first = columns.to_list(column.filter(needs_quotes)[:1])[0]
+            first = objects.to_list(column.filter(needs_quotes)[:1])[0]
             raise OutputError(f"{brief(first)} holds the delimiter or a line break, so it needs quoting=True")
         return pc.if_else(needs_quotes, arrays.join(b'"', pc.replace_substring(text, '"', '""'), b'"'), text)
 

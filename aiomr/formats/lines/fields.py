@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from aiomr.columns import arrays, objects
+from aiomr.columns.arrays import BYTES, DATE, FLOAT, INT, NONE, PICKLED, TEXT, Column
+from aiomr.columns.schemas import stand_in
 from aiomr.errors import OutputError, brief
-from aiomr.shuffle import arrays, columns
-from aiomr.shuffle.arrays import BYTES, DATE, FLOAT, INT, NONE, PICKLED, TEXT, Column
-from aiomr.shuffle.schemas import stand_in
 
 
 def jsonable(value: Any) -> Any:
@@ -57,9 +57,9 @@ def spread_value(value: Any) -> list[Any]:
 
 def spread(column: Column) -> list[Column]:
     """The fields of a column of tuples, nested ones too. A union or a column of pickles may hide more."""
-    cls = columns.class_of(column)
+    cls = objects.class_of(column)
     if cls is not None and issubclass(cls, tuple):
-        return [field for part in columns.fields(column) for field in spread(part)]
+        return [field for part in objects.fields(column) for field in spread(part)]
     return [column]
 
 
@@ -70,12 +70,12 @@ def column_text(column: Column) -> Column:
     if column.type in (INT, DATE):
         return column.cast(TEXT).view(BYTES)
     if column.type == NONE:
-        return columns.constant(b"", len(column))
+        return objects.constant(b"", len(column))
     if column.type == FLOAT:  # Arrow would write 1.0 as "1"
-        return columns.from_scalars(list(map(repr, columns.to_list(column))), str).view(BYTES)
+        return objects.from_scalars(list(map(repr, objects.to_list(column))), str).view(BYTES)
     if isinstance(column, pa.UnionArray):
-        return columns.map_variants(column_text, column)
-    return arrays.from_bytes(list(map(field_text, columns.to_list(column))))
+        return objects.map_variants(column_text, column)
+    return arrays.from_bytes(list(map(field_text, objects.to_list(column))))
 
 
 def tab_separated(keys: Column, values: Column) -> Any:
@@ -86,11 +86,11 @@ def tab_separated(keys: Column, values: Column) -> Any:
         data = arrays.spans(arrays.join(*(part for field in leading for part in (field, b"\t")), last, b"\n"))[1]
         if np.count_nonzero(data <= 13) == len(keys) * len(fields):  # no control character but our own
             return data
-    return b"".join(map(_line, zip(columns.to_list(keys), columns.to_list(values))))
+    return b"".join(map(_line, zip(objects.to_list(keys), objects.to_list(values))))
 
 
 def may_hide_tuples(column: Column) -> bool:
-    variants = columns.fields(column) if isinstance(column, pa.UnionArray) else []
+    variants = objects.fields(column) if isinstance(column, pa.UnionArray) else []
     return column.type == PICKLED or any(each.type == PICKLED or isinstance(each, pa.StructArray) for each in variants)
 
 

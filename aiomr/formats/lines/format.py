@@ -11,8 +11,8 @@ from aiomr import codecs
 from aiomr.codecs.lzop import INDEX_SUFFIX
 from aiomr.errors import InputError, InputNotFound, OutputError, UsageError, brief
 from aiomr.formats.base import Format, PathArgument, Segment, Span
-from aiomr.formats.lines import LineReader
-from aiomr.formats.pieces import Piece, decoding_advice, read_pieces, transcoded
+from aiomr.formats.lines.pieces import Piece, decoding_advice, read_pieces, transcoded
+from aiomr.formats.lines.reader import LineReader
 from aiomr.sizes import parse_size
 
 _NOT_TEXT = re.compile(r"\.(?:(parquet|avro)|zip|xlsx|tgz|tar(?:\.\w+)?)$", re.IGNORECASE)

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from aiomr.codecs.base import Block, Codec, Damaged, checked, gathered
 from aiomr.errors import InputError
 from aiomr.formats.base import Span
-from aiomr.formats.recognition import recognise
+from aiomr.formats.lines.recognition import recognise
 
 Piece = Block  # in a file that cannot be split, every position is 0, and `end` only shows progress
 

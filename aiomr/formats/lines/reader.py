@@ -18,7 +18,7 @@ import numpy as np
 
 from aiomr.errors import InputError
 from aiomr.formats.base import BadRecord, Chunk, Span
-from aiomr.formats.pieces import Piece
+from aiomr.formats.lines.pieces import Piece
 from aiomr.sizes import format_size
 
 _ENDING = re.compile(rb"\r\n?|\n")

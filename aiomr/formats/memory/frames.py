@@ -11,12 +11,12 @@ from typing import Any
 
 import pyarrow as pa
 
+from aiomr.columns import batches, foreign, objects
+from aiomr.columns.collect import to_column
+from aiomr.columns.foreign import is_a
 from aiomr.errors import InputError, UsageError, brief
 from aiomr.formats.base import LARGEST_SPLIT, BadRecord, Chunk, Planning, Segment, Source, Span
-from aiomr.formats.rows import first_duplicate, to_dicts, to_values
-from aiomr.shuffle import batches, columns, foreign
-from aiomr.shuffle.collect import to_column
-from aiomr.shuffle.foreign import is_a
+from aiomr.formats.tables.rows import first_duplicate, to_dicts, to_values
 
 _CHUNK_BYTES = 1 << 20
 _CHUNK_ROWS = 16384
@@ -151,7 +151,7 @@ class StoredFrame(Source):
             found = [batches.to_arrow(array) if are_objects else array for array, are_objects in fields]
             return found[0] if self._is_single else pa.RecordBatch.from_arrays(found, batch.schema.names)
         foreign.require_known_types(batch.schema)
-        values = [columns.to_list(array) if are_objects else to_values(array) for array, are_objects in fields]
+        values = [objects.to_list(array) if are_objects else to_values(array) for array, are_objects in fields]
         return values[0] if self._is_single else to_dicts(batch.schema.names, values)
 
 

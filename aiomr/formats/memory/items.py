@@ -19,15 +19,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from aiomr.columns import batches, objects
+from aiomr.columns.arrays import Column
+from aiomr.columns.collect import Collector, pickled
 from aiomr.errors import Error, InputError, UsageError, brief, is_interruption, no_scratch
 from aiomr.formats.base import Planning, Segment, Source
-from aiomr.formats.frames import Frame, is_frame, is_series
-from aiomr.formats.stored import StoredPairs, write_pairs
+from aiomr.formats.memory.frames import Frame, is_frame, is_series
+from aiomr.formats.memory.stored import StoredPairs, write_pairs
 from aiomr.shipping import Freezer
 from aiomr.shipping.packing import is_own
-from aiomr.shuffle import batches, columns
-from aiomr.shuffle.arrays import Column
-from aiomr.shuffle.collect import Collector, pickled
 from aiomr.shuffle.runs import RunWriter
 
 # A stream of unknown length starts with small splits, so that work begins at once, and doubles them.
@@ -141,7 +141,7 @@ async def _gather(stream: AsyncIterator[Any], wanted: int, deadline: float) -> l
         except BaseException:
             with _drawing():  # if the job itself has been cancelled, nobody looks at this error
                 raise
-        gathered.append(record if type(record) in columns.SCALARS else pickled(record, freeze))
+        gathered.append(record if type(record) in objects.SCALARS else pickled(record, freeze))
         room -= getsizeof(gathered[-1]) + 8
         if (now := time.monotonic()) > deadline:
             break
@@ -152,7 +152,7 @@ async def _gather(stream: AsyncIterator[Any], wanted: int, deadline: float) -> l
 
 
 def _thawed(held: Any) -> Any:
-    return pickle.loads(held) if type(held) is columns.Pickle else held
+    return pickle.loads(held) if type(held) is objects.Pickle else held
 
 
 class _ItemFile:
@@ -185,7 +185,7 @@ class StoredItems(StoredPairs):
     noun = "item"
 
     def records(self, keys: Column, values: Column) -> list[Any]:
-        return columns.to_list(values)
+        return objects.to_list(values)
 
     def batch(self, keys: Column, values: Column) -> Any:
         return batches.to_batch(values)

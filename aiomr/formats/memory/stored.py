@@ -8,9 +8,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from aiomr.columns import batches, objects
+from aiomr.columns.arrays import Column
 from aiomr.formats.base import LARGEST_SPLIT, Chunk, Pairs, Planning, Segment, Source, Span, pack
-from aiomr.shuffle import batches, columns
-from aiomr.shuffle.arrays import Column
 from aiomr.shuffle.block import Block
 from aiomr.shuffle.runs import Run, RunWriter
 
@@ -86,7 +86,7 @@ class StoredPairs(Source):
             position += entry.records
 
     def records(self, keys: Column, values: Column) -> list[Any]:
-        return list(zip(columns.to_list(keys), columns.to_list(values)))
+        return list(zip(objects.to_list(keys), objects.to_list(values)))
 
     def batch(self, keys: Column, values: Column) -> Any:
         return pa.RecordBatch.from_arrays([batches.to_arrow(keys), batches.to_arrow(values)], ["key", "value"])

@@ -18,9 +18,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from aiomr.columns import arrays, foreign
 from aiomr.errors import InputError, brief
 from aiomr.formats.containers import grouped
-from aiomr.shuffle import arrays, foreign
 from aiomr.sizes import format_size
 
 Reopen: TypeAlias = Callable[..., pq.ParquetFile]  # gives another reader of the file, with other options

@@ -14,12 +14,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from aiomr.columns import foreign
 from aiomr.errors import InputError, OutputError, UsageError, brief
-from aiomr.formats import parquet_batches, rows, tables
 from aiomr.formats.base import BadRecord, Chunk, Format, Pairs, PathArgument, Planning, Segment, Span, numbered
 from aiomr.formats.containers import grouped
-from aiomr.formats.parquet_batches import Reopen
-from aiomr.shuffle import foreign
+from aiomr.formats.parquet import batches
+from aiomr.formats.parquet.batches import Reopen
+from aiomr.formats.tables import rows, writing
 from aiomr.sizes import parse_size
 
 _CODECS = ("none", "snappy", "gzip", "zstd", "lz4", "brotli")
@@ -71,7 +72,7 @@ class parquet(Format):
             rows.require_columns(self.columns or (), names)
             if (twice := rows.first_duplicate(name for name in names if name in (self.columns or names))) is not None:
                 raise InputError(f"the file has two columns named {brief(twice)}; pick others with columns=")
-            selected = parquet_batches.Columns(file, reopen, self.columns)
+            selected = batches.Columns(file, reopen, self.columns)
             typed = self._typer(file.schema_arrow, span)
             bounds = _row_bounds(file)
             ruler = _Ruler(bounds[-1], span.size)
@@ -105,13 +106,13 @@ class parquet(Format):
         return typed
 
     def write(self, path: str, pairs: Pairs) -> None:
-        with tables.typed_batches(path, pairs, self.columns, self.types) as (schema, batches):
+        with writing.typed_batches(path, pairs, self.columns, self.types) as (schema, batches):
             if schema:  # DuckDB cannot read a file with no columns
                 self._write_table(path, schema, batches)
 
     def write_draft(self, path: str, pairs: Pairs) -> None:
         """Parquet has no struct without fields. Other parts may show its fields, so such a part waits as Arrow."""
-        with tables.typed_batches(path, pairs, self.columns, self.types) as (schema, batches):
+        with writing.typed_batches(path, pairs, self.columns, self.types) as (schema, batches):
             if any(map(_has_empty_struct, schema.types)):
                 with pa.OSFile(path, "wb") as file, pa.ipc.new_file(file, schema) as writer:
                     for batch in batches:
@@ -127,17 +128,17 @@ class parquet(Format):
             own, has_rows = _describe(part)
             if has_rows:
                 found[part] = schemas.setdefault(own.serialize().to_pybytes(), own)
-        tables.drop_empty(parts, lambda part: part not in found)
+        writing.drop_empty(parts, lambda part: part not in found)
         if not found:
             return
-        with tables.one_table():
-            schema = tables.common_schema(list(schemas.values()), self.columns)
+        with writing.one_table():
+            schema = writing.common_schema(list(schemas.values()), self.columns)
             unlike = [part for part, own in found.items() if own != schema]
-            schema = tables.with_room(schema, chain.from_iterable(map(_read_whole, unlike)))
-            tables.require_typed(schema, self.types)
+            schema = writing.with_room(schema, chain.from_iterable(map(_read_whole, unlike)))
+            writing.require_typed(schema, self.types)
             for part, own in found.items():
                 if own != schema or _is_arrow(part):
-                    self._write_table(f"{part}-again", schema, tables.conformed(_read_whole(part), schema))
+                    self._write_table(f"{part}-again", schema, writing.conformed(_read_whole(part), schema))
                     os.replace(f"{part}-again", part)
 
     def _write_table(self, path: str, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> None:
@@ -208,7 +209,7 @@ def _read_whole(path: str) -> Iterator[pa.RecordBatch]:
             yield from map(reader.get_batch, range(reader.num_record_batches))
         return
     with _opened(path) as file, _reopener(path, file) as reopen:
-        every = parquet_batches.Columns(file, reopen, None)
+        every = batches.Columns(file, reopen, None)
         for group in range(file.num_row_groups):
             yield from every.batches(group, _CHUNK_ROWS["batch"])
 

@@ -21,16 +21,16 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 
+from aiomr.columns import arrays, batches, foreign, objects
+from aiomr.columns.arrays import BYTES, TEXT, Column
+from aiomr.columns.collect import to_column
 from aiomr.errors import OutputError, UsageError, brief
-from aiomr.formats import writables
 from aiomr.formats.base import BadRecord, Chunk, Format, Pairs, PathArgument, Span
 from aiomr.formats.containers import Container, grouped
-from aiomr.formats.fields import may_hide_tuples
-from aiomr.formats.sequencefile_layout import CODEC_CLASSES, Header, Reader, Records, hadoop_codec
-from aiomr.shuffle import arrays, batches, columns, foreign
-from aiomr.shuffle.arrays import BYTES, TEXT, Column
+from aiomr.formats.lines.fields import may_hide_tuples
+from aiomr.formats.sequencefile import writables
+from aiomr.formats.sequencefile.layout import CODEC_CLASSES, Header, Reader, Records, hadoop_codec
 from aiomr.shuffle.block import Block
-from aiomr.shuffle.collect import to_column
 from aiomr.sizes import parse_size
 
 _SYNC_INTERVAL = 100_000
@@ -93,7 +93,7 @@ class sequencefile(Format):
         except UnicodeError as error:
             if stop - start == 1:
                 problem = f"its Text is not UTF-8 ({error.reason}). Pass errors='replace' to read it anyway"  # type: ignore[attr-defined]
-                span.reject(BadRecord(records.place(start), tuple(columns.to_list(side)[0] for side in sides), problem))
+                span.reject(BadRecord(records.place(start), tuple(objects.to_list(side)[0] for side in sides), problem))
                 return
         else:
             data = (
@@ -106,10 +106,10 @@ class sequencefile(Format):
 
     def _convert(self, column: Column, span: Span) -> Any:
         if column.type == TEXT and self.errors != "surrogateescape" and not batches.is_utf8(column):
-            column = columns.from_scalars(
+            column = objects.from_scalars(
                 [each.decode("utf-8", self.errors) for each in column.view(BYTES).to_pylist()], str
             )
-        return column if span.form == "batch" else columns.to_list(column)
+        return column if span.form == "batch" else objects.to_list(column)
 
     def write(self, path: str, pairs: Pairs) -> None:
         pairs = ((_plain(keys), _plain(values)) for keys, values in pairs)
@@ -168,16 +168,16 @@ def _plain(column: Column) -> Column:
     if not may_hide_tuples(column):
         return column
     return to_column(
-        foreign.from_numpy(item) if isinstance(item, np.number | np.bool_) else item for item in columns.iterate(column)
+        foreign.from_numpy(item) if isinstance(item, np.number | np.bool_) else item for item in objects.iterate(column)
     )
 
 
 def _class_for(column: Column) -> str:
-    kinds = {part.type for part in columns.variants(column)[1] if len(part)}
+    kinds = {part.type for part in objects.variants(column)[1] if len(part)}
     kind = pa.float64() if kinds == {pa.int64(), pa.float64()} else kinds.pop() if len(kinds) == 1 else None
     if kind not in writables.NAME_FOR:
         raise OutputError(
-            f"no Writable holds {brief(columns.to_list(column[:12]))}. Convert them, or write them as text "
+            f"no Writable holds {brief(objects.to_list(column[:12]))}. Convert them, or write them as text "
             "with key_class='Text' or value_class='Text'"
         )
     return writables.NAME_FOR[kind]

@@ -11,12 +11,12 @@ from typing import Self
 import numpy as np
 
 from aiomr import codecs
+from aiomr.columns import arrays
+from aiomr.columns.arrays import Column, Vector
 from aiomr.errors import InputError, brief
-from aiomr.formats import writables
 from aiomr.formats.base import Span
 from aiomr.formats.containers import Container, grouped
-from aiomr.shuffle import arrays
-from aiomr.shuffle.arrays import Column, Vector
+from aiomr.formats.sequencefile import writables
 
 _MAGIC = b"SEQ\x06"
 _INT = struct.Struct(">i")

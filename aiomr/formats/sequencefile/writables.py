@@ -9,10 +9,10 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
+from aiomr.columns import arrays, objects
+from aiomr.columns.arrays import BOOL, BYTES, FLOAT, INT, NONE, TEXT, Column, Vector
 from aiomr.errors import OutputError, brief
-from aiomr.formats.fields import column_text
-from aiomr.shuffle import arrays, columns
-from aiomr.shuffle.arrays import BOOL, BYTES, FLOAT, INT, NONE, TEXT, Column, Vector
+from aiomr.formats.lines.fields import column_text
 
 PACKAGE = "org.apache.hadoop.io."
 _FIXED = {
@@ -123,11 +123,11 @@ def encode(name: str, column: Column) -> Column:
         text = column_text(column)
         return arrays.join(to_vints(lengths_of(text)), text)
     if isinstance(column, pa.UnionArray):
-        return columns.map_variants(lambda part: encode(name, part), column)
+        return objects.map_variants(lambda part: encode(name, part), column)
     if name == "BytesWritable" and column.type == BYTES:
         return arrays.join(big_endian(lengths_of(column)), column)
     if name == "NullWritable" and column.type == NONE:
-        return columns.constant(b"", len(column))
+        return objects.constant(b"", len(column))
     dtype, kind = _FIXED.get(name, (_VARIABLE.get(name), INT))
     row = 0
     if dtype and (column.type == kind or (column.type, kind) == (INT, FLOAT)):
@@ -141,7 +141,7 @@ def encode(name: str, column: Column) -> Column:
             return to_vints(values) if name in _VARIABLE else arrays.from_matrix(stored)
         row = int(is_kept.argmin())
     raise OutputError(
-        f"{brief(columns.to_list(column.slice(row, 1))[0])} cannot be written as a {name}. Give the keys one type "
+        f"{brief(objects.to_list(column.slice(row, 1))[0])} cannot be written as a {name}. Give the keys one type "
         "and the values one type, or name a class that holds them all, as in value_class='Text'"
     )
 

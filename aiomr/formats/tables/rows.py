@@ -11,9 +11,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from aiomr.columns import foreign, objects
+from aiomr.columns.arrays import BOOL, BYTES, DATE, DATETIME, FLOAT, INT, TEXT
 from aiomr.errors import InputError, UsageError, brief
-from aiomr.shuffle import columns, foreign
-from aiomr.shuffle.arrays import BOOL, BYTES, DATE, DATETIME, FLOAT, INT, TEXT
 
 _ARROW_TYPES = {
     str: TEXT,
@@ -65,7 +65,7 @@ def require_columns(wanted: Iterable[str], present: Sequence[str]) -> None:
 def to_values(array: pa.Array) -> list[Any]:
     """The array's values as Python objects. Raises ValueError for one that Python cannot hold exactly."""
     if array.type in (INT, FLOAT, BOOL) and not array.null_count:
-        return columns.to_list(array)
+        return objects.to_list(array)
     return foreign.from_arrow(array)
 
 

@@ -11,13 +11,13 @@ from typing import Any, BinaryIO, TypeAlias
 
 import pyarrow as pa
 
+from aiomr.columns import batches, objects, schemas
+from aiomr.columns.arrays import Column
+from aiomr.columns.collect import to_column
 from aiomr.errors import OutputError, brief
 from aiomr.formats.base import Pairs
-from aiomr.formats.fields import may_hide_tuples, spread, spread_value
-from aiomr.formats.rows import first_duplicate
-from aiomr.shuffle import batches, columns, schemas
-from aiomr.shuffle.arrays import Column
-from aiomr.shuffle.collect import to_column
+from aiomr.formats.lines.fields import may_hide_tuples, spread, spread_value
+from aiomr.formats.tables.rows import first_duplicate
 
 Names: TypeAlias = Sequence[str | None] | None  # a `columns=` option
 ENTRIES = "*"  # as a name: the field is a dict, and its entries are columns
@@ -30,7 +30,7 @@ def named_fields(keys: Column, values: Column, names: Names) -> list[tuple[str, 
         return [("key", keys), ("value", values)]
     fields = [*spread(keys), *spread(values)]
     if len(fields) != len(names) or any(map(may_hide_tuples, fields)):
-        pairs = list(zip(columns.to_list(keys), columns.to_list(values)))
+        pairs = list(zip(objects.to_list(keys), objects.to_list(values)))
         rows = list(map(spread_value, pairs))
         for pair, row in zip(pairs, rows):
             if len(row) != len(names):
@@ -48,8 +48,8 @@ def named_columns(keys: Column, values: Column, names: Names) -> dict[str, Colum
     for name, field in named_fields(keys, values, names):
         if name != ENTRIES:
             named.append((name, field))
-        elif columns.class_of(field) is dict:
-            named += zip((each.name[1:] for each in field.type), columns.fields(field))
+        elif objects.class_of(field) is dict:
+            named += zip((each.name[1:] for each in field.type), objects.fields(field))
         else:
             rows = as_dicts(field)
             found = dict.fromkeys(key for row in rows for key in row)
@@ -62,7 +62,7 @@ def named_columns(keys: Column, values: Column, names: Names) -> dict[str, Colum
 
 
 def as_dicts(field: Column) -> list[dict[Any, Any]]:
-    rows = list(map(schemas.stand_in, columns.to_list(field)))
+    rows = list(map(schemas.stand_in, objects.to_list(field)))
     for row in rows:
         if not isinstance(row, dict):
             raise OutputError(f'the field named "*" in columns= must be a dict or a dataclass, not {brief(row)}')

@@ -11,12 +11,12 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow.compute as pc
 
+from aiomr.columns import arrays, objects
+from aiomr.columns.arrays import BYTES, INT, TEXT, Column
 from aiomr.formats.base import Pairs
-from aiomr.formats.writables import lengths_of
-from aiomr.hadoop.command import Command
+from aiomr.formats.sequencefile.writables import lengths_of
+from aiomr.hadoop.command.program import Command
 from aiomr.hadoop.fields import Rows, slice_bounds, whole_lines
-from aiomr.shuffle import arrays, columns
-from aiomr.shuffle.arrays import BYTES, INT, TEXT, Column
 from aiomr.shuffle.block import Block
 from aiomr.task_context import context
 
@@ -42,7 +42,7 @@ class FoldingMapper(Command):
         """None if too few lines repeat, or if folding would change the order of some key's values."""
         data = np.frombuffer(lines, np.uint8)
         whole = arrays.from_spans(BYTES, np.append(0, np.flatnonzero(data == 10) + 1), data)
-        distinct, counts = columns.fields(pc.value_counts(whole))
+        distinct, counts = objects.fields(pc.value_counts(whole))
         if 2 * len(distinct) > len(whole):
             return None
         keys, values = self._cut(arrays.spans(distinct)[1].tobytes())

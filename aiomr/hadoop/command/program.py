@@ -11,17 +11,17 @@ import numpy as np
 import pyarrow.compute as pc
 
 from aiomr import system
+from aiomr.columns import objects
+from aiomr.columns.arrays import BYTES, TEXT, Column
 from aiomr.errors import UsageError, brief
 from aiomr.formats.base import Chunk, Pairs
-from aiomr.hadoop import programs
-from aiomr.hadoop.child import Child
-from aiomr.hadoop.environment import side_folder, task_variables
+from aiomr.hadoop.command import launching
+from aiomr.hadoop.command.cache import Shipment
+from aiomr.hadoop.command.child import Child
+from aiomr.hadoop.command.environment import side_folder, task_variables
+from aiomr.hadoop.command.stderr import Listener
 from aiomr.hadoop.fields import RecordLines, Rows, as_text, joined, lines_of, separator_bytes, whole_lines
-from aiomr.hadoop.folder import Shipment
-from aiomr.hadoop.stderr import Listener
 from aiomr.job import Program
-from aiomr.shuffle import columns
-from aiomr.shuffle.arrays import BYTES, TEXT, Column
 from aiomr.shuffle.block import Block
 from aiomr.task_context import context
 
@@ -73,7 +73,7 @@ class Command(Program):
         if all(block.keys.type == TEXT for block in held):
             yield from printed
             return
-        given = columns.concat([block.keys for block in held])
+        given = objects.concat([block.keys for block in held])
         pairs, size = [], 0
         for pair in chain(printed, [None]):
             if pair:
@@ -81,7 +81,7 @@ class Command(Program):
                 size += pair[0].nbytes + pair[1].nbytes
             # Each look-up hashes all of `given`, so it waits for as much output as that, and no longer.
             if pairs and (not pair or size > given.nbytes + (1 << 20)):
-                keys, values = (columns.concat(side) for side in zip(*pairs))
+                keys, values = (objects.concat(side) for side in zip(*pairs))
                 pairs, size = [], 0
                 yield self._original_keys(keys, given), values
 
@@ -111,7 +111,7 @@ class Command(Program):
         keys, values = block.pairs()
         lines = lines_of(keys, values, self._input_separator)
         if np.count_nonzero(np.frombuffer(lines, np.uint8) == 10) > len(keys):
-            pairs = zip(columns.iterate(keys), columns.iterate(values))
+            pairs = zip(objects.iterate(keys), objects.iterate(values))
             broken = next(pair for pair in pairs if b"\n" in joined(pair))
             raise self._line_break(f"the pair {brief(broken)}")
         yield lines
@@ -129,7 +129,7 @@ class Command(Program):
         """The keys that a combiner was given, for the text that it printed, so that they keep their type and order."""
         places = pc.index_in(printed.view(BYTES), value_set=as_text(given))
         if places.null_count:
-            (changed,) = columns.to_list(printed.filter(places.is_null())[:1])
+            (changed,) = objects.to_list(printed.filter(places.is_null())[:1])
             raise UsageError(
                 f"the combiner `{self}` printed the key {brief(changed)}, which it was not given. A combiner must "
                 "keep the key. If keys are tuples, pass their length, as in aiomr.Command(..., key_fields=2)"
@@ -154,11 +154,11 @@ class Command(Program):
         folder = self._shipment.lay_out(self.words[0]) if self._shipment else os.getcwd()
         environment = {**os.environ, "PWD": folder, **task_variables(context()), **self._env}
         search_path = os.pathsep.join(os.get_exec_path(environment) + os.get_exec_path())
-        words = programs.resolve(self.words, folder, search_path)
+        words = launching.resolve(self.words, folder, search_path)
         try:
             return Child(words, folder, environment)
         except OSError as error:
-            raise programs.explain_refusal(self.words[0], error) from None
+            raise launching.explain_refusal(self.words[0], error) from None
 
     def _describe_failure(self, role: str, child: Child, listener: Listener) -> str:
         task = context()
@@ -176,7 +176,7 @@ class Command(Program):
 
 
 def _words(command: object) -> list[str]:
-    words = programs.split_command(command) if isinstance(command, str) else command
+    words = launching.split_command(command) if isinstance(command, str) else command
     words = [words] if isinstance(words, os.PathLike) else words
     if not isinstance(words, list | tuple) or not words or not all(isinstance(w, str | os.PathLike) for w in words):
         raise UsageError(f'a command is a str such as "python3 mapper.py", or a list of words, not {brief(command)}')

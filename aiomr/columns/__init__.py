@@ -1,0 +1,1 @@
+"""Turns Python objects into Arrow columns and back, exactly. It knows nothing of tasks, files or sorting."""

@@ -1,0 +1,1 @@
+"""Sources whose records come from the host's memory, or from an earlier job's Result."""
