@@ -25,7 +25,7 @@ from aiomr.columns.arrays import BOOL, FLOAT, INT, Column, Vector
 from aiomr.columns.collect import to_column
 from aiomr.errors import UsageError, brief
 from aiomr.shuffle import order
-from aiomr.shuffle.block import Block
+from aiomr.shuffle.block import PairBlock
 
 
 class Aggregator:
@@ -49,7 +49,7 @@ class Aggregator:
     def merge_kernel(self, states: Column, ids: Vector, groups: int) -> Column | None:
         return None
 
-    def result_kernel(self, block: Block) -> Column | None:
+    def result_kernel(self, block: PairBlock) -> Column | None:
         if block.bounds is None:
             return block.values
         return self.merge_kernel(block.values, block.per_value(np.arange(len(block))), len(block))
@@ -118,7 +118,7 @@ class Mean(Sum):
     def result(self, states: Iterable[Any]) -> Any:
         return divide(*total(states))
 
-    def result_kernel(self, block: Block) -> Column | None:
+    def result_kernel(self, block: PairBlock) -> Column | None:
         merged = super().result_kernel(block)
         if merged is None or objects.class_of(merged) is not tuple or merged.field(0).type not in (INT, FLOAT):
             return None
@@ -212,7 +212,7 @@ class Top(Aggregator):
     def result(self, states: Iterable[Any]) -> Any:
         return self.merge(states)
 
-    def result_kernel(self, block: Block) -> Column | None:
+    def result_kernel(self, block: PairBlock) -> Column | None:
         return None
 
 
@@ -242,7 +242,7 @@ class Median(Aggregator):
                 middle.append(value)
         return middle[0] if count % 2 else divide(total(middle), 2)
 
-    def result_kernel(self, block: Block) -> Column | None:
+    def result_kernel(self, block: PairBlock) -> Column | None:
         if block.values.type not in (INT, FLOAT):
             return None
         numbers, bounds, counts = arrays.to_numpy(block.values), block.offsets, block.counts

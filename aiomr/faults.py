@@ -17,7 +17,7 @@ from aiomr.errors import UsageError
 
 
 @dataclass(frozen=True)
-class Affliction:
+class Injection:
     """What the faults do to one attempt. Places are shares of its input."""
 
     speed: float = 1.0
@@ -57,7 +57,7 @@ class Fault:
     def _draw(self, subject: str) -> bool:
         return random.Random(f"{type(self).__name__} {self.seed} {subject}").random() < (self.probability or 0)
 
-    def afflict(self, affliction: Affliction) -> Affliction:
+    def apply_to(self, injection: Injection) -> Injection:
         raise NotImplementedError
 
 
@@ -67,8 +67,8 @@ class SlowAttempt(Fault):
 
     speed: float = 0.05
 
-    def afflict(self, affliction: Affliction) -> Affliction:
-        return replace(affliction, speed=affliction.speed * self.speed)
+    def apply_to(self, injection: Injection) -> Injection:
+        return replace(injection, speed=injection.speed * self.speed)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,8 +88,8 @@ class Stall(Fault):
     at: float = 0.0
     seconds: float | None = None
 
-    def afflict(self, affliction: Affliction) -> Affliction:
-        return replace(affliction, stall_at=self.at, stall_seconds=self.seconds)
+    def apply_to(self, injection: Injection) -> Injection:
+        return replace(injection, stall_at=self.at, stall_seconds=self.seconds)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,16 +98,16 @@ class Crash(Fault):
 
     at: float = 0.5
 
-    def afflict(self, affliction: Affliction) -> Affliction:
-        return replace(affliction, crash_at=self.at)
+    def apply_to(self, injection: Injection) -> Injection:
+        return replace(injection, crash_at=self.at)
 
 
 @dataclass(frozen=True, kw_only=True)
 class LostRun(Fault):
     """A map attempt succeeds, but one of its runs disappears."""
 
-    def afflict(self, affliction: Affliction) -> Affliction:
-        return replace(affliction, run="lose")
+    def apply_to(self, injection: Injection) -> Injection:
+        return replace(injection, run="lose")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,11 +116,11 @@ class DamagedRun(Fault):
 
     cut: bool = False
 
-    def afflict(self, affliction: Affliction) -> Affliction:
-        return replace(affliction, run="cut" if self.cut else "flip")
+    def apply_to(self, injection: Injection) -> Injection:
+        return replace(injection, run="cut" if self.cut else "flip")
 
 
-class Injector:
+class FaultPlanner:
     """Applies the faults of one job, and remembers which workers they have slowed."""
 
     def __init__(self, faults: Sequence[Fault], workers: int) -> None:
@@ -129,13 +129,13 @@ class Injector:
         self._ordinals: dict[int, int] = {}
         self._slowed: set[tuple[Fault, int]] = set()
 
-    def affliction(self, task: str, number: int, worker: int) -> Affliction | None:
-        affliction = None
+    def injection(self, task: str, number: int, worker: int) -> Injection | None:
+        injection = None
         ordinal = self._ordinals.setdefault(worker, len(self._ordinals))
         for fault in self._faults:
             if self._hits(fault, task, number, ordinal):
-                affliction = fault.afflict(affliction or Affliction())
-        return affliction
+                injection = fault.apply_to(injection or Injection())
+        return injection
 
     def _hits(self, fault: Fault, task: str, number: int, ordinal: int) -> bool:
         if not isinstance(fault, SlowWorker):

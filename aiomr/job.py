@@ -14,7 +14,7 @@ from aiomr.columns.arrays import Column, Vector
 from aiomr.columns.keys import CMP_KEY, NO_CMP_TO_KEY
 from aiomr.errors import UsageError, brief
 from aiomr.formats.base import Chunk, Form, Pairs
-from aiomr.shuffle.block import Block
+from aiomr.shuffle.block import PairBlock
 
 
 class Program:
@@ -28,11 +28,11 @@ class Program:
     def map(self, chunks: Iterator[Chunk]) -> Pairs:
         raise NotImplementedError
 
-    def combine(self, blocks: Iterator[Block]) -> Pairs:
+    def combine(self, blocks: Iterator[PairBlock]) -> Pairs:
         """Called with the sorted blocks of one partition of one spill."""
         raise NotImplementedError
 
-    def reduce(self, blocks: Iterator[Block]) -> Pairs:
+    def reduce(self, blocks: Iterator[PairBlock]) -> Pairs:
         raise NotImplementedError
 
 

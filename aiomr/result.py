@@ -53,7 +53,7 @@ def _remove(folder: Folder | None, size: int) -> Closing:
 
 
 @dataclass(eq=False)
-class Holdings:
+class ResultFiles:
     """The files of a finished job. They are removed when this is, or earlier by `release`."""
 
     files: Sequence[StoredFile] = ()
@@ -68,14 +68,14 @@ class Holdings:
 class BaseResult:
     """It outlives its pool and can be read any number of times. `for` works on every kind, but blocks."""
 
-    def __init__(self, holdings: Holdings, history: History) -> None:
-        self._holdings = holdings
+    def __init__(self, kept: ResultFiles, history: History) -> None:
+        self._kept = kept
         self.history = history
 
     @property
     def output(self) -> str | None:
         """The folder that the job wrote, if it was given one."""
-        return self._holdings.output
+        return self._kept.output
 
     @property
     def counters(self) -> dict[str, float]:
@@ -94,7 +94,7 @@ class BaseResult:
 
     def close(self) -> Closing:
         """Remove the Result's own files. An `output` is never touched."""
-        return self._holdings.release() or _remove(None, 0)
+        return self._kept.release() or _remove(None, 0)
 
     def __enter__(self) -> Self:
         return self
@@ -103,7 +103,7 @@ class BaseResult:
         self.close()
 
     def as_source(self) -> Source:
-        return StoredPairs(self._files(), self._holdings.classes, owner=self)
+        return StoredPairs(self._files(), self._kept.classes, owner=self)
 
     def report(self, path: str | os.PathLike[str] | None = None) -> Report:
         """The job tracker's page, which a notebook shows inline. With a `path`, it is saved there too."""
@@ -130,10 +130,10 @@ class BaseResult:
         return (stats.reduce if self.history.partitions else stats.map).records_out
 
     def _whereabouts(self) -> str:
-        return f" in {self.output}" if self.output else "" if self._holdings.release.alive else " (closed)"
+        return f" in {self.output}" if self.output else "" if self._kept.release.alive else " (closed)"
 
     def _head(self, count: int) -> list[tuple[Any, Any]]:
-        return list(islice(self, count)) if self._holdings.release.alive and not self.output else []
+        return list(islice(self, count)) if self._kept.release.alive and not self.output else []
 
     def _files(self) -> Sequence[StoredFile]:
         if self.output:
@@ -141,9 +141,9 @@ class BaseResult:
                 f"this job wrote its pairs to {self.output}. Read them from there, "
                 "or run it without output= to keep them in the Result"
             )
-        if not self._holdings.release.alive:
+        if not self._kept.release.alive:
             raise UsageError("this Result has been closed, and its pairs are gone")
-        return self._holdings.files
+        return self._kept.files
 
     def _columns(self) -> Pairs:
         try:
@@ -226,7 +226,7 @@ class Result(BaseResult):
         await self.close()
 
     def blocking(self) -> SyncResult:
-        return SyncResult(self._holdings, self.history)
+        return SyncResult(self._kept, self.history)
 
 
 class SyncResult(BaseResult):

@@ -27,7 +27,7 @@ def mapper(number):
 JOB = aiomr.Job(mapper, lambda key, values: [(key, list(values))])
 
 
-def strike(rng, scratch):
+def inject(rng, scratch):
     kind = rng.choice(["kill", "freeze", "delete", "cut", "flip", "flip"])
     if kind in ("kill", "freeze"):
         rng.choice(psutil.Process().children()).send_signal(signal.SIGKILL if kind == "kill" else signal.SIGSTOP)
@@ -55,7 +55,7 @@ async def soak(faults, seed):
                 while not running.done() and struck.total() < enough:
                     await asyncio.sleep(rng.uniform(0, 0.15))
                     with suppress(IndexError, OSError, ValueError, psutil.Error):  # the target has just gone
-                        struck[strike(rng, Path(scratch))] += 1
+                        struck[inject(rng, Path(scratch))] += 1
                 async with await running as result:
                     assert await result.to_dict() == EXPECTED
                     assert result.counters == {"seen": len(NUMBERS)}

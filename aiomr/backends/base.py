@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from aiomr.scheduler.events import Event
 from aiomr.settings import PoolSettings
-from aiomr.shipping.environment import Surroundings
+from aiomr.shipping.environment import HostEnvironment
 from aiomr.worker.protocol import Log, Request
 
 Listener: TypeAlias = Callable[[Event | Log], None]
@@ -47,10 +47,10 @@ class Backend:
         """Called often while jobs run. Raises WorkerError if they can no longer end."""
 
     async def admit(
-        self, folder: str, inputs: Sequence[str], staging: str | None, surroundings: Surroundings
-    ) -> Surroundings:
+        self, folder: str, inputs: Sequence[str], staging: str | None, environment: HostEnvironment
+    ) -> HostEnvironment:
         """Check that every node sees the paths of the job in `folder`, and give the surroundings to run it in."""
-        return surroundings
+        return environment
 
     async def remove(self, folder: str, node: str | None = None) -> None:
         """Remove what one node, or each, keeps in place of a folder of the coordinator's scratch."""

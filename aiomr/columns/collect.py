@@ -22,7 +22,7 @@ from aiomr.columns.keys import Use
 from aiomr.columns.loops import ANY_PAIR, BLOCK_BYTES, FULL, Inlined, count_lists, most_rows, plain_loop
 from aiomr.columns.shapes import Anything, Fields, Same, Scalar, Shape, shape_of, widen
 from aiomr.errors import UsageError, brief
-from aiomr.shipping import Freezer
+from aiomr.shipping import ValuePickler
 
 _MOST_WIDENINGS = 16  # each compiles a loop, and a row of many optional fields could ask for hundreds
 _MOST_ARRAYS = 24  # in a mixture. Every step pays for each array in each block, so beyond this pickles are cheaper
@@ -37,7 +37,7 @@ class Collector:
         self._shape: Shape | None = None
         self._widenings = 0
         self._fitting = 1024  # rows to a block, going by the size of the last
-        self._freeze: Freezer | None = None
+        self._freeze: ValuePickler | None = None
         self._filling: list[Any] = []
 
     def rows_held(self) -> int:
@@ -93,7 +93,7 @@ class Collector:
             return item
         if use is not Use.VALUE:
             keys.encode(item, use)  # refuse a bad key now, while its record is the current one
-        self._freeze = self._freeze or Freezer()
+        self._freeze = self._freeze or ValuePickler()
         return pickled(item, self._freeze)
 
 
@@ -110,7 +110,7 @@ def _is_small_and_flat(item: tuple[Any, ...]) -> bool:
     return 0 < len(item) <= 8 and _IN_TUPLES.issuperset(map(type, item)) and sum(map(getsizeof, item)) < 1024
 
 
-def pickled(item: Any, freeze: Freezer) -> objects.Pickle:
+def pickled(item: Any, freeze: ValuePickler) -> objects.Pickle:
     try:
         return objects.Pickle(freeze(item))
     except MemoryError:

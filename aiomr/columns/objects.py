@@ -28,7 +28,7 @@ import pyarrow as pa
 
 from aiomr.columns import arrays
 from aiomr.columns.arrays import BYTES, DATE, DATETIME, DTYPES, NONE, PICKLED, STRINGS, TEXT, Column, Vector
-from aiomr.shipping import Freezer
+from aiomr.shipping import ValuePickler
 
 EPOCH_DAY = date(1970, 1, 1).toordinal()
 _MOST_VARIANTS = 100  # Arrow numbers them in seven bits
@@ -107,7 +107,7 @@ def dicts(columns: Sequence[Column], keys: Sequence[str]) -> Column:
 
 def instances(cls: type, contents: Column) -> Column:
     """Namedtuples from a column of tuples, or dataclass instances from a column of their `__dict__`s."""
-    return pa.StructArray.from_arrays([contents], ["<" + Freezer()(cls).hex()])
+    return pa.StructArray.from_arrays([contents], ["<" + ValuePickler()(cls).hex()])
 
 
 def class_of(column: Column) -> Any:
@@ -183,7 +183,7 @@ def _names(column: Column) -> list[str]:
 
 
 def _pickled(column: Column) -> Column:
-    return arrays.from_bytes(list(map(Freezer(), iterate(column))), PICKLED)
+    return arrays.from_bytes(list(map(ValuePickler(), iterate(column))), PICKLED)
 
 
 def to_list(column: Column) -> list[Any]:

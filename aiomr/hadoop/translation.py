@@ -13,7 +13,7 @@ from aiomr.formats.sequencefile.format import sequencefile
 from aiomr.hadoop import inputs, settings
 from aiomr.hadoop.aggregate import aggregate
 from aiomr.hadoop.arguments import Arguments
-from aiomr.hadoop.command.cache import Shipment
+from aiomr.hadoop.command.cache import DistributedCache
 from aiomr.hadoop.command.environment import job_variables
 from aiomr.hadoop.command.folding import FoldingMapper, UnfoldingReducer
 from aiomr.hadoop.command.launching import split_command
@@ -162,13 +162,13 @@ def _command(arguments: Arguments, role: str, kind: type[Command]) -> Command | 
     stage = "map" if role == "mapper" else "reduce"  # a combiner is a reducer to Hadoop
     files, archives = _shipped(arguments, "files", "cacheFile"), _shipped(arguments, "archives", "cacheArchive")
     files += arguments.options["file"]
-    shipment = Shipment.parse(files, archives)
+    cache = DistributedCache.parse(files, archives)
     options: dict[str, Any] = {
         "separator": properties.separator(f"stream.{stage}.output.field.separator"),
         "key_fields": max(properties.integer(f"stream.num.{stage}.output.key.fields"), 1),
         "input_separator": properties.separator(f"stream.{stage}.input.field.separator"),
         "env": job_variables(properties, "reduce" if role == "reducer" else "map") | arguments.variables,
-        "files": files + [name for name in _mentioned(line) if name not in shipment.files | shipment.archives],
+        "files": files + [name for name in _mentioned(line) if name not in cache.files | cache.archives],
         "archives": archives,
         "check": properties.flag("stream.non.zero.exit.is.failure"),
         "reporter_prefix": properties["stream.stderr.reporter.prefix"],

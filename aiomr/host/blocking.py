@@ -23,26 +23,26 @@ from aiomr.errors import as_exception, is_interruption
 T = TypeVar("T")
 
 
-class Errands:
+class CallQueue:
     """Functions for one particular thread to run. A database cursor, for one, works in no thread but its own."""
 
     def __init__(self, *, is_served: bool = False) -> None:
         self._queue: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = queue.SimpleQueue()
         self._is_served = is_served
 
-    def ask(self, errand: Callable[[], Any]) -> Awaitable[Any]:
+    def ask(self, call: Callable[[], Any]) -> Awaitable[Any]:
         if not self._is_served:  # a daemon, since the user's iterable may block for ever
             self._is_served = True
             threading.Thread(target=self.serve, name="aiomr-items", daemon=True).start()
-        self._queue.put((partial(copy_context().run, errand), answer := Future[Any]()))
+        self._queue.put((partial(copy_context().run, call), answer := Future[Any]()))
         return asyncio.wrap_future(answer)
 
     def serve(self) -> None:
         while asked := self._queue.get():
-            errand, answer = asked
+            call, answer = asked
             if answer.set_running_or_notify_cancel():
                 try:
-                    answer.set_result(errand())
+                    answer.set_result(call())
                 except BaseException as error:
                     if is_interruption(error):
                         raise
@@ -53,7 +53,7 @@ class Errands:
 
 
 # Those of the thread that is blocked, waiting for this task.
-callers_errands: ContextVar[Errands | None] = ContextVar("caller", default=None)
+callers_queue: ContextVar[CallQueue | None] = ContextVar("caller", default=None)
 
 
 class LoopThread:
@@ -80,17 +80,17 @@ class LoopThread:
 
     def call(self, work: Coroutine[Any, Any, T]) -> T:
         """Run `work` and wait for it. If the wait is interrupted, cancel it and wait for it to clean up."""
-        errands, ended, tasks = Errands(is_served=True), threading.Event(), list[asyncio.Task[T]]()
+        calls, ended, tasks = CallQueue(is_served=True), threading.Event(), list[asyncio.Task[T]]()
 
         def start() -> None:
-            callers_errands.set(errands)
+            callers_queue.set(calls)
             tasks.append(self._loop.create_task(work))
             tasks[0].add_done_callback(lambda _: ended.set())
-            tasks[0].add_done_callback(lambda _: errands.close())
+            tasks[0].add_done_callback(lambda _: calls.close())
 
         self._loop.call_soon_threadsafe(start)
         try:
-            errands.serve()
+            calls.serve()
         except BaseException:
             self._loop.call_soon_threadsafe(lambda: tasks[0].cancel())
             ended.wait()

@@ -21,7 +21,7 @@ from aiomr.scheduler.core import Scheduler
 from aiomr.settings import PoolSettings
 from aiomr.shipping.broadcasts import Broadcast
 from aiomr.storage.scratch import Folder, Scratch
-from aiomr.worker.protocol import Log, Order
+from aiomr.worker.protocol import Assignment, Log
 
 T = TypeVar("T")
 
@@ -33,8 +33,8 @@ class JobLink(Protocol):
 
     context: Context
 
-    def order_for(self, launch: e.Launch) -> Order: ...
-    def discard(self, command: e.Discard) -> None: ...
+    def assignment_for(self, launch: e.Launch) -> Assignment: ...
+    def discard(self, instruction: e.Discard) -> None: ...
     def conclude(self, outcome: e.JobSucceeded | e.JobFailed | BaseException) -> None: ...
 
 
@@ -123,8 +123,8 @@ class Coordinator:
             self._log(event)
         elif not self._is_closed and not self.is_forked:
             try:
-                for command in self.scheduler.step(event, time.monotonic()):
-                    self._carry_out(command)
+                for instruction in self.scheduler.step(event, time.monotonic()):
+                    self._carry_out(instruction)
             except Exception as error:  # a fault of ours must end the jobs, not leave them hanging
                 for job in list(self.jobs.values()):
                     job.conclude(error)
@@ -148,20 +148,20 @@ class Coordinator:
                 error.__cause__ = raised
                 job.conclude(error)
 
-    def _carry_out(self, command: e.Command) -> None:
-        match command:
+    def _carry_out(self, instruction: e.Instruction) -> None:
+        match instruction:
             case e.StartWorker():
-                self.backend.start_worker(command.worker, command.node)
+                self.backend.start_worker(instruction.worker, instruction.node)
             case e.KillWorker():
-                self.backend.kill(command.worker)
+                self.backend.kill(instruction.worker)
             case e.Launch():
-                self.backend.send(command.attempt.worker, self.jobs[command.job].order_for(command))
+                self.backend.send(instruction.attempt.worker, self.jobs[instruction.job].assignment_for(instruction))
             case e.ProposeSplit():
-                self.backend.send(command.worker, command)
+                self.backend.send(instruction.worker, instruction)
             case e.Discard():
-                self.jobs[command.job].discard(command)
+                self.jobs[instruction.job].discard(instruction)
             case e.JobSucceeded() | e.JobFailed():
-                self.jobs[command.job].conclude(command)
+                self.jobs[instruction.job].conclude(instruction)
 
     def _keep_ticking(self) -> None:
         self._timer = self._timer or self.loop.call_later(_TICK_SECONDS, self._tick)

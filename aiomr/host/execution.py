@@ -19,7 +19,7 @@ import aiofiles
 
 from aiomr import shipping
 from aiomr.errors import as_exception, no_scratch
-from aiomr.faults import Injector
+from aiomr.faults import FaultPlanner
 from aiomr.formats.base import Format, Planning, Segment, Source
 from aiomr.formats.memory.stored import StoredFile
 from aiomr.history import History, Kind, Progress
@@ -28,15 +28,15 @@ from aiomr.host.coordinator import Coordinator, to_the_end
 from aiomr.host.failures import error_for
 from aiomr.host.preparation import Prepared
 from aiomr.job import Program, is_async
-from aiomr.result import Holdings
+from aiomr.result import ResultFiles
 from aiomr.scheduler import events as e
 from aiomr.scheduler.speculation import Speculation
 from aiomr.shipping.broadcasts import Broadcast
-from aiomr.shipping.environment import Surroundings
+from aiomr.shipping.environment import HostEnvironment
 from aiomr.shipping.shipper import Packed, ship
 from aiomr.shuffle.partition import choose_cuts
-from aiomr.storage import Staging
-from aiomr.worker.protocol import Input, Order, Submission
+from aiomr.storage import Committer
+from aiomr.worker.protocol import Assignment, Input, Submission
 
 _MOST_SAMPLES = 8192
 _SPLITS_PER_STEP = 1000  # so that a huge input does not hold up the event loop
@@ -49,17 +49,17 @@ class Execution:
         prepared: Prepared,
         sources: list[Source],
         history: History,
-        surroundings: Surroundings,
+        environment: HostEnvironment,
     ) -> None:
         job, settings = prepared.job, prepared.settings
         self.context = copy_context()  # the caller's, in which the job's log records are handled
         self._coordinator, self._job, self._sources, self._settings = coordinator, job, sources, settings
-        self._history, self._surroundings = history, surroundings
+        self._history, self._environment = history, environment
         self._id = next(coordinator.job_ids)
         self._code, self._output = prepared.code, prepared.output
         self._partitions = 0 if job.reducer is None else settings.partitions or coordinator.workers
         self._work, self._kept = coordinator.scratch.new_folder(), coordinator.scratch.new_folder()
-        self._staging: Staging | None = None
+        self._staging: Committer | None = None
         self._submission: str | Submission = ""
         self._shipments: list[str] = []
         self._classes: set[type] = set()
@@ -67,7 +67,7 @@ class Execution:
         self._broadcasts: dict[str, str] = {}
         self._splits: list[list[Segment]] = []
         self._cuts: list[bytes | None] = []
-        self._injector = Injector(settings.faults, coordinator.workers)
+        self._injector = FaultPlanner(settings.faults, coordinator.workers)
         self._outcome: asyncio.Future[e.JobSucceeded | e.JobFailed | BaseException] = coordinator.loop.create_future()
         self._launched = asyncio.Event()
         self._discards: set[asyncio.Task[None]] = set()
@@ -75,7 +75,7 @@ class Execution:
     def progress(self) -> Progress | None:
         return self._coordinator.scheduler.progress(self._id, time.monotonic())
 
-    async def run(self) -> Holdings:
+    async def run(self) -> ResultFiles:
         is_kept = False
         try:
             files = await self._prepare()
@@ -83,10 +83,10 @@ class Execution:
             if self._staging and self._output:
                 publish = partial(_publish, self._staging, self._output, [output.paths for output in outputs])
                 await to_the_end(self._coordinator.in_thread(publish))
-                return Holdings(output=str(self._staging.final))
+                return ResultFiles(output=str(self._staging.final))
             stored = [StoredFile(path, output.records, output.size) for output in outputs for path in output.paths]
-            holdings, is_kept = Holdings(stored, self._kept, list(self._classes)), True
-            return holdings
+            kept, is_kept = ResultFiles(stored, self._kept, list(self._classes)), True
+            return kept
         except Exception as error:
             self._history.state, self._history.error = "failed", str(error)
             raise
@@ -100,8 +100,8 @@ class Execution:
         files = await to_the_end(coordinator.in_thread(self._check_paths))
         inputs = [file.path for listed in files for file in listed]
         staging = self._staging.path if self._staging else None
-        surroundings = await coordinator.backend.admit(self._work.path, inputs, staging, self._surroundings)
-        submission = Submission(surroundings, self._code.shipment, classes=self._classes)
+        environment = await coordinator.backend.admit(self._work.path, inputs, staging, self._environment)
+        submission = Submission(environment, self._code.shipment, classes=self._classes)
         if coordinator.backend.in_process:
             self._submission, submission.context = submission, self.context
         else:
@@ -112,8 +112,8 @@ class Execution:
     def _check_paths(self) -> list[list[Segment]]:
         files = [source.files() for source in self._sources]
         if self._output:
-            self._staging = Staging(
-                self._output.paths[0], overwrite=self._settings.overwrite, folder=self._surroundings.folder
+            self._staging = Committer(
+                self._output.paths[0], overwrite=self._settings.overwrite, folder=self._environment.folder
             )
             self._staging.check(file.path for listed in files for file in listed)
         try:
@@ -202,8 +202,8 @@ class Execution:
 
     async def _feed(self, files: list[list[Segment]]) -> None:
         coordinator = self._coordinator
-        own = blocking.Errands()
-        in_callers_thread = (blocking.callers_errands.get() or own).ask
+        own = blocking.CallQueue()
+        in_callers_thread = (blocking.callers_queue.get() or own).ask
         try:
             with shipping.recording() as needs:
                 for number, (source, mapper) in enumerate(zip(self._sources, self._job.mappers)):
@@ -240,32 +240,36 @@ class Execution:
                 self._launched.clear()
                 await self._launched.wait()
 
-    def order_for(self, launch: e.Launch) -> Order:
+    def assignment_for(self, launch: e.Launch) -> Assignment:
         attempt = launch.attempt
         is_last = attempt.kind == ("reduce" if self._partitions else "map")
-        order = Order(
+        assignment = Assignment(
             *(attempt.id, attempt.task, attempt.kind, attempt.number),
             *(self._id, self._submission, self._partitions, self._broadcasts),
             folder=self._folder(attempt.id),
             target=self._target(attempt.id) if is_last else None,
             target_is_shared=is_last and self._staging is not None,
-            affliction=self._injector.affliction(attempt.task, attempt.number, attempt.worker),
+            injection=self._injector.injection(attempt.task, attempt.number, attempt.worker),
             shipments=self._shipments,
         )
         if attempt.kind == "map":
-            order.source, order.split, order.segments = attempt.source, launch.split, self._splits[launch.split]
-            order.start, order.end = attempt.start, attempt.start + attempt.size
+            assignment.source, assignment.split, assignment.segments = (
+                attempt.source,
+                launch.index,
+                self._splits[launch.index],
+            )
+            assignment.start, assignment.end = attempt.start, attempt.start + attempt.size
             self._launched.set()
-            return order
-        order.inputs = [
+            return assignment
+        assignment.inputs = [
             Input(each.attempt, each.node, each.output.paths) for each in launch.inputs if each.output.paths
         ]
         if attempt.kind == "reduce":
-            order.partition = launch.split
+            assignment.partition = launch.index
             if self._job.by_range:
                 self._cuts = self._cuts or self._choose_cuts()  # once, even if a map task is redone
-                order.key_range = self._cuts[launch.split : launch.split + 2]
-        return order
+                assignment.key_range = self._cuts[launch.index : launch.index + 2]
+        return assignment
 
     def _choose_cuts(self) -> list[bytes | None]:
         outputs = self._coordinator.scheduler.map_outputs(self._id)
@@ -286,13 +290,13 @@ class Execution:
 
     # After
 
-    def discard(self, command: e.Discard) -> None:
-        task = asyncio.create_task(self._discard(command))
+    def discard(self, instruction: e.Discard) -> None:
+        task = asyncio.create_task(self._discard(instruction))
         self._discards.add(task)
         task.add_done_callback(self._discards.discard)
 
-    async def _discard(self, command: e.Discard) -> None:
-        attempt, backend = command.attempt, self._coordinator.backend
+    async def _discard(self, instruction: e.Discard) -> None:
+        attempt, backend = instruction.attempt, self._coordinator.backend
         folder = self._folder(attempt.id)
 
         def remove() -> None:
@@ -318,7 +322,7 @@ class Execution:
         await self._coordinator.in_thread(remove)
 
 
-def _publish(staging: Staging, output: Format, parts: list[list[str]]) -> None:
+def _publish(staging: Committer, output: Format, parts: list[list[str]]) -> None:
     if not parts:  # there was no input and so no task, but an empty table still has its columns
         output.write(empty := os.path.join(staging.path, "empty"), iter(()))
         parts = [[empty]] if os.path.exists(empty) and os.path.getsize(empty) else []

@@ -44,7 +44,7 @@ def prepare(
         if pool.backend == "inline":  # with no source texts nothing is inlined, so a debugger sees it as it is
             code = ship_within_host((plan, ()), shares_globals=is_awaited)
         else:
-            plan.codecs, plan.sources = codecs.registered(), _source_texts(job)
+            plan.codecs, plan.source_texts = codecs.registered(), _source_texts(job)
             code = ship((plan, needs), job.parts(), is_remote=pool.backend != "local")
         prepared.append(Prepared(job, own, output, code))
         readers, needs = [StoredPairs()], [*code.classes]  # its pairs may be instances of any of these

@@ -22,8 +22,8 @@ from aiomr.job import Job, Pipeline
 from aiomr.report import bars
 from aiomr.result import Result
 from aiomr.settings import PoolSettings, RunSettings
-from aiomr.shipping.environment import Surroundings
-from aiomr.storage import Staging
+from aiomr.shipping.environment import HostEnvironment
+from aiomr.storage import Committer
 
 
 class Running:
@@ -45,7 +45,7 @@ class Running:
             )
         self._jobs = job.jobs if isinstance(job, Pipeline) else (job,)
         self._settings = settings
-        self._surroundings = Surroundings.capture()
+        self._environment = HostEnvironment.capture()
         self._execution: Execution | None = None
         self._step = 0
         self._process = os.getpid()
@@ -128,18 +128,18 @@ class Running:
                 self.history, sources = History(step.job.name, earlier=earlier), [result.as_source()]
                 skips_left = step.settings.skip_bad_records - len(result.skipped)
                 step.settings = replace(step.settings, skip_bad_records=skips_left)
-            self._execution = Execution(coordinator, step, sources, self.history, self._surroundings)
+            self._execution = Execution(coordinator, step, sources, self.history, self._environment)
             try:
-                holdings = await self._execution.run()
+                kept = await self._execution.run()
             finally:
                 if result:
                     await to_the_end(asyncio.wrap_future(result.close()))
-            result = Result(holdings, self.history)
+            result = Result(kept, self.history)
         assert result
         return result
 
     def _check_output(self, output: Format, sources: list[Source]) -> None:
-        staging = Staging(output.paths[0], overwrite=self._settings.overwrite, folder=self._surroundings.folder)
+        staging = Committer(output.paths[0], overwrite=self._settings.overwrite, folder=self._environment.folder)
         staging.check(file.path for source in sources for file in source.files())
 
     @asynccontextmanager

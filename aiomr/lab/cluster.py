@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 
-from aiomr.faults import Affliction, Injector
+from aiomr.faults import FaultPlanner, Injection
 from aiomr.history import History
 from aiomr.lab.model import Course, Node, Work
 from aiomr.scheduler import events as e
 from aiomr.scheduler.core import Scheduler
 from aiomr.settings import RunSettings
 
-_HEALTHY = Affliction()
+_HEALTHY = Injection()
 _MERGE_SHARE = 0.1  # of the time of the map tasks whose output is merged
 
 
@@ -42,7 +42,7 @@ class Assignment:
     launch: e.Launch
     work: Work
     course: Course
-    affliction: Affliction
+    injection: Injection
     inputs: frozenset[int]  # the attempts whose output it reads
 
 
@@ -55,7 +55,7 @@ class Cluster:
         self.nodes: dict[str, Node] = {}
         self.workers: dict[int, Worker] = {}
         self._heartbeat, self._startup = heartbeat, startup
-        self._jobs: list[tuple[Workload, Injector]] = []
+        self._jobs: list[tuple[Workload, FaultPlanner]] = []
         self._agenda: list[tuple[float, int, Callable[[], None]]] = []
         self._tiebreak = count()
         self._is_beating = False
@@ -90,7 +90,7 @@ class Cluster:
     def submit(self, workload: Workload) -> int:
         """The caller goes on to feed it SplitsAdded and InputClosed."""
         job, settings = len(self._jobs), workload.settings
-        self._jobs.append((workload, Injector(settings.faults, self.scheduler.fleet.slots)))
+        self._jobs.append((workload, FaultPlanner(settings.faults, self.scheduler.fleet.slots)))
         limits = (settings.speculation, settings.max_attempts, settings.task_timeout)
         self.feed(e.JobSubmitted(job, workload.history, len(workload.reduces), *limits, combines=workload.combines))
         self._keep_beating()
@@ -103,25 +103,25 @@ class Cluster:
     # Messages
 
     def feed(self, event: e.Event) -> None:
-        for command in self.scheduler.step(event, self.now):
-            self.carry_out(command)
+        for instruction in self.scheduler.step(event, self.now):
+            self.carry_out(instruction)
 
     def reply(self, sender: Worker | None, event: e.Event) -> None:
         self.feed(event)
 
-    def carry_out(self, command: e.Command) -> None:
-        match command:
-            case e.StartWorker() if command.node in self.nodes:
-                self.workers[command.worker] = Worker(command.worker, command.node)
-                self.at(self.now + self._startup, partial(self.come_up, self.workers[command.worker]))
+    def carry_out(self, instruction: e.Instruction) -> None:
+        match instruction:
+            case e.StartWorker() if instruction.node in self.nodes:
+                self.workers[instruction.worker] = Worker(instruction.worker, instruction.node)
+                self.at(self.now + self._startup, partial(self.come_up, self.workers[instruction.worker]))
             case e.KillWorker():
-                self._stop(command.worker)
-            case e.Launch() if worker := self.workers.get(command.attempt.worker):
-                self._begin(worker, command)
-            case e.ProposeSplit() if (worker := self.workers.get(command.worker)) and (task := worker.task):
-                self._during(worker, task.course.wakes(self.now), partial(self._answer, command.end))
-            case e.Discard() if command.attempt.id in self._outputs:
-                self._missing.add(command.attempt.id)
+                self._stop(instruction.worker)
+            case e.Launch() if worker := self.workers.get(instruction.attempt.worker):
+                self._begin(worker, instruction)
+            case e.ProposeSplit() if (worker := self.workers.get(instruction.worker)) and (task := worker.task):
+                self._during(worker, task.course.wakes(self.now), partial(self._answer, instruction.end))
+            case e.Discard() if instruction.attempt.id in self._outputs:
+                self._missing.add(instruction.attempt.id)
 
     def _keep_beating(self) -> None:
         if self.scheduler.jobs and not self._is_beating:
@@ -157,22 +157,22 @@ class Cluster:
             members = [self._outputs[each.attempt] for each in launch.inputs]
             work = Work(_MERGE_SHARE * sum(each.seconds for each in members), size=sum(each.size for each in members))
         else:
-            work = (workload.maps if attempt.kind == "map" else workload.reduces)[launch.split]
+            work = (workload.maps if attempt.kind == "map" else workload.reduces)[launch.index]
         if launch.inputs and launch.inputs is not self._latest_inputs[0]:  # a job's reduce tasks share one list
             self._latest_inputs = launch.inputs, frozenset(each.attempt for each in launch.inputs)
         inputs = self._latest_inputs[1] if launch.inputs else frozenset()
-        affliction = injector.affliction(attempt.task, attempt.number, worker.id) or _HEALTHY
+        injection = injector.injection(attempt.task, attempt.number, worker.id) or _HEALTHY
         size = attempt.size if attempt.kind == "map" else work.size
-        course = Course(work, size, self.now, self.nodes[worker.node].speed, affliction)
-        worker.task = Assignment(launch, work, course, affliction, inputs)
+        course = Course(work, size, self.now, self.nodes[worker.node].speed, injection)
+        worker.task = Assignment(launch, work, course, injection, inputs)
         self._busy[worker.id] = worker
         if inputs:
-            is_last = attempt.kind == "merge" or launch.split == len(workload.reduces) - 1
+            is_last = attempt.kind == "merge" or launch.index == len(workload.reduces) - 1
             self._during(worker, course.reaches(0), partial(self._read, self._missing))
             for spoiled in [self._missing, self._flipped] if is_last else [self._missing]:
                 self._during(worker, course.reaches(size / 2), partial(self._read, spoiled))
-        if affliction.crash_at is not None:
-            self._during(worker, course.reaches(affliction.crash_at * size), lambda worker, _: self.crash(worker))
+        if injection.crash_at is not None:
+            self._during(worker, course.reaches(injection.crash_at * size), lambda worker, _: self.crash(worker))
         self._during(worker, course.ends, self._finish)
 
     def _during(self, worker: Worker, time: float, action: Callable[[Worker, Assignment], None]) -> None:
@@ -196,15 +196,15 @@ class Cluster:
 
     def _finish(self, worker: Worker, task: Assignment) -> None:
         attempt, size, workload = task.launch.attempt, task.course.size, self._jobs[task.launch.job][0]
-        if task.affliction.crash_at is not None:  # the task was split short of the place
+        if task.injection.crash_at is not None:  # the task was split short of the place
             self.crash(worker)
             return
         self._release(worker)
         if attempt.kind != "reduce" and workload.reduces:
             self._outputs[attempt.id] = task.work
             self._held_by.setdefault(worker.node, []).append(attempt.id)
-            if task.affliction.run:
-                (self._flipped if task.affliction.run == "flip" else self._missing).add(attempt.id)
+            if task.injection.run:
+                (self._flipped if task.injection.run == "flip" else self._missing).add(attempt.id)
         figures: dict[str, float] = {} if attempt.kind == "merge" else {f"{attempt.kind}.in.bytes": size}
         digest, cpu = 0 if workload.deterministic else attempt.id, task.course.at(self.now)[1]
         self.reply(worker, e.Succeeded(attempt.id, size, digest=digest, cpu_seconds=cpu, figures=figures))

@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 
 from aiomr.errors import UsageError, brief
-from aiomr.faults import Affliction
+from aiomr.faults import Injection
 
 _OVERHEAD = 0.002  # seconds from an order to the first record
 
@@ -57,15 +57,15 @@ class Node:
 class Course:
     """One attempt's way through `size` bytes of some Work. Effort is measured in a healthy worker's seconds."""
 
-    def __init__(self, work: Work, size: int, began: float, node_speed: float, affliction: Affliction) -> None:
+    def __init__(self, work: Work, size: int, began: float, node_speed: float, injection: Injection) -> None:
         self.size = size  # shrinks when the task is split
         self._work = work
         self._began = began + _OVERHEAD
-        self._node_speed, self._speed = node_speed, node_speed * affliction.speed
+        self._node_speed, self._speed = node_speed, node_speed * injection.speed
         self._stretch, self._cycle = work.size / work.spills, work.seconds / work.spills  # of one spill
         self._reading = self._cycle * (1 - work.sorting)
-        self._stall_at = None if affliction.stall_at is None else affliction.stall_at * size
-        self._stall_seconds = affliction.stall_seconds or math.inf
+        self._stall_at = None if injection.stall_at is None else injection.stall_at * size
+        self._stall_seconds = injection.stall_seconds or math.inf
 
     def at(self, now: float) -> tuple[float, float]:
         """The input that it has consumed, and the CPU seconds that it has used."""

@@ -13,7 +13,7 @@ from aiomr.history import Progress
 from aiomr.scheduler import events as e
 from aiomr.scheduler.ledger import Ledger
 from aiomr.scheduler.recovery import Recovery
-from aiomr.scheduler.state import Job, Run, Task
+from aiomr.scheduler.state import AttemptState, JobState, TaskState
 from aiomr.scheduler.stragglers import Stragglers
 
 _STARVED = 0.2  # seconds that a job with nothing running waits before it gets the reserve worker
@@ -27,25 +27,25 @@ class Scheduler:
         self._spoiled: dict[int, int] = {}  # workers, each with the only job that it may still serve
         self.jobs, self.fleet = ledger.jobs, ledger.fleet
 
-    def step(self, event: e.Event, now: float) -> list[e.Command]:
-        ledger, runs = self._ledger, self._ledger.runs
+    def step(self, event: e.Event, now: float) -> list[e.Instruction]:
+        ledger, active = self._ledger, self._ledger.active
         ledger.now = now
-        if isinstance(event, e.Succeeded | e.Failed) and event.spoils_worker and (run := runs.get(event.attempt)):
-            self._spoiled[run.attempt.worker] = run.job.spec.job
+        if isinstance(event, e.Succeeded | e.Failed) and event.spoils_worker and (running := active.get(event.attempt)):
+            self._spoiled[running.attempt.worker] = running.job.spec.job
         match event:
-            # An attempt that is not in `runs` was killed while its message was in the pipe.
+            # An attempt that is not in `active` was killed while its message was in the pipe.
             case e.Progressed():
-                if run := runs.get(event.attempt):
-                    run.pace.observe(now, event.done, event.ticks, event.cpu_seconds)
-                    if run.attempt.kind != "map":
-                        run.attempt.size = event.size
+                if running := active.get(event.attempt):
+                    running.pace.observe(now, event.done, event.ticks, event.cpu_seconds)
+                    if running.attempt.kind != "map":
+                        running.attempt.size = event.size
                 return []
-            case e.Succeeded() if run := runs.get(event.attempt):
-                self._on_succeeded(run, event)
-            case e.Failed() if run := runs.get(event.attempt):
-                self._recovery.attempt_failed(run, event)
-            case e.SplitAnswered() if run := runs.get(event.attempt):
-                self._stragglers.split_answered(run, event.end)
+            case e.Succeeded() if running := active.get(event.attempt):
+                self._on_succeeded(running, event)
+            case e.Failed() if running := active.get(event.attempt):
+                self._recovery.attempt_failed(running, event)
+            case e.SplitAnswered() if running := active.get(event.attempt):
+                self._stragglers.split_answered(running, event.end)
             case e.WorkerReady():
                 self.fleet.ready(event.worker, now)
             case e.WorkerLost() if event.worker in self.fleet.homes:
@@ -55,7 +55,7 @@ class Scheduler:
             case e.NodeLost() if event.node in self.fleet.nodes:
                 self._recovery.node_lost(event.node, event.reason)
             case e.JobSubmitted():
-                self.jobs[event.job] = Job(event, now, last_served=-1, idle_since=now)
+                self.jobs[event.job] = JobState(event, now, last_served=-1, idle_since=now)
                 event.history.workers, event.history.partitions = self.fleet.slots, event.partitions
                 self.fleet.try_again(now)
             case e.SplitsAdded() if job := self.jobs.get(event.job):
@@ -69,8 +69,8 @@ class Scheduler:
                 self._on_tick()
         self._replace_spoiled()
         self._dispatch()
-        commands, ledger.commands = ledger.commands, []
-        return commands
+        instructions, ledger.instructions = ledger.instructions, []
+        return instructions
 
     def progress(self, job: int, now: float) -> Progress | None:
         return self.jobs[job].progress(now) if job in self.jobs else None
@@ -81,17 +81,17 @@ class Scheduler:
     def map_outputs(self, job: int) -> list[Any]:
         return [task.output.output for task in self.jobs[job].maps if task.output]
 
-    def _on_succeeded(self, run: Run, event: e.Succeeded) -> None:
-        ledger, job, task, attempt = self._ledger, run.job, run.task, run.attempt
+    def _on_succeeded(self, running: AttemptState, event: e.Succeeded) -> None:
+        ledger, job, task, attempt = self._ledger, running.job, running.task, running.attempt
         if attempt.kind == "map" and event.size != task.end - task.start:
-            self._recovery.attempt_failed(run, e.Failed(attempt.id, "it covered another range than its task's"))
+            self._recovery.attempt_failed(running, e.Failed(attempt.id, "it covered another range than its task's"))
             return
-        run.pace.observe(ledger.now, event.size, run.pace.ticks + 1, event.cpu_seconds)
+        running.pace.observe(ledger.now, event.size, running.pace.ticks + 1, event.cpu_seconds)
         attempt.size, attempt.figures, attempt.counters = event.size, event.figures, event.counters
         attempt.hot_keys, attempt.skipped = event.hot_keys, list(event.skipped)
-        ledger.end(run, "committed")
-        task.stage.remember(run)
-        for rival in list(task.runs):
+        ledger.end(running, "committed")
+        task.stage.remember(running)
+        for rival in list(task.active):
             ledger.kill(rival, "killed by speculation", f"attempt {attempt.number} finished first")
         if task.winner:
             self._recovery.replace_winner(job, task, differs=event.digest != task.digest)
@@ -109,7 +109,7 @@ class Scheduler:
         else:
             self._advance(job)
 
-    def _advance(self, job: Job) -> None:
+    def _advance(self, job: JobState) -> None:
         """Move on if a phase is complete."""
         if job.shuffling and not job.unfinished["reduce"]:
             self._ledger.succeed(job, job.reduces)
@@ -122,11 +122,11 @@ class Scheduler:
             for partition in range(job.spec.partitions):
                 job.reduces.append(job.add_task("reduce", partition))
 
-    def _plan_merges(self, job: Job) -> None:
+    def _plan_merges(self, job: JobState) -> None:
         # Merging a node's maps takes them out of input order, which decides between equal keys such as 1 and 1.0.
         if not job.spec.combines or len(self.fleet.nodes) < 2 or len(job.key_types) > 1 or "mixed" in job.key_types:
             return
-        by_node: dict[str, list[Task]] = {}
+        by_node: dict[str, list[TaskState]] = {}
         for task in job.maps_in_order():
             assert task.output
             by_node.setdefault(task.output.node, []).append(task)
@@ -140,7 +140,7 @@ class Scheduler:
     def _replace_spoiled(self) -> None:
         """A spoiled worker is kept only while it is busy, or while its job is the only one."""
         for worker, job in list(self._spoiled.items()):
-            if worker not in self._ledger.run_on and self.jobs.keys() != {job}:
+            if worker not in self._ledger.running_on and self.jobs.keys() != {job}:
                 del self._spoiled[worker]
                 if worker in self.fleet.homes:
                     self.fleet.kill(worker, self._ledger.now)
@@ -149,7 +149,7 @@ class Scheduler:
         """Give each vacant slot to the job that has fewest attempts running, and has waited longest."""
         vacant = self.fleet.open
         while vacant and (choices := [(job, *found) for job in self.jobs.values() if (found := job.next_task(vacant))]):
-            job, task, node = min(choices, key=lambda choice: (len(choice[0].runs), choice[0].last_served))
+            job, task, node = min(choices, key=lambda choice: (len(choice[0].active), choice[0].last_served))
             self._ledger.launch_queued(job, task, vacant[node])
 
     def _on_tick(self) -> None:
@@ -158,12 +158,12 @@ class Scheduler:
         self._dispatch()
         self._serve_starved()
         for job in list(self.jobs.values()):
-            if job.runs:
+            if job.active:
                 self._stragglers.review(job)
 
     def _serve_starved(self) -> None:
         now = self._ledger.now
-        starved = [job for job in self.jobs.values() if not job.runs and now - job.idle_since >= _STARVED]
+        starved = [job for job in self.jobs.values() if not job.active and now - job.idle_since >= _STARVED]
         spare = {node.name: node for node in self.fleet.with_spare_reserve()} if starved else {}
         for job in sorted(starved, key=lambda job: job.last_served):
             if found := job.next_task(spare):

@@ -158,11 +158,11 @@ class KillWorker:
 
 @dataclass(frozen=True, slots=True)
 class Launch:
-    """A map attempt reads `attempt.size` of `split`, from `attempt.start`. The others read `inputs`, in order."""
+    """A map attempt reads `attempt.size` of the split `index`, from `attempt.start`. The others read `inputs`, in order."""
 
     job: int
     attempt: Attempt
-    split: int = 0
+    index: int = 0
     inputs: Sequence[Committed] = ()
 
 
@@ -195,4 +195,4 @@ class JobFailed:
     detail: Any = None
 
 
-Command: TypeAlias = StartWorker | KillWorker | Launch | ProposeSplit | Discard | JobSucceeded | JobFailed
+Instruction: TypeAlias = StartWorker | KillWorker | Launch | ProposeSplit | Discard | JobSucceeded | JobFailed

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
 
-from aiomr.scheduler.events import Command, KillWorker, StartWorker
+from aiomr.scheduler.events import Instruction, KillWorker, StartWorker
 
 
 @dataclass(eq=False, slots=True)
-class Node:
+class NodeState:
     """It runs `slots` attempts at a time, and one more on its reserve."""
 
     name: str
@@ -36,19 +36,19 @@ class Node:
 
 
 class Fleet:
-    def __init__(self, order: Callable[[Command], None]) -> None:
-        self.nodes: dict[str, Node] = {}
-        self.open: dict[str, Node] = {}  # the nodes that have a vacancy
-        self.homes: dict[int, Node] = {}  # of each live worker
+    def __init__(self, instruct: Callable[[Instruction], None]) -> None:
+        self.nodes: dict[str, NodeState] = {}
+        self.open: dict[str, NodeState] = {}  # the nodes that have a vacancy
+        self.homes: dict[int, NodeState] = {}  # of each live worker
         self.slots = 0
         self.startup = 0.3  # seconds that the latest worker took to start
         self.start_failure = ""  # what became of the last worker that never got ready
         self.complaint: str | None = None  # why there are no workers
-        self._order = order
+        self._instruct = instruct
         self._ids = count()
 
     def add(self, name: str, slots: int, has_reserve: bool, now: float) -> None:
-        self.nodes[name] = Node(name, slots, has_reserve)
+        self.nodes[name] = NodeState(name, slots, has_reserve)
         self.slots += slots
         self._replenish(self.nodes[name], now)
 
@@ -66,7 +66,7 @@ class Fleet:
                 node.failed_starts = 0
                 self._replenish(node, now)
 
-    def with_spare_reserve(self) -> Iterator[Node]:
+    def with_spare_reserve(self) -> Iterator[NodeState]:
         """The nodes whose slots are all busy, and whose reserve is not."""
         return (
             node
@@ -74,18 +74,18 @@ class Fleet:
             if node.has_reserve and node.busy == node.slots and not node.reserve_busy and not node.is_broken
         )
 
-    def call_reserve(self, node: Node, now: float) -> bool:
+    def call_reserve(self, node: NodeState, now: float) -> bool:
         """Whether the node's reserve worker can take an attempt now. If it is not there yet, this starts it."""
         self._replenish(node, now, reserve=True)
         return bool(node.idle)
 
-    def _replenish(self, node: Node, now: float, *, reserve: bool = False) -> None:
+    def _replenish(self, node: NodeState, now: float, *, reserve: bool = False) -> None:
         """Start workers until there is one for each slot and, if asked or in use, the reserve."""
         while node.workers < node.slots + (reserve or node.reserve_busy) and not node.is_broken:
             worker = next(self._ids)
             node.starting[worker] = now
             self.homes[worker] = node
-            self._order(StartWorker(worker, node.name))
+            self._instruct(StartWorker(worker, node.name))
 
     def ready(self, worker: int, now: float) -> None:
         if (node := self.homes.get(worker)) is not None:
@@ -94,7 +94,7 @@ class Fleet:
             node.idle.insert(0, worker)
             self._review(node)
 
-    def claim(self, node: Node, *, reserve: bool) -> int:
+    def claim(self, node: NodeState, *, reserve: bool) -> int:
         """The worker that was busy most recently: it is warm, and it has just shown that it is healthy."""
         if reserve:
             node.reserve_busy = True
@@ -114,7 +114,7 @@ class Fleet:
         self._review(node)
 
     def kill(self, worker: int, now: float) -> None:
-        self._order(KillWorker(worker))
+        self._instruct(KillWorker(worker))
         self.forget(worker, now)
 
     def forget(self, worker: int, now: float, reason: str = "") -> None:
@@ -128,7 +128,7 @@ class Fleet:
         if node.name in self.nodes:
             self._replenish(node, now)
 
-    def _review(self, node: Node) -> None:
+    def _review(self, node: NodeState) -> None:
         if node.vacancies > 0 and self.nodes.get(node.name) is node:
             self.open[node.name] = node
         else:

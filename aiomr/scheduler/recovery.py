@@ -5,7 +5,7 @@ from __future__ import annotations
 from aiomr.history import Outcome
 from aiomr.scheduler import events as e
 from aiomr.scheduler.ledger import Ledger
-from aiomr.scheduler.state import Job, Run, Task
+from aiomr.scheduler.state import AttemptState, JobState, TaskState
 
 
 class Recovery:
@@ -14,29 +14,29 @@ class Recovery:
         self._fleet = ledger.fleet
         self._staffed = 0.0  # when there was last a worker
 
-    def attempt_failed(self, run: Run, event: e.Failed) -> None:
-        job, task = run.job, run.task
-        run.pace.cpu = max(run.pace.cpu, event.cpu_seconds)
+    def attempt_failed(self, running: AttemptState, event: e.Failed) -> None:
+        job, task = running.job, running.task
+        running.pace.cpu = max(running.pace.cpu, event.cpu_seconds)
         if event.lost_input is None:
-            self._ledger.end(run, "failed", event.error)
+            self._ledger.end(running, "failed", event.error)
             self._count_failure(job, task, event)
             return
-        self._ledger.end(run, "lost", event.error)
+        self._ledger.end(running, "lost", event.error)
         source = job.winners.get(event.lost_input)
         self._retry(job, task, "an input of its last attempt was lost")
         if source and source.output and source.output.attempt == event.lost_input:
             self._lose_output(job, source, event.error)
-        if task.stage.kind == "reduce" and job.spec.max_attempts == 1 and not task.runs:
+        if task.stage.kind == "reduce" and job.spec.max_attempts == 1 and not task.active:
             self._ledger.fail(job, f"{task.name} cannot be redone with max_attempts=1: {event.error}", task)
 
     def worker_lost(self, worker: int, reason: str) -> None:
-        node, run = self._fleet.homes[worker], self._ledger.run_on.get(worker)
+        node, running = self._fleet.homes[worker], self._ledger.running_on.get(worker)
         error = f"its worker {reason}"
-        if run:
-            self._ledger.end(run, "failed", error)
+        if running:
+            self._ledger.end(running, "failed", error)
         self._fleet.forget(worker, self._ledger.now, reason)
-        if run:
-            self._count_failure(run.job, run.task, e.Failed(run.attempt.id, error))
+        if running:
+            self._count_failure(running.job, running.task, e.Failed(running.attempt.id, error))
         if node.is_broken:
             self._check_staffing()
 
@@ -53,12 +53,12 @@ class Recovery:
 
     def tick(self) -> None:
         ledger = self._ledger
-        for run in list(ledger.runs.values()):
-            timeout = run.job.spec.task_timeout
-            if ledger.now - run.pace.active > timeout and run.attempt.id in ledger.runs:
+        for running in list(ledger.active.values()):
+            timeout = running.job.spec.task_timeout
+            if ledger.now - running.pace.active > timeout and running.attempt.id in ledger.active:
                 error = f"it made no progress for {timeout:g} s. If that is expected, raise task_timeout"
-                ledger.kill(run, "failed", error)
-                self._count_failure(run.job, run.task, e.Failed(run.attempt.id, error))
+                ledger.kill(running, "failed", error)
+                self._count_failure(running.job, running.task, e.Failed(running.attempt.id, error))
         self._check_staffing()
 
     def _check_staffing(self) -> None:
@@ -78,40 +78,40 @@ class Recovery:
             elif ledger.now - max(self._staffed, job.began) > timeout:
                 ledger.fail(job, f"the cluster has had no nodes for {timeout:g} s (task_timeout)")
 
-    def replace_winner(self, job: Job, task: Task, *, differs: bool) -> None:
+    def replace_winner(self, job: JobState, task: TaskState, *, differs: bool) -> None:
         """A task has been redone. Until now its first result stood, as finished reduce tasks were built on it."""
         assert task.winner
         task.winner.outcome, task.winner.error = "lost", task.reason
         job.skipped -= len(task.winner.skipped)
-        self._ledger.order(e.Discard(job.spec.job, task.winner))
+        self._ledger.instruct(e.Discard(job.spec.job, task.winner))
         if not differs or task.stage.kind != "map":
             return
         # The mapper is not deterministic, so a pair may have moved between partitions, to be counted twice or never.
         why = f"{task.name} gave other output when it was redone"
         for reduce in job.reduces:
-            if reduce.output or reduce.runs:
-                for run in list(reduce.runs):
-                    self._ledger.kill(run, "lost", why)
+            if reduce.output or reduce.active:
+                for running in list(reduce.active):
+                    self._ledger.kill(running, "lost", why)
                 if reduce.output:
                     job.set_output(reduce, None)
                 self._retry(job, reduce, why)
 
-    def drop_merge(self, job: Job, merge: Task, outcome: Outcome, why: str) -> None:
+    def drop_merge(self, job: JobState, merge: TaskState, outcome: Outcome, why: str) -> None:
         """Reducers read the members' own output instead."""
         if not merge.members or not self._ledger.is_live(job):
             return
         if merge.output and merge.winner:
             job.set_output(merge, None)
             merge.winner.outcome, merge.winner.error = "lost", why
-        elif merge.runs:
-            self._ledger.kill(merge.runs[0], outcome, why)
+        elif merge.active:
+            self._ledger.kill(merge.active[0], outcome, why)
         else:
             job.dequeue(merge)
         job.unfinished["merge"] -= 1
         merge.stage.total -= 1
         merge.members = ()
 
-    def _lose_output(self, job: Job, task: Task, why: str) -> None:
+    def _lose_output(self, job: JobState, task: TaskState, why: str) -> None:
         if not self._ledger.is_live(job):
             return
         assert task.output
@@ -122,20 +122,20 @@ class Recovery:
             job.set_output(task, None)
             self._count_failure(job, task, e.Failed(-1, why))
 
-    def _count_failure(self, job: Job, task: Task, event: e.Failed) -> None:
+    def _count_failure(self, job: JobState, task: TaskState, event: e.Failed) -> None:
         task.failures += 1
         if event.fatal:
             self._ledger.fail(job, f"{task.name} failed: {event.error}", task, event.detail)
         elif event.signature in task.signatures:
             self._ledger.fail(job, f"{task.name} failed twice in the same place: {event.error}", task, event.detail)
-        elif task.failures >= job.spec.max_attempts and not task.runs:
+        elif task.failures >= job.spec.max_attempts and not task.active:
             times = "" if task.failures == 1 else f" {task.failures} times"
             self._ledger.fail(job, f"{task.name} failed{times}: {event.error}", task, event.detail)
         else:
             task.signatures += (event.signature,) if event.signature else ()
             self._retry(job, task, event.error)
 
-    def _retry(self, job: Job, task: Task, reason: str) -> None:
-        if not task.runs:
+    def _retry(self, job: JobState, task: TaskState, reason: str) -> None:
+        if not task.active:
             task.origin, task.reason = "retry", reason
             job.enqueue(task, first=True)

@@ -16,7 +16,7 @@ SLOW_NODE = 0.5  # share of the median rate
 
 
 @dataclass(eq=False, slots=True)
-class Stage:
+class StageState:
     """Tasks whose rates can be compared."""
 
     kind: Kind
@@ -24,31 +24,31 @@ class Stage:
     total: int = 0
     queued: int = 0
     finished: int = 0
-    running: dict[str, Task] = field(default_factory=dict)
+    running: dict[str, TaskState] = field(default_factory=dict)
     durations: deque[float] = field(default_factory=lambda: deque(maxlen=RECENT))
     rates: deque[float] = field(default_factory=lambda: deque(maxlen=RECENT))
     silences: deque[float] = field(default_factory=lambda: deque(maxlen=RECENT))
     next_round: float = 0.0
 
-    def remember(self, run: Run) -> None:
+    def remember(self, running: AttemptState) -> None:
         """Add an attempt that has committed to the peers."""
-        attempt = run.attempt
+        attempt = running.attempt
         self.durations.append(attempt.seconds)
-        self.silences.append(run.pace.longest_silence)
+        self.silences.append(running.pace.longest_silence)
         # The rest of a split task is the least typical input, and can come in many pieces.
-        if attempt.size and attempt.seconds > 0 and run.task.costly_since is None:
+        if attempt.size and attempt.seconds > 0 and running.task.costly_since is None:
             self.rates.append(attempt.size / attempt.seconds)
 
 
 @dataclass(eq=False, slots=True)
-class Task:
+class TaskState:
     name: str
-    stage: Stage
-    split: int = 0  # of a reduce task: its partition
+    stage: StageState
+    index: int = 0  # which split a map task reads, or which partition a reduce task
     start: int = 0
     end: int = 0
     divisible: bool = False
-    members: tuple[Task, ...] = ()  # of a merge task: the map tasks whose output it stands for
+    members: tuple[TaskState, ...] = ()  # of a merge task: the map tasks whose output it stands for
     node: str = ""  # of a merge task: where that output lies
     is_merged: bool = False  # its output is among the members of its node's merge
     origin: Origin = "first"  # of its next attempt
@@ -57,18 +57,18 @@ class Task:
     failures: int = 0
     signatures: tuple[str, ...] = ()
     costly_since: float | None = None
-    runs: list[Run] = field(default_factory=list)  # the original, then any backup
+    active: list[AttemptState] = field(default_factory=list)  # the original, then any backup
     winner: Attempt | None = None
     output: Committed | None = None  # None again once the winner's output is lost
     digest: int = 0
 
 
 @dataclass(eq=False, slots=True)
-class Run:
+class AttemptState:
     """An attempt that is running."""
 
-    job: Job
-    task: Task
+    job: JobState
+    task: TaskState
     attempt: Attempt
     pace: Pace
     on_reserve: bool
@@ -78,18 +78,22 @@ class Run:
 
 
 @dataclass(eq=False)
-class Job:
+class JobState:
     spec: JobSubmitted
     began: float
-    stages: dict[tuple[Kind, int], Stage] = field(default_factory=dict)
-    maps: list[Task] = field(default_factory=list)
-    merges: dict[str, Task] = field(default_factory=dict)  # by node
-    reduces: list[Task] = field(default_factory=list)
-    queues: dict[Kind, deque[Task]] = field(default_factory=lambda: {k: deque() for k in ("map", "merge", "reduce")})
+    stages: dict[tuple[Kind, int], StageState] = field(default_factory=dict)
+    maps: list[TaskState] = field(default_factory=list)
+    merges: dict[str, TaskState] = field(default_factory=dict)  # by node
+    reduces: list[TaskState] = field(default_factory=list)
+    queues: dict[Kind, deque[TaskState]] = field(
+        default_factory=lambda: {k: deque() for k in ("map", "merge", "reduce")}
+    )
     unfinished: Counter[Kind] = field(default_factory=Counter)
-    runs: dict[int, Run] = field(default_factory=dict)
-    winners: dict[int, Task] = field(default_factory=dict)  # by attempt id
-    held_by: dict[str, dict[Task, None]] = field(default_factory=dict)  # the map output that each node would take along
+    active: dict[int, AttemptState] = field(default_factory=dict)
+    winners: dict[int, TaskState] = field(default_factory=dict)  # by attempt id
+    held_by: dict[str, dict[TaskState, None]] = field(
+        default_factory=dict
+    )  # the map output that each node would take along
     slow_nodes: set[str] = field(default_factory=set)  # judged by the attempt that last ended on each
     splits: int = 0
     input_closed: bool = False
@@ -108,30 +112,32 @@ class Job:
             self.splits += 1
             self.input_size += size
 
-    def add_map(self, source: int, split: int, start: int, end: int, *, divisible: bool, first: bool = False) -> Task:
+    def add_map(
+        self, source: int, split: int, start: int, end: int, *, divisible: bool, first: bool = False
+    ) -> TaskState:
         task = self.add_task("map", len(self.maps), source, first=first)
-        task.split, task.start, task.end, task.divisible = split, start, end, divisible
+        task.index, task.start, task.end, task.divisible = split, start, end, divisible
         self.maps.append(task)
         return task
 
-    def add_task(self, kind: Kind, number: int, source: int = 0, *, first: bool = False) -> Task:
-        stage = self.stages.get((kind, source)) or self.stages.setdefault((kind, source), Stage(kind, source))
-        task = Task(f"{kind}-{number}", stage, split=number)
+    def add_task(self, kind: Kind, number: int, source: int = 0, *, first: bool = False) -> TaskState:
+        stage = self.stages.get((kind, source)) or self.stages.setdefault((kind, source), StageState(kind, source))
+        task = TaskState(f"{kind}-{number}", stage, index=number)
         stage.total += 1
         self.unfinished[kind] += 1
         self.enqueue(task, first=first)
         return task
 
-    def enqueue(self, task: Task, *, first: bool = False) -> None:
+    def enqueue(self, task: TaskState, *, first: bool = False) -> None:
         queue = self.queues[task.stage.kind]
         queue.appendleft(task) if first else queue.append(task)
         task.stage.queued += 1
 
-    def dequeue(self, task: Task) -> None:
+    def dequeue(self, task: TaskState) -> None:
         self.queues[task.stage.kind].remove(task)
         task.stage.queued -= 1
 
-    def next_task(self, nodes: Collection[str]) -> tuple[Task, str] | None:
+    def next_task(self, nodes: Collection[str]) -> tuple[TaskState, str] | None:
         """The queued task that should run next, and on which of the `nodes`, if any can."""
         if self.queues["map"]:
             queue = self.queues["map"]
@@ -145,16 +151,16 @@ class Job:
             return None
         return queue[0], next((node for node in nodes if node not in self.slow_nodes), next(iter(nodes)))
 
-    def judge_node(self, run: Run) -> None:
-        rate, rates = run.pace.measured_rate(), run.task.stage.rates
-        if rate is None or not rates or run.task.costly_since is not None:
+    def judge_node(self, running: AttemptState) -> None:
+        rate, rates = running.pace.measured_rate(), running.task.stage.rates
+        if rate is None or not rates or running.task.costly_since is not None:
             return
         if rate < SLOW_NODE * statistics.median(rates):
-            self.slow_nodes.add(run.attempt.node)
+            self.slow_nodes.add(running.attempt.node)
         else:
-            self.slow_nodes.discard(run.attempt.node)
+            self.slow_nodes.discard(running.attempt.node)
 
-    def set_output(self, task: Task, output: Committed | None) -> None:
+    def set_output(self, task: TaskState, output: Committed | None) -> None:
         """Commit a task's output, or with None take it back."""
         kind, step = task.stage.kind, -1 if output is None else 1
         # The output of a map-only job, like a reduce task's, leaves its node before it is committed.
@@ -171,8 +177,8 @@ class Job:
         if kind != "reduce":
             self._reduce_inputs = None
 
-    def maps_in_order(self) -> list[Task]:
-        return sorted(self.maps, key=lambda task: (task.split, task.start))
+    def maps_in_order(self) -> list[TaskState]:
+        return sorted(self.maps, key=lambda task: (task.index, task.start))
 
     def reduce_inputs(self) -> list[Committed]:
         """The map outputs in input order, with a node's merged output in place of those that it stands for."""
@@ -183,10 +189,12 @@ class Job:
         return self._reduce_inputs
 
     def progress(self, now: float) -> Progress:
-        leading: dict[Task, float] = {}
-        for run in self.runs.values():
-            done = run.pace.done if run.attempt.kind == "map" else run.pace.done / max(run.attempt.size, 1)
-            leading[run.task] = max(leading.get(run.task, 0), done)
+        leading: dict[TaskState, float] = {}
+        for running in self.active.values():
+            done = (
+                running.pace.done if running.attempt.kind == "map" else running.pace.done / max(running.attempt.size, 1)
+            )
+            leading[running.task] = max(leading.get(running.task, 0), done)
         under_way = {kind: sum(d for task, d in leading.items() if task.stage.kind == kind) for kind in self.queues}
         mapped = (self.input_done + under_way["map"]) / self.input_size if self.input_size else float(self.input_closed)
         reduced = (len(self.reduces) - self.unfinished["reduce"] + under_way["reduce"]) / max(len(self.reduces), 1)

@@ -6,12 +6,12 @@ import math
 
 from aiomr.scheduler import speculation
 from aiomr.scheduler.events import ProposeSplit
-from aiomr.scheduler.fleet import Node
+from aiomr.scheduler.fleet import NodeState
 from aiomr.scheduler.ledger import Ledger
 from aiomr.scheduler.policies import Default
 from aiomr.scheduler.recovery import Recovery
 from aiomr.scheduler.speculation import Action, Backup, DropBackup, Split
-from aiomr.scheduler.state import Job, Run, Stage, Task
+from aiomr.scheduler.state import AttemptState, JobState, StageState, TaskState
 from aiomr.scheduler.views import doubtful_nodes, view_stage
 
 _ANSWER_SECONDS = 0.5  # how long a proposal to split holds an idle worker, and holds off a backup
@@ -24,7 +24,7 @@ class Stragglers:
         self._recovery = recovery
         self._fleet = ledger.fleet
 
-    def review(self, job: Job) -> None:
+    def review(self, job: JobState) -> None:
         controls, now = job.spec.speculation, self._ledger.now
         allowed = {"map": controls.maps or controls.split, "merge": controls.maps, "reduce": controls.reduces}
         for stage in job.stages.values():
@@ -41,13 +41,13 @@ class Stragglers:
             launched = self._carry_out(job, stage, view, actions) if actions else False
             stage.next_round = now + (controls.wait_after_backup if launched else controls.wait_after_none)
 
-    def _carry_out(self, job: Job, stage: Stage, view: speculation.Stage, actions: list[Action]) -> bool:
+    def _carry_out(self, job: JobState, stage: StageState, view: speculation.Stage, actions: list[Action]) -> bool:
         controls = job.spec.speculation
         views = {task.name: task for task in view.running}
         room = controls.cap(len(view.running), stage.total) - sum(task.backup is not None for task in view.running)
         # A reduce task's backup needs every map output, and one may be being redone.
         can_back_up = controls.maps if stage.kind == "map" else not job.unfinished["map"]
-        promised = sum(map(self._is_answering, job.runs.values()))
+        promised = sum(map(self._is_answering, job.active.values()))
         idle = sum(node.vacancies for node in self._fleet.open.values()) - promised
         slow, silent = doubtful_nodes(job, stage, view) if len(self._fleet.nodes) > 1 else (set(), set())
         launched = False
@@ -58,27 +58,29 @@ class Stragglers:
             if isinstance(action, DropBackup):
                 if seen.backup:
                     task.costly_since = seen.attempt.elapsed
-                    self._ledger.kill(task.runs[1], "killed by speculation", action.reason)
+                    self._ledger.kill(task.active[1], "killed by speculation", action.reason)
             elif isinstance(action, Backup) and stage.kind == "merge":  # it can run nowhere else, but is optional
                 self._recovery.drop_merge(job, task, "killed by speculation", action.reason)
             elif isinstance(action, Backup) and can_back_up:
                 if room >= 1 and self._may_back_up(job, task) and self._back_up(job, task, action, slow, silent):
-                    room, idle, launched = room - 1, idle - (not task.runs[1].on_reserve), True
+                    room, idle, launched = room - 1, idle - (not task.active[1].on_reserve), True
             elif seen.can_split and idle > 0:  # where backups are off, a split is the next best thing
                 self._propose_split(task, action.reason, action.share if isinstance(action, Split) else 0.5)
                 idle -= 1
         return launched
 
-    def _may_back_up(self, job: Job, task: Task) -> bool:
-        return len(task.runs) == 1 and task.failures < job.spec.max_attempts and not self._is_answering(task.runs[0])
+    def _may_back_up(self, job: JobState, task: TaskState) -> bool:
+        return (
+            len(task.active) == 1 and task.failures < job.spec.max_attempts and not self._is_answering(task.active[0])
+        )
 
-    def _is_answering(self, run: Run) -> bool:
-        return run.proposed is not None and self._ledger.now - run.proposed < _ANSWER_SECONDS
+    def _is_answering(self, running: AttemptState) -> bool:
+        return running.proposed is not None and self._ledger.now - running.proposed < _ANSWER_SECONDS
 
-    def _back_up(self, job: Job, task: Task, action: Backup, slow: set[str], silent: set[str]) -> bool:
-        home = task.runs[0].attempt.node if len(self._fleet.nodes) > 1 else None
+    def _back_up(self, job: JobState, task: TaskState, action: Backup, slow: set[str], silent: set[str]) -> bool:
+        home = task.active[0].attempt.node if len(self._fleet.nodes) > 1 else None
 
-        def suits(node: Node) -> bool:
+        def suits(node: NodeState) -> bool:
             return node.name != home and node.name not in slow
 
         vacant = list(filter(suits, self._fleet.open.values()))
@@ -91,21 +93,23 @@ class Stragglers:
             self._ledger.launch(job, task, node, "backup", action.reason, reserve=on_reserve)
         return node is not None
 
-    def _propose_split(self, task: Task, reason: str, share: float) -> None:
-        run = task.runs[0]
-        end = task.end - math.floor((run.attempt.size - run.pace.done) * share)
+    def _propose_split(self, task: TaskState, reason: str, share: float) -> None:
+        running = task.active[0]
+        end = task.end - math.floor((running.attempt.size - running.pace.done) * share)
         if task.start < end < task.end:
-            run.proposed, run.split_reason = self._ledger.now, reason
-            self._ledger.order(ProposeSplit(run.attempt.worker, run.attempt.id, end))
+            running.proposed, running.split_reason = self._ledger.now, reason
+            self._ledger.instruct(ProposeSplit(running.attempt.worker, running.attempt.id, end))
 
-    def split_answered(self, run: Run, end: int | None) -> None:
-        job, task, now = run.job, run.task, self._ledger.now
-        run.proposed = None
+    def split_answered(self, running: AttemptState, end: int | None) -> None:
+        job, task, now = running.job, running.task, self._ledger.now
+        running.proposed = None
         if end is None:
-            run.next_proposal = now + max(0.25, (now - run.pace.started) / 4)
+            running.next_proposal = now + max(0.25, (now - running.pace.started) / 4)
             return
-        rest = job.add_map(task.stage.source, task.split, end, task.end, divisible=True, first=True)
-        rest.origin, rest.reason, rest.costly_since = "split", run.split_reason, task.costly_since
-        task.end, run.attempt.size = end, end - task.start
-        for rival in [other for other in task.runs if other is not run]:  # launched while the answer was on its way
+        rest = job.add_map(task.stage.source, task.index, end, task.end, divisible=True, first=True)
+        rest.origin, rest.reason, rest.costly_since = "split", running.split_reason, task.costly_since
+        task.end, running.attempt.size = end, end - task.start
+        for rival in [
+            other for other in task.active if other is not running
+        ]:  # launched while the answer was on its way
             self._ledger.kill(rival, "killed by speculation", "its task was split")

@@ -9,7 +9,7 @@ from bisect import bisect_left
 from aiomr.scheduler import speculation
 from aiomr.scheduler.fleet import Fleet
 from aiomr.scheduler.speculation import AttemptView, TaskView
-from aiomr.scheduler.state import SLOW_NODE, Job, Run, Stage
+from aiomr.scheduler.state import SLOW_NODE, AttemptState, JobState, StageState
 
 # Seconds of silence that never count as a stall.
 _PATIENCE_WAITING = 0.5
@@ -27,25 +27,27 @@ def _median_without(ordered: list[float], own: float | None) -> float | None:
     return (ordered[low] + ordered[high]) / 2
 
 
-def view_stage(job: Job, stage: Stage, now: float, fleet: Fleet) -> speculation.Stage:
-    originals = [task.runs[0] for task in stage.running.values()]
-    own_rates = [run.pace.measured_rate() for run in originals]
-    own_silences = [None if rate is None else run.pace.longest_silence for run, rate in zip(originals, own_rates)]
+def view_stage(job: JobState, stage: StageState, now: float, fleet: Fleet) -> speculation.Stage:
+    originals = [task.active[0] for task in stage.running.values()]
+    own_rates = [running.pace.measured_rate() for running in originals]
+    own_silences = [
+        None if rate is None else running.pace.longest_silence for running, rate in zip(originals, own_rates)
+    ]
     rates = sorted([*stage.rates, *(rate for rate in own_rates if rate is not None)])
     silences = sorted([*stage.silences, *(silence for silence in own_silences if silence is not None)])
     usual_duration = statistics.median(stage.durations) if stage.durations else None
 
     tasks, may_split = [], job.spec.speculation.split
-    for run, own_rate, own_silence in zip(originals, own_rates, own_silences):
+    for running, own_rate, own_silence in zip(originals, own_rates, own_silences):
         median, silence = _median_without(rates, own_rate), _median_without(silences, own_silence)
-        fresh = run.attempt.size / median if median and run.attempt.size else usual_duration
+        fresh = running.attempt.size / median if median and running.attempt.size else usual_duration
         # Silence is a stall only when it is far longer than the peers' own, and a fair part of a whole task.
         patience = math.inf if fresh is None or silence is None else max(3 * silence, min(fresh / 4, 60))
-        task = run.task
-        attempt = _view(run, now, silence or 0.0, patience)
-        backup = _view(task.runs[1], now, silence or 0.0, patience) if len(task.runs) > 1 else None
+        task = running.task
+        attempt = _view(running, now, silence or 0.0, patience)
+        backup = _view(task.active[1], now, silence or 0.0, patience) if len(task.active) > 1 else None
         has_rest = may_split and task.divisible and attempt.size - attempt.done >= 2
-        can_split = has_rest and not backup and run.proposed is None and now >= run.next_proposal
+        can_split = has_rest and not backup and running.proposed is None and now >= running.next_proposal
         tasks.append(TaskView(task.name, attempt, backup, median, fresh, can_split, task.costly_since))
     return speculation.Stage(
         running=tasks,
@@ -60,23 +62,23 @@ def view_stage(job: Job, stage: Stage, now: float, fleet: Fleet) -> speculation.
     )
 
 
-def _view(run: Run, now: float, usual_silence: float, patience: float) -> AttemptView:
-    pace = run.pace
+def _view(running: AttemptState, now: float, usual_silence: float, patience: float) -> AttemptView:
+    pace = running.pace
     least = _PATIENCE_WAITING if pace.is_waiting() else _PATIENCE_BUSY
     rate = pace.rate(now, usual_silence, max(patience, least, 2 * pace.longest_silence))
-    size = run.attempt.size
+    size = running.attempt.size
     finishing = now - pace.advanced if 0 < size <= pace.done else 0.0
-    is_async = (run.attempt.kind, run.attempt.source) in run.job.spec.async_stages
+    is_async = (running.attempt.kind, running.attempt.source) in running.job.spec.async_stages
     awaiting = is_async and now - pace.heard < _PATIENCE_ASYNC
     return AttemptView(size, min(pace.done, size), now - pace.started, rate, pace.cpu_share(now), finishing, awaiting)
 
 
-def doubtful_nodes(job: Job, stage: Stage, view: speculation.Stage) -> tuple[set[str], set[str]]:
+def doubtful_nodes(job: JobState, stage: StageState, view: speculation.Stage) -> tuple[set[str], set[str]]:
     """The nodes that are slow; and those whose attempts have all stalled, which may or may not be the node's fault."""
     best: dict[str, float] = {}  # share of the median rate
     for task in view.running:
         if task.attempt.rate is not None and task.median_rate and task.costly_since is None:
-            node = stage.running[task.name].runs[0].attempt.node
+            node = stage.running[task.name].active[0].attempt.node
             best[node] = max(best.get(node, 0), task.attempt.rate / task.median_rate)
     slow = {node for node in job.slow_nodes if not best.get(node)}
     slow |= {node for node, share in best.items() if 0 < share < SLOW_NODE}

@@ -5,6 +5,6 @@ memory, together with the values that it uses. Installed libraries are imported 
 that cannot be copied, such as a connection, is made again in the worker by running its module's source.
 """
 
-from aiomr.shipping.values import Freezer, record, recording
+from aiomr.shipping.values import ValuePickler, record, recording
 
-__all__ = ["Freezer", "record", "recording"]
+__all__ = ["ValuePickler", "record", "recording"]

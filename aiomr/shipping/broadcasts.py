@@ -61,7 +61,7 @@ class Broadcast(Generic[T]):
     def _pickle(self, sink: _Sink) -> bytes:
         try:
             with values.recording() as needs:
-                freezer = _NotingFreezer(sink)
+                freezer = _NotingPickler(sink)
                 pickled = freezer((self.value, freezer.noted))  # the list is complete when the pickler reaches it
         except Exception as error:
             raise UsageError(f"the broadcast {type(self.value).__name__} cannot be pickled: {error}") from None
@@ -95,7 +95,7 @@ class _Sink(io.BytesIO):
         return super().write(data)
 
 
-class _NotingFreezer(values.Freezer):
+class _NotingPickler(values.ValuePickler):
     """Notes the classes and the random generators that it meets."""
 
     def __init__(self, file: io.BytesIO) -> None:
@@ -103,7 +103,7 @@ class _NotingFreezer(values.Freezer):
         self.noted: list[Any] = []
 
     def reducer_override(self, obj: Any) -> Any:
-        reduction = values.Freezer.reducer_override(self, obj)
+        reduction = values.ValuePickler.reducer_override(self, obj)
         if isinstance(obj, type):
             self.noted += [obj] * values.has_token(obj)
         elif reduction is NotImplemented and is_generator_type(type(obj)):

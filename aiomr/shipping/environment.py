@@ -67,7 +67,7 @@ _SETTINGS: list[tuple[Callable[[], Any], Callable[[Any], object]]] = [
 
 
 @dataclass
-class Surroundings:
+class HostEnvironment:
     folder: str
     sys_path: list[str]
     argv: list[str]

@@ -26,7 +26,7 @@ import cloudpickle
 
 from aiomr.errors import UsageError
 from aiomr.shipping.ownership import is_own_path
-from aiomr.shipping.sources import Source
+from aiomr.shipping.sources import ModuleSource
 
 Namespace = dict[str, Any]
 
@@ -38,7 +38,7 @@ class Modules:
         self.current: dict[str, ModuleType] = {}
         self.has_run: set[str] = set()  # those of the current modules whose source has been run
         self.on_run: Callable[[Namespace], None] = lambda _: None
-        self._sources: dict[str, Source] = {}
+        self._sources: dict[str, ModuleSource] = {}
         self._hidden: dict[str, ModuleType] = {}  # the worker's own modules that have the same name as the user's
         self._submitted = 0.0
         self._search_path: tuple[str, ...] = ()
@@ -54,7 +54,7 @@ class Modules:
         self.current, self.has_run, self._sources, self._hidden = {}, set(), {}, {}
         self._submitted, self._search_path = submitted, tuple(os.path.join(os.path.abspath(p), "") for p in sys.path)
 
-    def add_sources(self, sources: Mapping[str, Source]) -> None:
+    def add_sources(self, sources: Mapping[str, ModuleSource]) -> None:
         self._sources = {**sources, **self._sources}
         for name in sources.keys() - self.current.keys():
             self._make_room(name)

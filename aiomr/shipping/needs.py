@@ -78,7 +78,7 @@ class Needs:
     def __init__(self, is_copied: Callable[[Any], bool]) -> None:
         self.slots: list[Slot] = []
         self.classes: set[type] = set()
-        self.sources: dict[str, sources.Source] = {}
+        self.sources: dict[str, sources.ModuleSource] = {}
         self.to_run: dict[str, None] = {}
         self.assigned: set[str] = set()  # the names of the globals and attributes that the code assigns
         self.alters_libraries = False
@@ -235,7 +235,7 @@ class Needs:
         if name not in self.sources and (source := sources.read_source(name)):
             self.sources[name] = self._with_values(name, source)
 
-    def _with_values(self, name: str, source: sources.Source) -> sources.Source:
+    def _with_values(self, name: str, source: sources.ModuleSource) -> sources.ModuleSource:
         namespace = getattr(sys.modules.get(name), "__dict__", {})
         plain = {key: value for key, value in list(namespace.items()) if key[:2] != "__" and _is_small_and_plain(value)}
         return source._replace(values=pickle.dumps(plain))

@@ -19,7 +19,7 @@ from aiomr.shipping.library_globals import library_global
 from aiomr.shipping.modules import Modules, Namespace
 from aiomr.shipping.ownership import find_by_name
 from aiomr.shipping.references import Step, follow
-from aiomr.shipping.sources import Source
+from aiomr.shipping.sources import ModuleSource
 
 
 class Remade(NamedTuple):
@@ -34,7 +34,7 @@ class Remade(NamedTuple):
 @dataclass
 class Shipment:
     pickled: bytes = b""
-    sources: dict[str, Source] = field(default_factory=dict)
+    sources: dict[str, ModuleSource] = field(default_factory=dict)
     to_run: list[str] = field(default_factory=list)  # modules whose source must be run before `pickled` is loaded
     remade: list[Remade] = field(default_factory=list)
     alters_libraries: bool = False  # its code changes something in a library, which a worker cannot undo

@@ -21,7 +21,7 @@ from aiomr.shipping.bytecode import Import, Uses, uses_of
 from aiomr.shipping.ownership import is_own_module, is_own_path
 
 
-class Source(NamedTuple):
+class ModuleSource(NamedTuple):
     file: str | None  # None for a package that has no __init__.py
     code: bytes  # marshalled
     folders: list[str] | None  # of a package
@@ -33,7 +33,7 @@ class Source(NamedTuple):
 _first_seen: dict[str, tuple[ModuleSpec, bytes]] = {}
 
 
-def read_source(name: str) -> Source | None:
+def read_source(name: str) -> ModuleSource | None:
     """The source of one of the user's own modules, imported or not. It is None for any other name."""
     spec = _find(name)
     if spec is None or name == "__main__":
@@ -43,12 +43,12 @@ def read_source(name: str) -> Source | None:
         return None
     try:
         if name not in sys.modules:
-            return Source(spec.origin, _compiled(spec), folders)
+            return ModuleSource(spec.origin, _compiled(spec), folders)
         if _first_seen.get(name, (None,))[0] is not spec:
             _first_seen[name] = spec, _as_imported(spec) or _compiled(spec)
     except (AttributeError, OSError):
         return None
-    return Source(spec.origin, _first_seen[name][1], folders, id(spec))
+    return ModuleSource(spec.origin, _first_seen[name][1], folders, id(spec))
 
 
 def _compiled(spec: ModuleSpec) -> bytes:
@@ -103,7 +103,7 @@ def modules_named(statement: Import, package: str | None) -> list[str]:
     return [".".join(parts[: at + 1]) for at in range(len(parts))] + [f"{name}.{each}" for each in statement.names]
 
 
-def package_of(name: str, source: Source) -> str:
+def package_of(name: str, source: ModuleSource) -> str:
     return name if source.folders is not None else name.rpartition(".")[0]
 
 

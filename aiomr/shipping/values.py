@@ -73,7 +73,7 @@ def record(needed: object) -> None:
         recorded.add(needed)
 
 
-class Freezer(cloudpickle.Pickler):  # type: ignore[misc]
+class ValuePickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Pickles one value after another, each on its own. `pickle.loads` reads them."""
 
     def __init__(self, file: io.BytesIO | None = None) -> None:

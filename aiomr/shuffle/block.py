@@ -20,7 +20,7 @@ _SLICE_BYTES = 1 << 20
 
 
 @dataclass(slots=True)
-class Block:
+class PairBlock:
     """Group i has the key `keys[i]` and the values `values[bounds[i] : bounds[i + 1]]`."""
 
     keys: Column
@@ -30,11 +30,11 @@ class Block:
     continues: bool = False  # the last group has more values in the next block
 
     @classmethod
-    def of_pairs(cls, keys: Column, values: Column) -> Block:
+    def of_pairs(cls, keys: Column, values: Column) -> PairBlock:
         return cls(keys, values, None, None if keys.type == TEXT else canonical(keys))
 
     @classmethod
-    def concat(cls, blocks: Sequence[Block]) -> Block:
+    def concat(cls, blocks: Sequence[PairBlock]) -> PairBlock:
         if len(blocks) == 1:
             return blocks[0]
         bounds = sort_bytes = None
@@ -86,7 +86,7 @@ class Block:
         bounds = self.bounds.tolist()
         return map(iter, map(values.__getitem__, map(slice, bounds, bounds[1:])))
 
-    def slice(self, start: int, stop: int) -> Block:
+    def slice(self, start: int, stop: int) -> PairBlock:
         if stop - start == len(self):
             return self
         first, last, bounds = start, stop, None
@@ -95,16 +95,16 @@ class Block:
             bounds = self.bounds[start : stop + 1] - first
         sort_bytes = None if self.sort_bytes is None else self.sort_bytes[start:stop]
         continues = self.continues and stop == len(self)
-        return Block(self.keys[start:stop], self.values[first:last], bounds, sort_bytes, continues)
+        return PairBlock(self.keys[start:stop], self.values[first:last], bounds, sort_bytes, continues)
 
-    def take(self, groups: Vector) -> Block:
+    def take(self, groups: Vector) -> PairBlock:
         rows, bounds = groups, None
         if self.bounds is not None:
             starts = self.bounds[groups]
             bounds = arrays.offsets_of(self.bounds[groups + 1] - starts)
             rows = arrays.ranges(starts, bounds)
         keys, sort_bytes = self.keys_at(groups)
-        return Block(keys, arrays.take(self.values, rows), bounds, sort_bytes)
+        return PairBlock(keys, arrays.take(self.values, rows), bounds, sort_bytes)
 
     def keys_at(self, groups: Vector) -> tuple[Column, Column | None]:
         """Their keys and their sort bytes."""
@@ -122,7 +122,7 @@ class Block:
         order_sizes = 0 if self.sort_bytes is None else objects.row_sizes(self.sort_bytes)
         return np.broadcast_to(value_sizes + order_sizes + key_sizes, len(self))
 
-    def pieces(self, size: int, groups: Vector | None = None, sizes: Vector | None = None) -> Iterator[Block]:
+    def pieces(self, size: int, groups: Vector | None = None, sizes: Vector | None = None) -> Iterator[PairBlock]:
         """The block, or its `groups` in that order, in pieces of about `size` bytes.
 
         Only a group larger than `size` is cut. `sizes` is `group_sizes()`, for a caller that has it already.
@@ -146,7 +146,7 @@ class Block:
                 yield from piece._cut_group(size)
             start = stop
 
-    def _cut_group(self, size: int) -> Iterator[Block]:
+    def _cut_group(self, size: int) -> Iterator[PairBlock]:
         count = len(self.values)
         sizes = objects.row_sizes(self.values) + _ROW_OVERHEAD + objects.row_sizes(self.keys) // _MOST_GROWTH
         filled = arrays.offsets_of(np.broadcast_to(sizes, count))
@@ -155,7 +155,7 @@ class Block:
         while start < count:
             stop = max(int(filled.searchsorted(filled[start] + size, "right")) - 1, start + 1)
             bounds, continues = np.array([0, stop - start]), stop < count or self.continues
-            yield Block(self.keys, self.values[start:stop], bounds, self.sort_bytes, continues)
+            yield PairBlock(self.keys, self.values[start:stop], bounds, self.sort_bytes, continues)
             start = stop
 
 
@@ -166,7 +166,7 @@ def in_slices(column: Column) -> Iterator[Column]:
         if np.broadcast_to(objects.row_sizes(rows), len(rows)).sum() <= _SLICE_BYTES:
             yield rows
         else:
-            yield from (piece.values for piece in Block(pa.nulls(len(rows)), rows).pieces(_SLICE_BYTES))
+            yield from (piece.values for piece in PairBlock(pa.nulls(len(rows)), rows).pieces(_SLICE_BYTES))
 
 
 def in_lists(column: Column) -> Iterator[list[Any]]:

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from aiomr.columns import arrays, objects
 from aiomr.columns.arrays import Column, Vector
 from aiomr.shuffle import order
-from aiomr.shuffle.block import Block
-from aiomr.shuffle.metrics import Tally
+from aiomr.shuffle.block import PairBlock
+from aiomr.shuffle.metrics import Metrics
 
 _SAMPLE = 4096
 _COMBINE_BYTES = 1 << 18  # how much becomes Python objects at a time
@@ -29,17 +29,17 @@ class Combiner:
     `combine` gives up, and returns None, as soon as the `weight` of the new values exceeds `room`.
     """
 
-    combine: Callable[[Block, int], tuple[Column, Vector] | None]
+    combine: Callable[[PairBlock, int], tuple[Column, Vector] | None]
     kernel: Kernel | None = None
 
 
 @dataclass
 class Grouper:
     combiner: Combiner | None = None
-    tally: Tally = field(default_factory=Tally)
+    metrics: Metrics = field(default_factory=Metrics)
     uncounted: int = 0  # how many values, at the end of the next block, have yet to count towards the hot keys
 
-    def by_hash(self, block: Block) -> Block:
+    def by_hash(self, block: PairBlock) -> PairBlock:
         """One group for each distinct key, in the order of first appearance."""
         coded = block.order.dictionary_encode()
         ids = arrays.to_numpy(coded.indices)
@@ -51,7 +51,7 @@ class Grouper:
             keys, sort_bytes = arrays.take(block.keys, firsts), coded.dictionary
         return self._regroup(block, keys, sort_bytes, ids.astype(np.intp), None)
 
-    def by_sort(self, block: Block) -> tuple[Block, Vector | None]:
+    def by_sort(self, block: PairBlock) -> tuple[PairBlock, Vector | None]:
         """One group for each distinct key, and the order in which to take them (None: as they stand)."""
         rows, differs = order.sort_bytes(block.order)
         if differs.all():
@@ -62,22 +62,22 @@ class Grouper:
         return self._regroup(block, *block.keys_at(rows[differs]), ids, rows), None
 
     def _regroup(
-        self, block: Block, keys: Column, sort_bytes: Column | None, ids: Vector, rows: Vector | None
-    ) -> Block:
+        self, block: PairBlock, keys: Column, sort_bytes: Column | None, ids: Vector, rows: Vector | None
+    ) -> PairBlock:
         """`ids` gives each old group's place among the new `keys`, and `rows` sorts `ids`."""
         value_ids = block.per_value(ids)
         if self.uncounted:
-            self.tally.note_hot_keys(keys, np.bincount(value_ids[-self.uncounted :]))
+            self.metrics.note_hot_keys(keys, np.bincount(value_ids[-self.uncounted :]))
             self.uncounted = 0
         kernel = self.combiner and self.combiner.kernel
         if kernel and (folded := kernel(block.values, value_ids, len(keys))) is not None:
-            return Block(keys, folded, None, sort_bytes, block.continues)
+            return PairBlock(keys, folded, None, sort_bytes, block.continues)
         if rows is None:
             rows = order.sort_ids(value_ids)
         elif block.bounds is not None:
             rows = arrays.ranges(block.bounds[rows], arrays.offsets_of(block.counts[rows]))
         bounds = arrays.offsets_of(np.bincount(value_ids, minlength=len(keys)))
-        grouped = Block(keys, arrays.take(block.values, rows), bounds, sort_bytes, block.continues)
+        grouped = PairBlock(keys, arrays.take(block.values, rows), bounds, sort_bytes, block.continues)
         return _combine(grouped, self.combiner) if self.combiner else grouped
 
 
@@ -87,7 +87,7 @@ def weight(values: Column) -> int:
     return size
 
 
-def _combine(block: Block, combiner: Combiner) -> Block:
+def _combine(block: PairBlock, combiner: Combiner) -> PairBlock:
     """Run the combiner on the groups that have something to combine.
 
     Combining is optional, so a combiner that makes the block much larger is stopped, and the block is kept as it was.
@@ -125,14 +125,14 @@ def has_many_repeats(keys: Column) -> bool:
     return bool(repeats > len(rows) ** 2 / (4 * len(keys)))
 
 
-def whole_groups(blocks: Iterator[Block], limit: int = 0) -> Iterator[Block | Iterator[Block]]:
+def whole_groups(blocks: Iterator[PairBlock], limit: int = 0) -> Iterator[PairBlock | Iterator[PairBlock]]:
     """Blocks whose groups are whole; or, for one group that spans blocks and exceeds `limit` bytes, its pieces.
 
     The pieces need not be read to their end.
     """
-    pushed: list[Block] = []
+    pushed: list[PairBlock] = []
 
-    def rest_of_group() -> Iterator[Block]:
+    def rest_of_group() -> Iterator[PairBlock]:
         for block in blocks:
             if len(block) > 1:
                 pushed.append(block.slice(1, len(block)))
@@ -141,7 +141,7 @@ def whole_groups(blocks: Iterator[Block], limit: int = 0) -> Iterator[Block | It
             if not piece.continues:
                 return
 
-    def spread(held: list[Block], rest: Iterator[Block]) -> Iterator[Block]:
+    def spread(held: list[PairBlock], rest: Iterator[PairBlock]) -> Iterator[PairBlock]:
         while held:
             yield held.pop(0)
         for piece in rest:  # noqa: UP028 - `yield from` would close `rest` along with this generator
@@ -160,7 +160,7 @@ def whole_groups(blocks: Iterator[Block], limit: int = 0) -> Iterator[Block | It
             size += weight(piece.values) + piece.keys.nbytes  # each piece has its own copy of the key
         if size <= limit:
             values = objects.concat([piece.values for piece in held])
-            yield Block(held[0].keys, values, np.array([0, len(values)]), held[0].sort_bytes)
+            yield PairBlock(held[0].keys, values, np.array([0, len(values)]), held[0].sort_bytes)
         else:
             yield spread(held, rest)
             for _ in rest:

@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 
-from aiomr.shuffle.block import Block
+from aiomr.shuffle.block import PairBlock
 from aiomr.shuffle.grouping import Grouper
 from aiomr.shuffle.runs import Run
 from aiomr.shuffle.sorter import Shuffle
@@ -31,7 +31,7 @@ class _Cursor:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.unread = deque(run.entries)
-        self.held: deque[tuple[Block, float]] = deque()  # each with the mean size of a group
+        self.held: deque[tuple[PairBlock, float]] = deque()  # each with the mean size of a group
 
     def fill(self, size: int) -> None:
         while self.unread and sum(len(block) * weight for block, weight in self.held) < size:
@@ -42,7 +42,7 @@ class _Cursor:
     def last(self) -> bytes:
         return self.held[-1][0].order_at(-1)
 
-    def take(self, bound: bytes | None, *, inclusive: bool) -> Iterator[Block]:
+    def take(self, bound: bytes | None, *, inclusive: bool) -> Iterator[PairBlock]:
         while self.held:
             block, weight = self.held.popleft()
             stop = len(block)
@@ -63,10 +63,10 @@ class Merger:
         self.share_done = 0.0
         self._runs = [run for run in runs if run.entries]
         self._shuffle = shuffle
-        self._tally = shuffle.tally
-        self._grouper = Grouper(shuffle.combiner, shuffle.tally)
+        self._metrics = shuffle.metrics
+        self._grouper = Grouper(shuffle.combiner, shuffle.metrics)
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[PairBlock]:
         return self._merge(self._narrow(self._runs), final=True)
 
     def _narrow(self, runs: list[Run]) -> list[Run]:
@@ -80,7 +80,7 @@ class Merger:
                 narrowed.append(self._merge_to_disk(batch))
                 at += len(batch)
             runs = [run for run in narrowed + runs[at:] if run.entries]
-            self._tally.figures["merge_passes"] += 1
+            self._metrics.figures["merge_passes"] += 1
         return runs
 
     def _fan_in(self, runs: list[Run]) -> int:
@@ -101,13 +101,13 @@ class Merger:
                 os.unlink(run.path)
         return Run(writer.path, self._shuffle.codec, writer.entries, is_temporary=True)
 
-    def _merge(self, runs: list[Run], *, final: bool) -> Iterator[Block]:
+    def _merge(self, runs: list[Run], *, final: bool) -> Iterator[PairBlock]:
         cursors = [_Cursor(run) for run in runs]
         round_bytes = min(_ROUND_BYTES, self._shuffle.memory // _COPIES)
         share = max(round_bytes // max(len(runs), 1), self._shuffle.block_bytes // 2)
         total = sum(len(run.entries) for run in runs)
         while True:
-            with self._tally.phase("merge"):
+            with self._metrics.phase("merge"):
                 for cursor in cursors:
                     cursor.fill(share)
                 if not (cursors := [cursor for cursor in cursors if cursor.held]):
@@ -120,20 +120,20 @@ class Merger:
             for number, piece in enumerate(pieces, 1):
                 if final:
                     self.share_done = before + max(after - before, 0) * number / len(pieces)
-                self._tally.ticks += 1
+                self._metrics.ticks += 1
                 yield piece
 
-    def _next_round(self, cursors: list[_Cursor]) -> Block:
+    def _next_round(self, cursors: list[_Cursor]) -> PairBlock:
         """Everything held that no unread block can come before."""
         bound = min((cursor.last() for cursor in cursors if cursor.unread), default=None)
-        parts: list[Block] = []
+        parts: list[PairBlock] = []
         continues = False
         for cursor in cursors:
             # Once a run has more values for the bound, those of later runs must wait their turn.
             stops_here = bool(cursor.unread) and cursor.held[-1][0].continues and cursor.last() == bound
             for part in cursor.take(bound, inclusive=not continues):
                 if not cursor.run.is_temporary:
-                    self._tally.count("shuffle.out", len(part.values), 0)
+                    self._metrics.count("shuffle.out", len(part.values), 0)
                 parts.append(part)
             continues |= stops_here
-        return replace(Block.concat(parts), continues=continues)
+        return replace(PairBlock.concat(parts), continues=continues)

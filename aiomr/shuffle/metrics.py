@@ -19,7 +19,7 @@ from aiomr.errors import brief
 _HOTTEST = 8
 
 
-class Tally:
+class Metrics:
     def __init__(self) -> None:
         self.figures: defaultdict[str, float] = defaultdict(int)
         self.ticks = 0  # rises with each step of work, to show that the attempt is alive

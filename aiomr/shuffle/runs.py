@@ -23,7 +23,7 @@ from aiomr import codecs
 from aiomr.columns import arrays, objects
 from aiomr.columns.arrays import DTYPES, NONE, PICKLED, STRINGS, Column
 from aiomr.errors import CorruptRun
-from aiomr.shuffle.block import Block
+from aiomr.shuffle.block import PairBlock
 
 _CRC = struct.Struct("<I")
 _HEAD = struct.Struct("<BQ")
@@ -92,7 +92,7 @@ class RunWriter:
                 self._write_frame([self._codec_name, self.entries], None)
                 self.size += self._file.write(_FOOTER.pack(index_offset, _MAGIC))
 
-    def write(self, block: Block, partition: int = 0) -> None:
+    def write(self, block: PairBlock, partition: int = 0) -> None:
         offset = self.size
         bounds = None if block.bounds is None else block.bounds.astype(np.int32).data.cast("B")
         sort_bytes = None if block.sort_bytes is None else _dump(block.sort_bytes)
@@ -153,11 +153,11 @@ class Run:
         stop = len(firsts) if high is None else bisect_left(firsts, high)
         return Run(self.path, self.codec, self.entries[start:stop], low, high)
 
-    def read(self, entry: Entry) -> Block:
+    def read(self, entry: Entry) -> PairBlock:
         """The part of one block that lies in the range, which may be none of it."""
         keys, values, bounds, sort_bytes, continues = _read_frame(self.path, entry.offset, entry.length, self.codec)
         bounds = None if bounds is None else np.frombuffer(bounds, np.int32).astype(np.int64)
-        block = Block(_load(keys), _load(values), bounds, sort_bytes and _load(sort_bytes), continues)
+        block = PairBlock(_load(keys), _load(values), bounds, sort_bytes and _load(sort_bytes), continues)
         groups, start, stop = range(len(block)), 0, len(block)
         if self.low is not None and entry is self.entries[0]:
             start = bisect_left(groups, self.low, key=block.order_at)
@@ -165,7 +165,7 @@ class Run:
             stop = bisect_left(groups, self.high, start, key=block.order_at)
         return block.slice(start, stop)
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[PairBlock]:
         return filter(len, map(self.read, self.entries))
 
 

@@ -13,30 +13,30 @@ import pyarrow as pa
 from aiomr.columns import arrays, keys, objects
 from aiomr.columns.arrays import Column
 from aiomr.shuffle import order
-from aiomr.shuffle.block import Block
+from aiomr.shuffle.block import PairBlock
 from aiomr.shuffle.grouping import whole_groups
 from aiomr.shuffle.merge import Merger
 from aiomr.shuffle.runs import Run
 from aiomr.shuffle.sorter import Shuffle, Sorter
 
-Ranker = Callable[[Block], Iterator[Column]]  # what to order each of the block's values by, in pieces
+Ranker = Callable[[PairBlock], Iterator[Column]]  # what to order each of the block's values by, in pieces
 
 
-def sort_values(blocks: Iterator[Block], ranker: Ranker, shuffle: Shuffle) -> Iterator[Block]:
+def sort_values(blocks: Iterator[PairBlock], ranker: Ranker, shuffle: Shuffle) -> Iterator[PairBlock]:
     """The same stream with each group's values in order. Ties keep the order in which they came."""
     for whole in whole_groups(blocks, shuffle.buffer_bytes // 8):
-        if isinstance(whole, Block):
-            with shuffle.tally.phase("sort"):
+        if isinstance(whole, PairBlock):
+            with shuffle.metrics.phase("sort"):
                 ordered = _sort_block(whole, ranker, shuffle)
             yield from ordered.pieces(shuffle.block_bytes)
             continue
         head, count, parts = sort_on_disk(whole, ranker, shuffle)
         for values in parts:
             count -= len(values)
-            yield Block(head.keys, values, np.array([0, len(values)]), head.sort_bytes, continues=count > 0)
+            yield PairBlock(head.keys, values, np.array([0, len(values)]), head.sort_bytes, continues=count > 0)
 
 
-def _sort_block(block: Block, ranker: Ranker, shuffle: Shuffle) -> Block:
+def _sort_block(block: PairBlock, ranker: Ranker, shuffle: Shuffle) -> PairBlock:
     """Sort within each of a block's groups. The values fit in memory, but their ranks may be too long to."""
     if not len(block.values):
         return block
@@ -56,7 +56,9 @@ def _sort_block(block: Block, ranker: Ranker, shuffle: Shuffle) -> Block:
     return replace(block, values=objects.concat(list(_shuffled(by_group, shuffle)[1])))
 
 
-def sort_on_disk(pieces: Iterator[Block], ranker: Ranker, shuffle: Shuffle) -> tuple[Block, int, Iterator[Column]]:
+def sort_on_disk(
+    pieces: Iterator[PairBlock], ranker: Ranker, shuffle: Shuffle
+) -> tuple[PairBlock, int, Iterator[Column]]:
     """Sort one key's values on disk. Returns the first of its pieces, the number of values, and the sorted values."""
     first = next(pieces)
     ranked = (
@@ -67,27 +69,27 @@ def sort_on_disk(pieces: Iterator[Block], ranker: Ranker, shuffle: Shuffle) -> t
     return first, *_shuffled(ranked, shuffle)
 
 
-def _with_ranks(owners: Column, values: Column, ranks: Iterator[Column]) -> Iterator[Block]:
+def _with_ranks(owners: Column, values: Column, ranks: Iterator[Column]) -> Iterator[PairBlock]:
     """A block for each piece of the ranks, which has them as its sort bytes."""
     start = 0
     for some in ranks:
-        yield Block(owners.slice(start, len(some)), values.slice(start, len(some)), None, some)
+        yield PairBlock(owners.slice(start, len(some)), values.slice(start, len(some)), None, some)
         start += len(some)
 
 
-def _shuffled(blocks: Iterator[Block], shuffle: Shuffle) -> tuple[int, Iterator[Column]]:
+def _shuffled(blocks: Iterator[PairBlock], shuffle: Shuffle) -> tuple[int, Iterator[Column]]:
     """Put the blocks through a shuffle of their own. Returns the number of values, and the values in order."""
     inner = shuffle.plain()
     sorter, count = Sorter(inner), 0
     for block in blocks:
         sorter.add(block)
         count += len(block.values)
-        shuffle.tally.ticks += 1
+        shuffle.metrics.ticks += 1
     sorter.finish()
 
     def merged() -> Iterator[Column]:
         for block in Merger([Run(run.path, inner.codec, run.entries) for run in sorter.runs], inner).blocks():
-            shuffle.tally.ticks += 1
+            shuffle.metrics.ticks += 1
             yield block.values
         for run in sorter.runs:
             os.unlink(run.path)

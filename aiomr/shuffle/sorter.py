@@ -11,9 +11,9 @@ import numpy as np
 
 from aiomr.columns import arrays, keys, objects
 from aiomr.columns.arrays import Column, Vector
-from aiomr.shuffle.block import Block
+from aiomr.shuffle.block import PairBlock
 from aiomr.shuffle.grouping import Combiner, Grouper, has_many_repeats
-from aiomr.shuffle.metrics import Tally
+from aiomr.shuffle.metrics import Metrics
 from aiomr.shuffle.partition import Sample, hash_partitions
 from aiomr.shuffle.runs import FIRST_BYTES, RunWriter
 
@@ -40,8 +40,8 @@ class Shuffle:
     ranker: Callable[[Column], Iterator[Column]] | None = None  # keys -> what to order them by, in pieces
     combiner: Combiner | None = None
     # A combiner that needs a whole sorted partition at once, such as an external program.
-    stream_combiner: Callable[[Iterator[Block]], Iterator[tuple[Column, Column]]] | None = None
-    tally: Tally = field(default_factory=Tally)
+    stream_combiner: Callable[[Iterator[PairBlock]], Iterator[tuple[Column, Column]]] | None = None
+    metrics: Metrics = field(default_factory=Metrics)
     _names: Iterator[int] = field(default_factory=count)
 
     @property
@@ -67,9 +67,9 @@ class Sorter:
         self.runs: list[RunWriter] = []
         self.samples: list[Sample] = []
         self._shuffle = shuffle
-        self._tally = shuffle.tally
-        self._grouper = Grouper(shuffle.combiner, shuffle.tally)
-        self._held: list[Block] = []
+        self._metrics = shuffle.metrics
+        self._grouper = Grouper(shuffle.combiner, shuffle.metrics)
+        self._held: list[PairBlock] = []
         self._held_bytes = self._held_rows = 0
 
     @property
@@ -84,9 +84,9 @@ class Sorter:
             (self._held_bytes + _ROW_COST_AT_WORST * self._held_rows) / self._shuffle.buffer_bytes,
         )
 
-    def add(self, block: Block) -> None:
+    def add(self, block: PairBlock) -> None:
         if self._shuffle.combiner or self._shuffle.stream_combiner:
-            self._tally.count("combine.in", len(block.values), block.nbytes)
+            self._metrics.count("combine.in", len(block.values), block.nbytes)
         self._hold(block)
         self._grouper.uncounted += len(block.values)
         if self._fullness >= 1:
@@ -96,18 +96,18 @@ class Sorter:
         if self._held:
             self._spill(last=True)
 
-    def _hold(self, block: Block) -> None:
+    def _hold(self, block: PairBlock) -> None:
         self._held.append(block)
         self._held_bytes += block.nbytes + _BLOCK_COST
         self._held_rows += len(block.values)
 
-    def _drain(self) -> Block:
+    def _drain(self) -> PairBlock:
         held, self._held, self._held_bytes, self._held_rows = self._held, [], 0, 0
-        return Block.concat(held)
+        return PairBlock.concat(held)
 
     def _spill(self, *, last: bool) -> None:
         shuffle = self._shuffle
-        with self._tally.phase("sort"):
+        with self._metrics.phase("sort"):
             block = self._drain()
             if has_many_repeats(block.order):
                 block = self._grouper.by_hash(block)
@@ -124,7 +124,7 @@ class Sorter:
                 block, groups = self._grouper.by_sort(block)  # the unsorted block is let go before the writing
                 self._write(block, groups)
 
-    def _ranked(self, block: Block) -> Iterator[Block]:
+    def _ranked(self, block: PairBlock) -> Iterator[PairBlock]:
         """The block with each key's rank in front of its sort bytes, in parts that have room for theirs.
 
         A rank can be far longer than its key, and is not known until the buffer is full. Each part becomes a run.
@@ -140,19 +140,19 @@ class Sorter:
                 yield replace(block.slice(start, stop), sort_bytes=sort_bytes)
                 start, size = stop, 0
 
-    def _through_program(self, pieces: Iterator[Block]) -> Iterator[Iterator[Block]]:
+    def _through_program(self, pieces: Iterator[PairBlock]) -> Iterator[Iterator[PairBlock]]:
         """What the program prints, as sorted stretches. It may print its keys in any order, and any amount."""
         shuffle = self._shuffle
         assert shuffle.stream_combiner
-        printed = (Block.of_pairs(*pair) for pair in shuffle.stream_combiner(pieces) if len(pair[0]))
+        printed = (PairBlock.of_pairs(*pair) for pair in shuffle.stream_combiner(pieces) if len(pair[0]))
         while held := _first_blocks(printed, shuffle.buffer_bytes // 2):
-            block = Block.concat(held)
+            block = PairBlock.concat(held)
             held.clear()
             for part in self._ranked(block) if shuffle.ranker else [block]:
                 ordered, groups = self._grouper.by_sort(part)
                 yield ordered.pieces(shuffle.block_bytes, groups)
 
-    def _partition(self, block: Block, groups: Vector) -> list[Vector]:
+    def _partition(self, block: PairBlock, groups: Vector) -> list[Vector]:
         """The groups of each partition, in order."""
         shuffle = self._shuffle
         if shuffle.partitioner:
@@ -165,13 +165,13 @@ class Sorter:
         ends = np.cumsum(np.bincount(numbers))
         return np.split(groups[np.argsort(numbers, kind="stable")], ends[:-1])
 
-    def _write(self, block: Block, groups: Vector | None) -> None:
+    def _write(self, block: PairBlock, groups: Vector | None) -> None:
         """Make a run of the block's groups, in the order given (None: as they stand)."""
         partitions = self._partition(block, np.arange(len(block)) if groups is None else groups)
-        with self._tally.phase("spill"):
+        with self._metrics.phase("spill"):
             self._write_run(block, partitions)
 
-    def _write_run(self, block: Block, partitions: list[Vector]) -> None:
+    def _write_run(self, block: PairBlock, partitions: list[Vector]) -> None:
         shuffle, sizes = self._shuffle, block.group_sizes()
         if shuffle.by_range:
             self._sample(block, partitions[0], sizes)
@@ -188,16 +188,16 @@ class Sorter:
                         self._append(overflow, number, stretch)
                     overflows.append(overflow)
         for each in (run, *overflows):
-            self._tally.count("shuffle.in", sum(entry.records for entry in each.entries), each.size)
-            self._tally.figures["spills"] += 1
+            self._metrics.count("shuffle.in", sum(entry.records for entry in each.entries), each.size)
+            self._metrics.figures["spills"] += 1
             self.runs.append(each)
 
-    def _append(self, run: RunWriter, partition: int, pieces: Iterator[Block]) -> None:
+    def _append(self, run: RunWriter, partition: int, pieces: Iterator[PairBlock]) -> None:
         for piece in pieces:
             run.write(piece, partition)
-            self._tally.count("spill", len(piece.values), piece.nbytes)
+            self._metrics.count("spill", len(piece.values), piece.nbytes)
 
-    def _sample(self, block: Block, groups: Vector, sizes: Vector) -> None:
+    def _sample(self, block: PairBlock, groups: Vector, sizes: Vector) -> None:
         """Keys at even steps through the data, from which the ranges will be cut."""
         filled = arrays.offsets_of(sizes[groups])
         wanted = min(_SAMPLES_PER_PARTITION * self._shuffle.partitions, 1024, len(groups))
@@ -206,7 +206,7 @@ class Sorter:
         self.samples += [(block.order_at(g)[:FIRST_BYTES], w) for g, w in zip(groups[places].tolist(), weights)]
 
 
-def _first_blocks(blocks: Iterator[Block], room: int) -> list[Block]:
+def _first_blocks(blocks: Iterator[PairBlock], room: int) -> list[PairBlock]:
     """Draw blocks until they fill `room` bytes, or end."""
     drawn = []
     for block in blocks:

@@ -17,7 +17,7 @@ from aiomr.storage import output_files, places, scratch
 from aiomr.storage.output_files import SUCCESS
 
 
-class Staging:
+class Committer:
     """The way to one output. Call `check`, then `create`, and `publish` once the parts are written in `path`.
 
     With `overwrite`, a job replaces only the output that was there when it began. Of several jobs that run at once,

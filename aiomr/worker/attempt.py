@@ -15,12 +15,12 @@ from aiomr.formats.memory.stored import store
 from aiomr.history import Skipped
 from aiomr.scheduler.events import Progressed
 from aiomr.shipping.shipment import Loader
-from aiomr.shuffle.metrics import Tally
+from aiomr.shuffle.metrics import Metrics
 from aiomr.task_context import Context
 from aiomr.worker.blame import Blamed, shortage_in
-from aiomr.worker.cursor import Walk
-from aiomr.worker.injection import Saboteur
-from aiomr.worker.protocol import Order, Output, Plan, Reply
+from aiomr.worker.cursor import Cursor
+from aiomr.worker.injection import FaultInjector
+from aiomr.worker.protocol import Assignment, Output, Plan, Reply
 
 T = TypeVar("T")
 
@@ -35,30 +35,32 @@ class Abandoned(BaseException):
     """Unwinds an inline attempt, which has no process to kill."""
 
 
-class Attempt:
+class WorkerAttempt:
     """The worker's main thread runs it. `progress`, `propose` and `abandon` are called from another."""
 
     plan: Plan
     loader: Loader
 
-    def __init__(self, order: Order, send: Callable[[Reply], None], *, own_process: bool) -> None:
-        self.order = order
+    def __init__(self, assignment: Assignment, send: Callable[[Reply], None], *, own_process: bool) -> None:
+        self.assignment = assignment
         self.send = send
-        self.tally = Tally()
+        self.metrics = Metrics()
         self.context = Context(
-            order.task,
-            order.number,
-            folder=order.folder,
+            assignment.task,
+            assignment.number,
+            folder=assignment.folder,
             keep_alive=self._tick,
             checkpoint=self.checkpoint,
-            count=self.tally.count,
+            count=self.metrics.count,
         )
         self.skipped: list[Skipped] = []
-        self.size = order.end - order.start
+        self.size = assignment.end - assignment.start
         self.proposal: int | None = None
-        self._walk = Walk([], 0, 0)
+        self._cursor = Cursor([], 0, 0)
         self._abandoned = threading.Event()
-        self._saboteur = order.affliction and Saboteur(order.affliction, self._abandoned, own_process=own_process)
+        self._injector = assignment.injection and FaultInjector(
+            assignment.injection, self._abandoned, own_process=own_process
+        )
         self._cpu_before = _cpu_seconds()
 
     @property
@@ -66,40 +68,42 @@ class Attempt:
         return _cpu_seconds() - self._cpu_before
 
     def progress(self) -> Progressed:
-        return Progressed(self.order.attempt, self._walk.done, self.size, self.tally.pulse(), self.cpu_seconds)
+        return Progressed(self.assignment.attempt, self._cursor.done, self.size, self.metrics.pulse(), self.cpu_seconds)
 
     def propose(self, end: int) -> None:
         self.proposal = end
-        self._walk.interrupt()
+        self._cursor.interrupt()
 
     def abandon(self) -> None:
         self._abandoned.set()
-        self._walk.interrupt()
+        self._cursor.interrupt()
 
     def diverge(self) -> None:
         """Give the user's random generators streams that no other task has. Call it once any `setup` has run."""
-        order = self.order
-        self.loader.diverge(f"{self.plan.position} {order.kind} {order.split} {order.start} {order.partition}")
+        assignment = self.assignment
+        self.loader.diverge(
+            f"{self.plan.position} {assignment.kind} {assignment.split} {assignment.start} {assignment.partition}"
+        )
 
     def _tick(self) -> None:
-        self.tally.ticks += 1
+        self.metrics.ticks += 1
 
-    def walk(self, items: list[Any], low: float, high: float) -> Walk:
-        walk = self._walk = Walk(items, low, high)
+    def cursor(self, items: list[Any], low: float, high: float) -> Cursor:
+        cursor = self._cursor = Cursor(items, low, high)
         self.checkpoint()
-        return walk
+        return cursor
 
     def reach(self, done: float) -> None:
-        self.walk([], done, done)
+        self.cursor([], done, done)
 
     def checkpoint(self) -> None:
-        if self._saboteur:
-            self._saboteur.strike(self._walk.done / self.size if self.size else 0.0)
+        if self._injector:
+            self._injector.inject(self._cursor.done / self.size if self.size else 0.0)
         if self._abandoned.is_set():
             raise Abandoned
 
-    def items_of(self, walk: Walk) -> Iterator[Any]:
-        return self._with_checkpoints(walk.iterator) if self._saboteur else walk.iterator
+    def items_of(self, cursor: Cursor) -> Iterator[Any]:
+        return self._with_checkpoints(cursor.iterator) if self._injector else cursor.iterator
 
     def _with_checkpoints(self, items: Iterator[Any]) -> Iterator[Any]:
         for item in items:
@@ -107,9 +111,9 @@ class Attempt:
             yield item
 
     def finish(self, runs: list[str]) -> None:
-        if self._saboteur:
-            self._saboteur.strike(1.0)
-            self._saboteur.spoil(runs)
+        if self._injector:
+            self._injector.inject(1.0)
+            self._injector.spoil(runs)
 
     def skip(self, skipped: Skipped, cause: BaseException) -> None:
         """Pass over a bad record, or fail if no more may be."""
@@ -127,7 +131,7 @@ class Attempt:
         """Charge the time that `steps` takes to produce each item to `phase`."""
         steps = iter(steps)
         while True:
-            with self.tally.phase(phase):
+            with self.metrics.phase(phase):
                 step = next(steps, None)
             if step is None:
                 return
@@ -135,7 +139,7 @@ class Attempt:
 
     def deliver(self, stage: str, pairs: Pairs) -> Output:
         """Write the final pairs to the target: a part of the output, or a file of the Result."""
-        target, output = self.order.target, Output([])
+        target, output = self.assignment.target, Output([])
         assert target
 
         def counted() -> Pairs:
@@ -145,9 +149,9 @@ class Attempt:
                     self._tick()
                     yield keys, values
 
-        with self.tally.phase("write"):
+        with self.metrics.phase("write"):
             (self.plan.output.write_draft if self.plan.output else store)(target, counted())
         if os.path.exists(target):  # a format may make no file for no pairs
             output.paths, output.size = [target], os.path.getsize(target)
-        self.tally.count(f"{stage}.out", output.records, output.size)
+        self.metrics.count(f"{stage}.out", output.records, output.size)
         return output

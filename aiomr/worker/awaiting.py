@@ -16,7 +16,7 @@ from typing import Any, Self
 import uvloop
 
 from aiomr.errors import UsageError
-from aiomr.worker.cursor import Walk
+from aiomr.worker.cursor import Cursor
 from aiomr.worker.spool import Spool, Spooler
 
 _CALLS_AHEAD = 32  # times the concurrency: how far the others may run ahead of one slow call
@@ -61,12 +61,12 @@ class Awaiter:
         self,
         function: Callable[..., Any],
         arguments: Iterator[tuple[Any, ...]],
-        walk: Walk,
+        cursor: Cursor,
         checked: Callable[[Any], Iterable[Any]],
         on_error: Callable[[Exception], None] | None,
     ) -> Iterator[Spool]:
         loop, spooler, calls, drained = self._loop, self._spooler, deque[_Call](), asyncio.Event()
-        numbered = enumerate(arguments, walk.started)
+        numbered = enumerate(arguments, cursor.started)
         most_calls = _CALLS_AHEAD * self._concurrency
         lanes_left, waiting = self._concurrency, 0
 
@@ -120,7 +120,7 @@ class Awaiter:
             loop.run_forever()
             while calls and (calls[0].is_done or not on_error):
                 call = calls[0]
-                walk.blamed = call.index
+                cursor.blamed = call.index
                 if isinstance(call.error, Exception) and on_error and not isinstance(call.error, UsageError):
                     on_error(call.error)
                 elif call.error:
@@ -136,7 +136,7 @@ class Awaiter:
             drained.clear()
         for finished in lanes:
             finished.result()
-        walk.blamed = None
+        cursor.blamed = None
 
 
 def _forget_cancellation() -> None:

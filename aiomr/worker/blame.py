@@ -12,8 +12,8 @@ import tblib.pickling_support
 
 from aiomr.errors import CorruptRun, InputError, OutputError, UsageError
 from aiomr.scheduler.events import Failed
-from aiomr.shipping import Freezer
-from aiomr.worker.protocol import Failure, Order
+from aiomr.shipping import ValuePickler
+from aiomr.worker.protocol import Assignment, Failure
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -65,12 +65,12 @@ def shortage_in(error: BaseException | None) -> BaseException | None:
     return None
 
 
-def _explain_trouble(error: BaseException, order: Order) -> str:
+def _explain_trouble(error: BaseException, assignment: Assignment) -> str:
     """Say what the machine lacks or refuses, where the task was working, and what to do about it."""
-    scratch = os.path.dirname(order.folder)
+    scratch = os.path.dirname(assignment.folder)
     places = f"the scratch folder {scratch}"
-    if order.target and os.path.dirname(order.target) not in (scratch, order.folder):
-        places += f" or {os.path.dirname(order.target)}"
+    if assignment.target and os.path.dirname(assignment.target) not in (scratch, assignment.folder):
+        places += f" or {os.path.dirname(assignment.target)}"
     number, cause = getattr(error, "errno", None), summarize(error)
     if number in _NO_SPACE:
         remedy = "Raise the limit on a file's size (ulimit -f)" if number == errno.EFBIG else "Free some space"
@@ -90,13 +90,13 @@ def summarize(error: BaseException) -> str:
     return "".join(traceback.format_exception_only(error)).strip()[:_LONGEST_MESSAGE]
 
 
-def describe(raised: BaseException, order: Order, cpu_seconds: float) -> Failed:
+def describe(raised: BaseException, assignment: Assignment, cpu_seconds: float) -> Failed:
     error, where = (raised.error, raised.where) if isinstance(raised, Blamed) else (raised, {})
     summary = summarize(error)
     if isinstance(error, CorruptRun):
-        for source in order.inputs:
+        for source in assignment.inputs:
             if error.path in source.paths:
-                return Failed(order.attempt, summary, lost_input=source.attempt, cpu_seconds=cpu_seconds)
+                return Failed(assignment.attempt, summary, lost_input=source.attempt, cpu_seconds=cpu_seconds)
     fatal = isinstance(error, UsageError | InputError | OutputError)
     if isinstance(error, RuntimeError) and isinstance(error.__cause__, StopIteration | StopAsyncIteration):
         error = error.__cause__
@@ -107,15 +107,15 @@ def describe(raised: BaseException, order: Order, cpu_seconds: float) -> Failed:
     ]
     is_own = not where and (isinstance(raised, Blamed) or not frames)
     if not fatal and (shortage_in(error) is error or (is_own and isinstance(error, OSError))):
-        summary, fatal = _explain_trouble(error, order), getattr(error, "errno", None) in _NO_SPACE
+        summary, fatal = _explain_trouble(error, assignment), getattr(error, "errno", None) in _NO_SPACE
     signature = f"{type(error).__qualname__} {where}" if where.get("record") or where.get("key") else None
     failure = Failure(frames=frames[-30:], exception=_pickled(error), **where)
-    return Failed(order.attempt, summary, signature, fatal, None, failure, cpu_seconds)
+    return Failed(assignment.attempt, summary, signature, fatal, None, failure, cpu_seconds)
 
 
 def _pickled(error: BaseException) -> bytes | None:
     with contextlib.suppress(Exception):  # the summary and the frames say enough on their own
         tblib.pickling_support.install(error)
-        if len(pickled := Freezer()(error)) <= _LARGEST_PICKLE:
+        if len(pickled := ValuePickler()(error)) <= _LARGEST_PICKLE:
             return pickled
     return None

@@ -16,9 +16,9 @@ from aiomr.columns.purity import is_pure
 from aiomr.errors import UsageError, brief
 from aiomr.formats.base import Pairs
 from aiomr.job import batched, is_async
-from aiomr.worker.attempt import Attempt
+from aiomr.worker.attempt import WorkerAttempt
 from aiomr.worker.awaiting import Awaiter
-from aiomr.worker.cursor import Walk
+from aiomr.worker.cursor import Cursor
 from aiomr.worker.spool import Spool, Spooler
 
 OnError = Callable[[Exception], None]
@@ -45,16 +45,16 @@ def yielded(returned: Any, role: str) -> Iterable[Any]:
 class Caller(ExitStack):
     """One user function for the length of one attempt."""
 
-    def __init__(self, function: Any, role: str, attempt: Attempt) -> None:
+    def __init__(self, function: Any, role: str, attempt: WorkerAttempt) -> None:
         super().__init__()
         self._owner = function.mapper if isinstance(function, batched) else function
         self._role = role
         self.is_async = is_async(function)
-        self._concurrency, self._sources = attempt.plan.concurrency, attempt.plan.sources
-        self._spooler = self.enter_context(Spooler(attempt.order.folder))
+        self._concurrency, self._sources = attempt.plan.concurrency, attempt.plan.source_texts
+        self._spooler = self.enter_context(Spooler(attempt.assignment.folder))
         self._awaiter: Awaiter | None = None
-        self._tally = attempt.tally
-        self._tally.watch("waiting pairs", lambda: (self._spooler.room, self._awaiter and self._awaiter.calls_ended))
+        self._metrics = attempt.metrics
+        self._metrics.watch("waiting pairs", lambda: (self._spooler.room, self._awaiter and self._awaiter.calls_ended))
         # A bound `__call__` is quicker to call than its object.
         self.function = function.__call__ if inspect.isfunction(getattr(type(function), "__call__", None)) else function  # noqa: B004
         self._is_generator = inspect.isgeneratorfunction(self.function)
@@ -74,7 +74,7 @@ class Caller(ExitStack):
     def collect(
         self,
         into: PairCollector,
-        walk: Walk,
+        cursor: Cursor,
         *arguments: Iterator[Any],
         are_plain: Callable[[], bool],
         on_error: OnError | None = None,
@@ -84,16 +84,16 @@ class Caller(ExitStack):
         `are_plain` says whether the arguments hold only plain data, without which the function is never inlined.
         With `on_error`, a call that raises is handed to it, and gives no pairs.
         """
-        self._tally.watch("pairs", into.rows_held)
+        self._metrics.watch("pairs", into.rows_held)
         # The first block shows the shape of the pairs. A small job is all first blocks, and never reads any source.
         if into.has_shape and not on_error and self._inlined and are_plain():
             calls = zip(*arguments) if len(arguments) > 1 else arguments[0]
-            return into.inlined_pairs(self._inlined, calls, len(walk.items))
-        return into.pairs(self._pairs(walk, arguments, on_error))
+            return into.inlined_pairs(self._inlined, calls, len(cursor.items))
+        return into.pairs(self._pairs(cursor, arguments, on_error))
 
     def finish(self, into: PairCollector, returned: Any) -> Pairs:
         """The pairs in what the `finish` hook returned."""
-        self._tally.watch("pairs", into.rows_held)
+        self._metrics.watch("pairs", into.rows_held)
         return into.pairs(yielded(returned, f"{self._role}'s finish()"))
 
     @cached_property
@@ -104,10 +104,10 @@ class Caller(ExitStack):
         definition = inlinable(function.__code__, source, 1 if self._role == "mapper" else 2)
         return Inlined(function, definition) if definition and is_pure(function, definition) else None
 
-    def _pairs(self, walk: Walk, arguments: tuple[Iterator[Any], ...], on_error: OnError | None) -> Iterator[Any]:
+    def _pairs(self, cursor: Cursor, arguments: tuple[Iterator[Any], ...], on_error: OnError | None) -> Iterator[Any]:
         outputs: Iterator[Iterable[Any]]
         if self.is_async:
-            outputs = self.awaiter.in_order(self.function, zip(*arguments), walk, self._checked, on_error)
+            outputs = self.awaiter.in_order(self.function, zip(*arguments), cursor, self._checked, on_error)
         elif on_error:
             outputs = self._all_or_nothing(zip(*arguments), on_error)
         elif self._is_generator:

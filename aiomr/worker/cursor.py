@@ -16,7 +16,7 @@ from typing import Any
 HAS_GIL = not sysconfig.get_config_var("Py_GIL_DISABLED")
 
 
-class Walk:
+class Cursor:
     """A pass over `items`, which takes the attempt's progress from `low` to `high`."""
 
     def __init__(self, items: list[Any], low: float, high: float) -> None:

@@ -8,7 +8,7 @@ import threading
 import time
 from dataclasses import replace
 
-from aiomr.faults import Affliction
+from aiomr.faults import Injection
 from aiomr.shuffle.runs import Run
 
 _WORK_SLICE = 0.002
@@ -18,35 +18,35 @@ class InjectedCrash(BaseException):
     """Stands for the death of an inline worker."""
 
 
-class Saboteur:
-    def __init__(self, affliction: Affliction, abandoned: threading.Event, *, own_process: bool) -> None:
-        self._affliction = affliction
+class FaultInjector:
+    def __init__(self, injection: Injection, abandoned: threading.Event, *, own_process: bool) -> None:
+        self._injection = injection
         self._abandoned = abandoned
         self._own_process = own_process
         self._awake_since = time.monotonic()
 
-    def strike(self, share_done: float) -> None:
-        affliction = self._affliction
-        if affliction.crash_at is not None and share_done >= affliction.crash_at:
+    def inject(self, share_done: float) -> None:
+        injection = self._injection
+        if injection.crash_at is not None and share_done >= injection.crash_at:
             if self._own_process:
                 os.kill(os.getpid(), signal.SIGKILL)
             raise InjectedCrash
-        if affliction.stall_at is not None and share_done >= affliction.stall_at:
-            self._affliction = replace(affliction, stall_at=None)
-            self._sleep(affliction.stall_seconds)
-        if affliction.speed < 1 and (worked := time.monotonic() - self._awake_since) >= _WORK_SLICE:
-            self._sleep(worked * (1 / affliction.speed - 1))
+        if injection.stall_at is not None and share_done >= injection.stall_at:
+            self._injection = replace(injection, stall_at=None)
+            self._sleep(injection.stall_seconds)
+        if injection.speed < 1 and (worked := time.monotonic() - self._awake_since) >= _WORK_SLICE:
+            self._sleep(worked * (1 / injection.speed - 1))
 
     def _sleep(self, seconds: float | None) -> None:
         self._abandoned.wait(seconds)
         self._awake_since = time.monotonic()
 
     def spoil(self, runs: list[str]) -> None:
-        if not runs or not self._affliction.run:
+        if not runs or not self._injection.run:
             return
-        if self._affliction.run == "lose":
+        if self._injection.run == "lose":
             os.unlink(runs[0])
-        elif self._affliction.run == "cut":
+        elif self._injection.run == "cut":
             os.truncate(runs[0], os.path.getsize(runs[0]) // 2)
         else:
             # In the last partition, so that other reduce tasks may finish before the damage is found.

@@ -19,41 +19,41 @@ from aiomr.errors import brief
 from aiomr.formats.base import Chunk, Pairs
 from aiomr.history import Skipped
 from aiomr.job import Join, Program, is_batch_mapper
-from aiomr.shuffle.block import Block
+from aiomr.shuffle.block import PairBlock
 from aiomr.shuffle.sorter import Sorter
-from aiomr.worker.attempt import Attempt
+from aiomr.worker.attempt import WorkerAttempt
 from aiomr.worker.blame import blaming, shortage_in, summarize
 from aiomr.worker.calls import Caller
-from aiomr.worker.cursor import Walk
+from aiomr.worker.cursor import Cursor
 from aiomr.worker.protocol import Output
-from aiomr.worker.reading import Feed
+from aiomr.worker.reading import RangeReader
 from aiomr.worker.shuffling import shuffle_for
 
 _GIVE_PLAIN_DATA = ("aiomr.formats.text", "aiomr.formats.jsonl")  # by name, since a worker imports only what it needs
 
 
 class MapTask:
-    def __init__(self, attempt: Attempt) -> None:
+    def __init__(self, attempt: WorkerAttempt) -> None:
         self._attempt = attempt
         self._job = attempt.plan.job
-        self._mapper = self._job.mappers[attempt.order.source]
+        self._mapper = self._job.mappers[attempt.assignment.source]
         self._key_use = Use.VALUE if self._job.reducer is None else Use.KEY
         self.digest = 0
         self.key_types: set[str] = set()
 
     def run(self) -> Output:
         attempt = self._attempt
-        attempt.context.split = attempt.order.split
+        attempt.context.split = attempt.assignment.split
         pairs = self._from_program(self._mapper) if isinstance(self._mapper, Program) else self._from_function()
         if self._job.reducer is None:
             return attempt.deliver("map", pairs)
-        sorter = Sorter(shuffle_for(attempt), attempt.order.split)
+        sorter = Sorter(shuffle_for(attempt), attempt.assignment.split)
         for keys, values in attempt.timed("map", pairs):
             if len(keys):
-                attempt.tally.count("map.out", len(keys), keys.nbytes + values.nbytes)
+                attempt.metrics.count("map.out", len(keys), keys.nbytes + values.nbytes)
                 self.key_types.add(_key_type(keys))
-                with attempt.tally.phase("sort"):
-                    sorter.add(Block.of_pairs(keys, self._prepare(keys, values)))
+                with attempt.metrics.phase("sort"):
+                    sorter.add(PairBlock.of_pairs(keys, self._prepare(keys, values)))
                 attempt.checkpoint()
         sorter.finish()
         self.digest = hash(tuple(run.digest for run in sorter.runs))
@@ -61,7 +61,7 @@ class MapTask:
 
     def _prepare(self, keys: Column, values: Column) -> Column:
         if isinstance(self._job.reducer, Join):
-            return objects.tuples([objects.constant(self._attempt.order.source, len(values)), values])
+            return objects.tuples([objects.constant(self._attempt.assignment.source, len(values)), values])
         for aggregator in (self._job.reducer, self._job.combiner):
             if isinstance(aggregator, Aggregator) and (aggregator is self._job.reducer or self._attempt.plan.combine):
                 with blaming(partial(_first_refused, aggregator, keys, values)):
@@ -69,14 +69,14 @@ class MapTask:
         return values
 
     def _from_program(self, program: Program) -> Pairs:
-        feed = Feed(self._attempt, program.form)
+        reader = RangeReader(self._attempt, program.form)
 
         def chunks() -> Iterator[Chunk]:
-            for chunk in feed.chunks():
+            for chunk in reader.chunks():
                 data = chunk.data
-                self._attempt.tally.count("map.in", data.count(b"\n") if isinstance(data, bytes) else len(data), 0)
+                self._attempt.metrics.count("map.in", data.count(b"\n") if isinstance(data, bytes) else len(data), 0)
                 yield chunk
-                self._attempt.reach(feed.high)
+                self._attempt.reach(reader.high)
 
         with blaming(lambda: {"path": self._attempt.context.path}):
             yield from program.map(chunks())
@@ -84,46 +84,48 @@ class MapTask:
     def _from_function(self) -> Pairs:
         attempt = self._attempt
         is_batched = is_batch_mapper(self._mapper)
-        feed = Feed(attempt, "batch" if is_batched else "records")
+        reader = RangeReader(attempt, "batch" if is_batched else "records")
         collector = PairCollector("mapper", self._key_use)
         with Caller(self._mapper, "mapper", attempt) as caller:
             caller.hook("setup")
             attempt.diverge()
-            for chunk in feed.chunks():
+            for chunk in reader.chunks():
                 if is_batched:
-                    attempt.reach(feed.low)
-                    attempt.tally.count("map.in", len(chunk.data), 0)
+                    attempt.reach(reader.low)
+                    attempt.metrics.count("map.in", len(chunk.data), 0)
                     yield from self._map_batch(caller, chunk, 0, len(chunk.data))
                 else:
-                    yield from self._map_records(caller, collector, feed, chunk)
-                attempt.reach(feed.high)
+                    yield from self._map_records(caller, collector, reader, chunk)
+                attempt.reach(reader.high)
             last = caller.hook("finish")
             if is_batched and isinstance(last, tuple):
                 yield from pairs_from_batch(last, self._key_use)
             else:
                 yield from caller.finish(collector, last)
 
-    def _map_records(self, caller: Caller, collector: PairCollector, feed: Feed, chunk: Chunk) -> Pairs:
+    def _map_records(self, caller: Caller, collector: PairCollector, reader: RangeReader, chunk: Chunk) -> Pairs:
         attempt = self._attempt
-        walk = attempt.walk(chunk.data, feed.low, feed.high)
-        locate = partial(self._locate, chunk, walk)
+        cursor = attempt.cursor(chunk.data, reader.low, reader.high)
+        locate = partial(self._locate, chunk, cursor)
         skip = partial(self._skip, locate) if attempt.plan.most_skipped else None
-        is_text = type(attempt.plan.readers[attempt.order.source]).__module__ in _GIVE_PLAIN_DATA
+        is_text = type(attempt.plan.readers[attempt.assignment.source]).__module__ in _GIVE_PLAIN_DATA
 
         def are_plain() -> bool:
             return is_text or PLAIN_SCALARS.issuperset(map(type, chunk.data))
 
         while True:
             with blaming(locate):
-                yield from caller.collect(collector, walk, attempt.items_of(walk), are_plain=are_plain, on_error=skip)
+                yield from caller.collect(
+                    collector, cursor, attempt.items_of(cursor), are_plain=are_plain, on_error=skip
+                )
             attempt.checkpoint()
-            if not walk.resume(feed.answer(chunk, walk)):
+            if not cursor.resume(reader.answer(chunk, cursor)):
                 break
-        attempt.tally.count("map.in", walk.started, 0)
+        attempt.metrics.count("map.in", cursor.started, 0)
 
-    def _locate(self, chunk: Chunk, walk: Walk) -> dict[str, Any]:
-        index = walk.current
-        return {"path": self._attempt.context.path, "place": chunk.place(index), "record": brief(walk.items[index])}
+    def _locate(self, chunk: Chunk, cursor: Cursor) -> dict[str, Any]:
+        index = cursor.current
+        return {"path": self._attempt.context.path, "place": chunk.place(index), "record": brief(cursor.items[index])}
 
     def _skip(self, locate: Any, error: Exception) -> None:
         self._attempt.skip(Skipped(**locate(), error=summarize(error)), error)

@@ -2,30 +2,30 @@
 
 from __future__ import annotations
 
-from aiomr.shuffle.block import Block
+from aiomr.shuffle.block import PairBlock
 from aiomr.shuffle.merge import Merger
 from aiomr.shuffle.runs import Run, RunWriter
 from aiomr.shuffle.sorter import Shuffle, Sorter
-from aiomr.worker.attempt import Attempt
+from aiomr.worker.attempt import WorkerAttempt
 from aiomr.worker.protocol import Output
 from aiomr.worker.reduce_task import open_inputs
 from aiomr.worker.shuffling import shuffle_for
 
 
-def run_merge(attempt: Attempt) -> Output:
+def run_merge(attempt: WorkerAttempt) -> Output:
     shuffle, runs = shuffle_for(attempt), list(open_inputs(attempt))
     attempt.size = sum(run.size for run in runs)
     merged = (_sort_again if shuffle.stream_combiner else _merge)(attempt, runs, shuffle)
-    figures = attempt.tally.figures
+    figures = attempt.metrics.figures
     for name in [name for name in figures if not name.startswith("seconds.")]:
         del figures[name]  # these pairs were counted when they were mapped
     for name, entries in (("node.in", runs), ("node.out", merged)):
         blocks = [entry for run in entries for entry in run.entries]
-        attempt.tally.count(name, sum(block.records for block in blocks), sum(block.length for block in blocks))
+        attempt.metrics.count(name, sum(block.records for block in blocks), sum(block.length for block in blocks))
     return Output([run.path for run in merged])
 
 
-def _merge(attempt: Attempt, runs: list[Run], shuffle: Shuffle) -> list[RunWriter]:
+def _merge(attempt: WorkerAttempt, runs: list[Run], shuffle: Shuffle) -> list[RunWriter]:
     done = 0
     with shuffle.new_run() as merged:
         for partition in sorted({entry.partition for run in runs for entry in run.entries}):
@@ -38,12 +38,12 @@ def _merge(attempt: Attempt, runs: list[Run], shuffle: Shuffle) -> list[RunWrite
     return [merged]
 
 
-def _sort_again(attempt: Attempt, runs: list[Run], shuffle: Shuffle) -> list[RunWriter]:
+def _sort_again(attempt: WorkerAttempt, runs: list[Run], shuffle: Shuffle) -> list[RunWriter]:
     """A program combines only at spills, where what it prints can be put in order."""
     sorter, done = Sorter(shuffle), 0
     for run in runs:
         for block in run.blocks():
-            sorter.add(Block.of_pairs(*block.pairs()))
+            sorter.add(PairBlock.of_pairs(*block.pairs()))
         attempt.reach(done := done + run.size)
     sorter.finish()
     return sorter.runs

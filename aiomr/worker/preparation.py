@@ -18,13 +18,13 @@ from typing import Any
 
 from aiomr.errors import UsageError
 from aiomr.shipping import broadcasts, generators, values
-from aiomr.shipping.environment import Surroundings
+from aiomr.shipping.environment import HostEnvironment
 from aiomr.shipping.modules import Modules
 from aiomr.shipping.needs import Call
 from aiomr.shipping.ownership import holds_libraries, standard_library_first
 from aiomr.shipping.shipment import Loader
 from aiomr.worker.process_state import ProcessState, has_threads_in
-from aiomr.worker.protocol import Log, Order, Reply, Submission
+from aiomr.worker.protocol import Assignment, Log, Reply, Submission
 
 # One thread each, since there is a worker for every core.
 THREAD_LIMITS = dict.fromkeys(
@@ -33,9 +33,9 @@ THREAD_LIMITS = dict.fromkeys(
 _LARGE_SHIPMENT = 1 << 20  # bytes
 
 
-class Residence:
+class WorkerProcessSetup:
     def __init__(self, send: Callable[[Reply], None]) -> None:
-        self._order: Order | None = None
+        self._assignment: Assignment | None = None
         self._modules = Modules()
         self._folder, self._environ = os.getcwd(), dict(os.environ)
         self._libraries = [each for each in sys.path if holds_libraries(each)]
@@ -47,14 +47,14 @@ class Residence:
         multiprocessing.spawn.get_preparation_data = self._child_with_code
         self._state = ProcessState()
 
-    def move_in(self, order: Order) -> tuple[Submission, Any, Loader]:
+    def before_attempt(self, assignment: Assignment) -> tuple[Submission, Any, Loader]:
         """Load the order's job afresh, so that no attempt sees what another has left in it."""
-        assert isinstance(order.submission, str)
-        self._order, self._forwarder.job = order, order.job
-        submission: Submission = pickle.loads(Path(order.submission).read_bytes())
-        shipments = [submission.shipment, *(pickle.loads(Path(file).read_bytes()) for file in order.shipments)]
-        self._adopt(submission.surroundings)
-        self._modules.reset(submission.surroundings.time)
+        assert isinstance(assignment.submission, str)
+        self._assignment, self._forwarder.job = assignment, assignment.job
+        submission: Submission = pickle.loads(Path(assignment.submission).read_bytes())
+        shipments = [submission.shipment, *(pickle.loads(Path(file).read_bytes()) for file in assignment.shipments)]
+        self._adopt(submission.environment)
+        self._modules.reset(submission.environment.time)
         if self._is_large:  # a module and its functions refer to each other, so only the collector frees them
             gc.collect()
         self._is_large = sum(len(each.pickled) for each in shipments) > _LARGE_SHIPMENT
@@ -62,7 +62,7 @@ class Residence:
         loader = Loader(self._modules)
         try:
             code, *_ = map(loader.load, shipments)
-            loader.streams += broadcasts.load_all(order.broadcasts)
+            loader.streams += broadcasts.load_all(assignment.broadcasts)
         except ImportError as error:
             raise UsageError(
                 f"a worker cannot import what the job needs ({error}); install it for the worker"
@@ -70,13 +70,13 @@ class Residence:
         generators.reseed_libraries()
         return submission, code, loader
 
-    def move_out(self) -> bool:
+    def after_attempt(self) -> bool:
         """Says whether the worker is still fit for another job."""
         is_restored = self._state.restore()
         namespaces = list(map(vars, self._modules.current.values()))
         return is_restored and not self._is_altered and not has_threads_in(namespaces)
 
-    def _adopt(self, wanted: Surroundings) -> None:
+    def _adopt(self, wanted: HostEnvironment) -> None:
         try:
             os.chdir(wanted.folder)
         except FileNotFoundError:  # on another host, which has been checked to see the inputs all the same
@@ -95,12 +95,12 @@ class Residence:
 
     def _child_with_code(self, name: str) -> dict[str, Any]:
         """A process that `multiprocessing` starts afresh for a task needs the job's code too."""
-        return self._prepare_child(name) | {"aiomr": Call(_load_in_child, self._order)}
+        return self._prepare_child(name) | {"aiomr": Call(_load_in_child, self._assignment)}
 
 
-def _load_in_child(order: Order) -> None:
+def _load_in_child(assignment: Assignment) -> None:
     values.is_host = False
-    *_, loader = Residence(lambda _: None).move_in(order)
+    *_, loader = WorkerProcessSetup(lambda _: None).before_attempt(assignment)
     loader.diverge(f"process {os.getpid()}")
 
 

@@ -1,6 +1,6 @@
 """What the coordinator and a worker say to each other: msgpack frames, each after its length.
 
-The coordinator sends `Order` and `ProposeSplit`. A worker answers with the scheduler's own events, and `Log`.
+The coordinator sends `Assignment` and `ProposeSplit`. A worker answers with the scheduler's own events, and `Log`.
 No bulk data travels this way: an order names files.
 """
 
@@ -16,12 +16,12 @@ from typing import Any, TypeAlias
 import msgpack
 
 from aiomr.codecs import Codec
-from aiomr.faults import Affliction
+from aiomr.faults import Injection
 from aiomr.formats.base import Format, Segment, Source
 from aiomr.history import Kind, Skipped
 from aiomr.job import Job
 from aiomr.scheduler.events import Failed, Progressed, ProposeSplit, SplitAnswered, Succeeded, WorkerLost, WorkerReady
-from aiomr.shipping.environment import Surroundings
+from aiomr.shipping.environment import HostEnvironment
 from aiomr.shipping.shipment import Shipment
 from aiomr.shuffle.runs import Run
 
@@ -30,7 +30,7 @@ from aiomr.shuffle.runs import Run
 class Submission:
     """A job as it was when it was submitted. A worker process reads it from a file."""
 
-    surroundings: Surroundings
+    environment: HostEnvironment
     shipment: Shipment  # of the Plan
     # An inline job runs in its caller's context, and its attempts list here the classes that its pairs name by token.
     context: Context | None = None
@@ -50,7 +50,7 @@ class Plan:
     most_skipped: int
     concurrency: int
     codecs: list[Codec] = field(default_factory=list)  # that the host has registered
-    sources: dict[str, str] = field(default_factory=dict)  # the text of the files that define the user's functions
+    source_texts: dict[str, str] = field(default_factory=dict)  # the text of the files that define the user's functions
     position: int = 0  # in its pipeline
     partitions: int = 0  # known only once the pool has its workers, so it comes with each order
 
@@ -65,7 +65,7 @@ class Input:
 
 
 @dataclass
-class Order:
+class Assignment:
     """Run one attempt."""
 
     attempt: int
@@ -79,7 +79,7 @@ class Order:
     folder: str  # for the worker to make and fill
     target: str | None  # the file for its final pairs, if it is of the last stage
     target_is_shared: bool = False  # it is a part of the output, at a path that every node sees
-    affliction: Affliction | None = None
+    injection: Injection | None = None
     shipments: list[str] = field(default_factory=list)  # files: of the code that the records turned out to need
     # A map task reads `start <= position < end` of its split's segments, laid end to end.
     source: int = 0
@@ -124,13 +124,13 @@ class Log:
     record: dict[str, Any]
 
 
-Request: TypeAlias = Order | ProposeSplit
+Request: TypeAlias = Assignment | ProposeSplit
 Reply: TypeAlias = WorkerReady | Progressed | SplitAnswered | Succeeded | Failed | Log
 
 _LENGTH = struct.Struct("<Q")
 _CLASSES: list[Any] = [
-    *(Order, ProposeSplit, WorkerReady, Progressed, SplitAnswered, Succeeded, Failed, Log),
-    *(Input, Output, Failure, Segment, Affliction, Skipped, WorkerLost),
+    *(Assignment, ProposeSplit, WorkerReady, Progressed, SplitAnswered, Succeeded, Failed, Log),
+    *(Input, Output, Failure, Segment, Injection, Skipped, WorkerLost),
 ]
 _FIELDS = {cls: (code, [each.name for each in fields(cls)]) for code, cls in enumerate(_CLASSES)}
 _PICKLE = 127

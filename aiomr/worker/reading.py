@@ -12,28 +12,28 @@ from aiomr.errors import InputError
 from aiomr.formats.base import BadRecord, Chunk, Form, Segment, Span
 from aiomr.history import Skipped
 from aiomr.scheduler.events import SplitAnswered
-from aiomr.worker.attempt import Attempt
+from aiomr.worker.attempt import WorkerAttempt
 from aiomr.worker.blame import Blamed
-from aiomr.worker.cursor import Walk
+from aiomr.worker.cursor import Cursor
 
 
-class Feed:
+class RangeReader:
     """Positions are of two kinds: in a file, and in the task, where its split's segments lie end to end."""
 
-    def __init__(self, attempt: Attempt, form: Form) -> None:
+    def __init__(self, attempt: WorkerAttempt, form: Form) -> None:
         self._attempt = attempt
         self._form = form
-        order = attempt.order
-        self._segments = order.segments
-        self._bases = [0, *accumulate(segment.width for segment in order.segments)]
-        self._end = order.end
+        assignment = attempt.assignment
+        self._segments = assignment.segments
+        self._bases = [0, *accumulate(segment.width for segment in assignment.segments)]
+        self._end = assignment.end
         self._shift = 0  # from a position in the current file to the task's
         self._span = Span("", 0, 0, 0)
         self._is_cut = False  # within a chunk, so the reader has gone too far to be resumed
         self.low = self.high = 0  # the progress before and after the current chunk
 
     def chunks(self) -> Iterator[Chunk]:
-        attempt, start = self._attempt, self._attempt.order.start
+        attempt, start = self._attempt, self._attempt.assignment.start
         for segment, base in zip(self._segments, self._bases):
             if base + segment.width <= start or base >= self._end:
                 continue
@@ -44,13 +44,13 @@ class Feed:
             attempt.context.span = None if segment.stamp is None else (first, last)
             yield from self._read(segment)
             if segment.stamp is not None:
-                attempt.tally.count("map.in", 0, self._span.end - first)
+                attempt.metrics.count("map.in", 0, self._span.end - first)
         attempt.reach(attempt.size)
 
     def _read(self, segment: Segment) -> Iterator[Chunk]:
         attempt = self._attempt
         _check_unchanged(segment)
-        chunks = attempt.plan.readers[attempt.order.source].read(self._span)
+        chunks = attempt.plan.readers[attempt.assignment.source].read(self._span)
         with closing(attempt.timed("read", chunks)) as timed:  # type: ignore[type-var]
             while not self._is_cut:
                 try:
@@ -61,7 +61,7 @@ class Feed:
                 if chunk is None:
                     break
                 self.low = self.high
-                self.high = max(self.low, min(chunk.end + self._shift, self._end) - attempt.order.start)
+                self.high = max(self.low, min(chunk.end + self._shift, self._end) - attempt.assignment.start)
                 yield chunk
                 self.answer(chunk, None)
         _check_unchanged(segment)
@@ -69,7 +69,7 @@ class Feed:
     def _reject(self, bad: BadRecord) -> None:
         self._attempt.skip(Skipped(self._attempt.context.path, bad.place, bad.record, str(bad)), bad)
 
-    def answer(self, chunk: Chunk, walk: Walk | None) -> int | None:
+    def answer(self, chunk: Chunk, cursor: Cursor | None) -> int | None:
         """Reply to a proposal to split, if there is one. Gives the index in `chunk` at which to stop, if any."""
         attempt = self._attempt
         proposed, stop = attempt.proposal, None
@@ -78,11 +78,11 @@ class Feed:
         attempt.proposal = None
         read = chunk.end + self._shift
         end = max(proposed, read)
-        if proposed < read and walk and walk.started and chunk.positions:
+        if proposed < read and cursor and cursor.started and chunk.positions:
             positions = chunk.positions()
             # After every record begun, and after any that shares a position with one of those.
             index = max(
-                bisect_left(positions, proposed - self._shift), bisect_right(positions, positions[walk.started - 1])
+                bisect_left(positions, proposed - self._shift), bisect_right(positions, positions[cursor.started - 1])
             )
             if index < len(positions):
                 end, stop = positions[index] + self._shift, index
@@ -92,14 +92,14 @@ class Feed:
                 end = self._bases[at + 1]
             elif end == self._bases[at] and end <= self._span.start + self._shift:
                 end = self._end  # the current file has been begun
-        if not attempt.order.start < end < self._end or (stop is not None and not self._is_divisible(end)):
-            attempt.send(SplitAnswered(attempt.order.attempt, None))
+        if not attempt.assignment.start < end < self._end or (stop is not None and not self._is_divisible(end)):
+            attempt.send(SplitAnswered(attempt.assignment.attempt, None))
             return None
         # The range shrinks before the answer leaves, so no record can belong to both tasks.
-        self._end, attempt.size = end, end - attempt.order.start
+        self._end, attempt.size = end, end - attempt.assignment.start
         self._span.end = min(self._span.end, end - self._shift)
         self._is_cut |= stop is not None
-        attempt.send(SplitAnswered(attempt.order.attempt, end))
+        attempt.send(SplitAnswered(attempt.assignment.attempt, end))
         return stop
 
     def _is_divisible(self, position: int) -> bool:

@@ -17,14 +17,14 @@ from aiomr.errors import brief
 from aiomr.formats.base import Pairs
 from aiomr.job import Join, Program, identity
 from aiomr.shuffle import secondary
-from aiomr.shuffle.block import Block
+from aiomr.shuffle.block import PairBlock
 from aiomr.shuffle.grouping import whole_groups
 from aiomr.shuffle.merge import Merger
 from aiomr.shuffle.runs import Run
-from aiomr.worker.attempt import Attempt
+from aiomr.worker.attempt import WorkerAttempt
 from aiomr.worker.blame import OWN_WORK, blaming
 from aiomr.worker.calls import Caller
-from aiomr.worker.cursor import Walk
+from aiomr.worker.cursor import Cursor
 from aiomr.worker.joining import join_reducer
 from aiomr.worker.protocol import Output
 from aiomr.worker.shuffling import shuffle_for, value_ranker
@@ -34,15 +34,15 @@ from aiomr.worker.streamed import Streamer
 _MOST_LISTED = 1 << 15  # values of one key that become Python objects together
 
 
-def open_inputs(attempt: Attempt) -> Iterator[Run]:
-    for source in attempt.order.inputs:
+def open_inputs(attempt: WorkerAttempt) -> Iterator[Run]:
+    for source in attempt.assignment.inputs:
         for path in source.paths:
             attempt.context.keep_alive()
             yield Run.open(path)
 
 
 class ReduceTask:
-    def __init__(self, attempt: Attempt) -> None:
+    def __init__(self, attempt: WorkerAttempt) -> None:
         self._attempt = attempt
         self._job = attempt.plan.job
         self._shuffle = shuffle_for(attempt)
@@ -51,28 +51,28 @@ class ReduceTask:
         self._low = self._high = 0.0  # the progress before and after the latest block
 
     def run(self) -> Output:
-        self._attempt.context.partition = self._attempt.order.partition
+        self._attempt.context.partition = self._attempt.assignment.partition
         try:
             return self._attempt.deliver("reduce", self._reduce(self._blocks()))
         finally:
             self._streamer.check()
 
-    def _blocks(self) -> Iterator[Block]:
-        attempt, order = self._attempt, self._attempt.order
-        with attempt.tally.phase("merge"):
-            runs = [order.share_of(run) for run in open_inputs(attempt)]
+    def _blocks(self) -> Iterator[PairBlock]:
+        attempt, assignment = self._attempt, self._attempt.assignment
+        with attempt.metrics.phase("merge"):
+            runs = [assignment.share_of(run) for run in open_inputs(attempt)]
         attempt.size = sum(run.size for run in runs)
-        attempt.tally.count("shuffle.out", 0, attempt.size)
+        attempt.metrics.count("shuffle.out", 0, attempt.size)
         merger = Merger(runs, self._shuffle)
         with OWN_WORK:
             for block in merger.blocks():
-                attempt.tally.count("reduce.in", len(block.values), block.nbytes)
-                attempt.tally.figures["reduce.groups"] += len(block) - block.continues
+                attempt.metrics.count("reduce.in", len(block.values), block.nbytes)
+                attempt.metrics.figures["reduce.groups"] += len(block) - block.continues
                 self._low, self._high = self._high, merger.share_done * attempt.size
                 attempt.reach(self._low)
                 yield block
 
-    def _reduce(self, blocks: Iterator[Block]) -> Pairs:
+    def _reduce(self, blocks: Iterator[PairBlock]) -> Pairs:
         reducer, attempt = self._job.reducer, self._attempt
         if self._job.sort_values and not isinstance(reducer, Median):
             blocks = secondary.sort_values(blocks, value_ranker(attempt, self._job.sort_values), self._shuffle)
@@ -83,12 +83,12 @@ class ReduceTask:
         elif isinstance(reducer, Aggregator):
             yield from self._aggregate(reducer, blocks)
         elif isinstance(reducer, Join):
-            with Spooler(attempt.order.folder) as spooler:
+            with Spooler(attempt.assignment.folder) as spooler:
                 yield from self._call_each(join_reducer(reducer, len(self._job.mappers), spooler), blocks)
         else:
             yield from self._call_each(reducer, blocks)
 
-    def _call_each(self, reducer: Any, blocks: Iterator[Block]) -> Pairs:
+    def _call_each(self, reducer: Any, blocks: Iterator[PairBlock]) -> Pairs:
         with Caller(reducer, "reducer", self._attempt) as caller:
             caller.hook("setup")
             self._attempt.diverge()
@@ -96,8 +96,8 @@ class ReduceTask:
                 yield from self._call(caller, whole)
             yield from caller.finish(self._collector, caller.hook("finish"))
 
-    def _call(self, caller: Caller, whole: Block | Iterator[Block]) -> Pairs:
-        if not isinstance(whole, Block):
+    def _call(self, caller: Caller, whole: PairBlock | Iterator[PairBlock]) -> Pairs:
+        if not isinstance(whole, PairBlock):
             yield from self._call_streamed(caller, whole)
         elif len(whole) == 1 and len(whole.values) > _MOST_LISTED:
             yield from self._call_streamed(caller, iter([whole]))
@@ -105,34 +105,34 @@ class ReduceTask:
             yield from self._call_listed(caller, whole)
         self._attempt.checkpoint()
 
-    def _call_listed(self, caller: Caller, block: Block) -> Pairs:
+    def _call_listed(self, caller: Caller, block: PairBlock) -> Pairs:
         if block.bounds is not None and not block.counts.all():  # a combiner has dropped some keys
             block = block.take(np.flatnonzero(block.counts))
         values = block.value_iterators()
         if block.bounds is not None:
-            values = self._attempt.tally.watch_each("values", values, at_once=None if caller.is_async else 1)
+            values = self._attempt.metrics.watch_each("values", values, at_once=None if caller.is_async else 1)
         are_plain = is_plain_column(block.keys) and is_plain_column(block.values)
         return self._collect(caller, objects.to_list(block.keys), values, are_plain=are_plain)
 
-    def _call_streamed(self, caller: Caller, group: Iterator[Block]) -> Pairs:
+    def _call_streamed(self, caller: Caller, group: Iterator[PairBlock]) -> Pairs:
         keys, pieces = _open_group(group)
         yield from self._collect(caller, keys, iter([self._streamer.open(pieces)]), are_plain=False)
         self._streamer.move_on()
 
     def _collect(self, caller: Caller, keys: list[Any], values: Iterator[Iterator[Any]], *, are_plain: bool) -> Pairs:
-        walk = self._attempt.walk(keys, self._low, self._high)
-        with blaming(lambda: _current_key(walk)):
-            unread = self._attempt.items_of(walk)
-            yield from caller.collect(self._collector, walk, unread, values, are_plain=lambda: are_plain)
+        cursor = self._attempt.cursor(keys, self._low, self._high)
+        with blaming(lambda: _current_key(cursor)):
+            unread = self._attempt.items_of(cursor)
+            yield from caller.collect(self._collector, cursor, unread, values, are_plain=lambda: are_plain)
 
-    def _aggregate(self, aggregator: Aggregator, blocks: Iterator[Block]) -> Pairs:
+    def _aggregate(self, aggregator: Aggregator, blocks: Iterator[PairBlock]) -> Pairs:
         def reduce(key: Any, states: Iterator[Any]) -> Iterator[Any]:
             yield key, aggregator.result(states)
 
         self._attempt.diverge()
         caller = Caller(reduce, "reducer", self._attempt)
         for whole in whole_groups(blocks, self._shuffle.buffer_bytes // 8):
-            if not isinstance(whole, Block):
+            if not isinstance(whole, PairBlock):
                 yield from (
                     self._huge_median(aggregator, whole)
                     if isinstance(aggregator, Median)
@@ -143,7 +143,7 @@ class ReduceTask:
             else:
                 yield from self._call(caller, whole)
 
-    def _huge_median(self, median: Median, group: Iterator[Block]) -> Pairs:
+    def _huge_median(self, median: Median, group: Iterator[PairBlock]) -> Pairs:
         keys, pieces = _open_group(group)
         with blaming(lambda: {"key": brief(keys[0])}):
             _, count, ordered = secondary.sort_on_disk(pieces, value_ranker(self._attempt, True), self._shuffle)
@@ -151,11 +151,11 @@ class ReduceTask:
         yield from self._collector.pairs([(keys[0], middle)])
 
 
-def _current_key(walk: Walk) -> dict[str, str | None]:
-    return {"key": brief(walk.items[walk.current])}
+def _current_key(cursor: Cursor) -> dict[str, str | None]:
+    return {"key": brief(cursor.items[cursor.current])}
 
 
-def _open_group(pieces: Iterator[Block]) -> tuple[list[Any], Iterator[Block]]:
+def _open_group(pieces: Iterator[PairBlock]) -> tuple[list[Any], Iterator[PairBlock]]:
     """A list of the group's key, or an empty one if it has no values; and its pieces."""
     first = next(pieces)
     keys = objects.to_list(first.keys)
@@ -164,13 +164,13 @@ def _open_group(pieces: Iterator[Block]) -> tuple[list[Any], Iterator[Block]]:
     return ([], filled) if head is None else (keys, chain([head], filled))
 
 
-def _with_first_keys(blocks: Iterator[Block]) -> Pairs:
+def _with_first_keys(blocks: Iterator[PairBlock]) -> Pairs:
     """The pairs as they are, except that a group cut across blocks keeps the key of its first piece."""
     for whole in whole_groups(blocks):
-        if isinstance(whole, Block):
+        if isinstance(whole, PairBlock):
             yield whole.pairs()
             continue
         keys = None
         for piece in whole:
             keys = piece.keys if keys is None else keys
-            yield Block(keys, piece.values, piece.bounds).pairs()
+            yield PairBlock(keys, piece.values, piece.bounds).pairs()

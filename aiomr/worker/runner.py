@@ -11,12 +11,12 @@ from dataclasses import replace
 from aiomr import codecs, shipping, task_context
 from aiomr.scheduler.events import Failed, Succeeded
 from aiomr.shipping.shipment import Loader
-from aiomr.worker.attempt import Attempt
+from aiomr.worker.attempt import WorkerAttempt
 from aiomr.worker.blame import describe
 from aiomr.worker.map_task import MapTask
 from aiomr.worker.merge_task import run_merge
-from aiomr.worker.preparation import Residence
-from aiomr.worker.protocol import Order, Reply, Request, Submission
+from aiomr.worker.preparation import WorkerProcessSetup
+from aiomr.worker.protocol import Assignment, Reply, Request, Submission
 from aiomr.worker.reduce_task import ReduceTask
 
 
@@ -24,16 +24,16 @@ class Runner:
     """`serve` runs in one thread; the other methods are called from another."""
 
     def __init__(self, send: Callable[[Reply], None], *, own_process: bool) -> None:
-        self.attempt: Attempt | None = None
+        self.attempt: WorkerAttempt | None = None
         self._send = send
-        self._residence = Residence(send) if own_process else None
-        self._attempts: queue.SimpleQueue[Attempt | None] = queue.SimpleQueue()
+        self._setup = WorkerProcessSetup(send) if own_process else None
+        self._attempts: queue.SimpleQueue[WorkerAttempt | None] = queue.SimpleQueue()
 
     def receive(self, request: Request) -> None:
-        if isinstance(request, Order):
-            self.attempt = Attempt(request, self._send, own_process=self._residence is not None)
+        if isinstance(request, Assignment):
+            self.attempt = WorkerAttempt(request, self._send, own_process=self._setup is not None)
             self._attempts.put(self.attempt)
-        elif (attempt := self.attempt) and attempt.order.attempt == request.attempt:
+        elif (attempt := self.attempt) and attempt.assignment.attempt == request.attempt:
             attempt.propose(request.end)
 
     def report(self) -> None:
@@ -47,61 +47,61 @@ class Runner:
 
     def serve(self) -> None:
         while attempt := self._attempts.get():
-            submission = attempt.order.submission
+            submission = attempt.assignment.submission
             # Context variables hold the decimal context and much else, so no attempt gets those of another.
             context = Context() if isinstance(submission, str) or not submission.context else submission.context.copy()
             outcome = context.run(self._outcome_of, attempt)
             self.attempt = None
             del attempt, submission, context
-            if self._residence and not self._residence.move_out():
+            if self._setup and not self._setup.after_attempt():
                 outcome = replace(outcome, spoils_worker=True)
             self._send(outcome)
 
-    def _outcome_of(self, attempt: Attempt) -> Succeeded | Failed:
+    def _outcome_of(self, attempt: WorkerAttempt) -> Succeeded | Failed:
         task_context.current.set(attempt.context)
-        if self._residence:
+        if self._setup:
             task_context.process_wide = attempt.context
         try:
             with shipping.recording() as needs:
                 submission = self._load(attempt)
                 outcome = self._run(attempt)
         except BaseException as error:  # even SystemExit is only the attempt's failure
-            return describe(error, attempt.order, attempt.cpu_seconds)
+            return describe(error, attempt.assignment, attempt.cpu_seconds)
         submission.classes.update(each for each in needs if isinstance(each, type))
         return outcome
 
-    def _load(self, attempt: Attempt) -> Submission:
-        submission = attempt.order.submission
-        if self._residence:
-            submission, (plan, _), loader = self._residence.move_in(attempt.order)
+    def _load(self, attempt: WorkerAttempt) -> Submission:
+        submission = attempt.assignment.submission
+        if self._setup:
+            submission, (plan, _), loader = self._setup.before_attempt(attempt.assignment)
             for codec in plan.codecs:
                 codecs.register(codec)
         else:
             assert isinstance(submission, Submission)
             plan, _ = (loader := Loader(None)).load(submission.shipment)
-        attempt.plan, attempt.loader = replace(plan, partitions=attempt.order.partitions), loader
+        attempt.plan, attempt.loader = replace(plan, partitions=attempt.assignment.partitions), loader
         return submission
 
-    def _run(self, attempt: Attempt) -> Succeeded:
-        order, digest, key_types = attempt.order, 0, set[str]()
+    def _run(self, attempt: WorkerAttempt) -> Succeeded:
+        assignment, digest, key_types = attempt.assignment, 0, set[str]()
         attempt.context.partitions = attempt.plan.partitions
-        os.mkdir(order.folder)
-        if order.kind == "map":
+        os.mkdir(assignment.folder)
+        if assignment.kind == "map":
             task = MapTask(attempt)
             output = task.run()
             digest, key_types = task.digest, task.key_types
         else:
-            output = ReduceTask(attempt).run() if order.kind == "reduce" else run_merge(attempt)
-        attempt.finish([] if order.target else output.paths)
+            output = ReduceTask(attempt).run() if assignment.kind == "reduce" else run_merge(attempt)
+        attempt.finish([] if assignment.target else output.paths)
         return Succeeded(
-            order.attempt,
+            assignment.attempt,
             attempt.size,
             output,
             digest,
             "mixed" if len(key_types) > 1 else "".join(key_types),
             attempt.cpu_seconds,
-            dict(attempt.tally.figures),
+            dict(attempt.metrics.figures),
             attempt.context.counters,
-            attempt.tally.hot_keys(),
+            attempt.metrics.hot_keys(),
             attempt.skipped,
         )

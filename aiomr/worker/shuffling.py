@@ -18,17 +18,19 @@ from aiomr.columns.collect import Collector
 from aiomr.columns.keys import Use
 from aiomr.errors import UsageError, brief
 from aiomr.job import KeyColumns, Program, TotalOrder
-from aiomr.shuffle.block import Block, in_lists, in_slices
+from aiomr.shuffle.block import PairBlock, in_lists, in_slices
 from aiomr.shuffle.grouping import Combiner, weight
 from aiomr.shuffle.sorter import Shuffle
-from aiomr.worker.attempt import Attempt
+from aiomr.worker.attempt import WorkerAttempt
 from aiomr.worker.blame import blaming
 from aiomr.worker.calls import yielded
 
 
-def shuffle_for(attempt: Attempt) -> Shuffle:
+def shuffle_for(attempt: WorkerAttempt) -> Shuffle:
     plan, job = attempt.plan, attempt.plan.job
-    shuffle = Shuffle(attempt.order.folder, plan.memory, plan.codec, plan.partitions, job.by_range, tally=attempt.tally)
+    shuffle = Shuffle(
+        attempt.assignment.folder, plan.memory, plan.codec, plan.partitions, job.by_range, metrics=attempt.metrics
+    )
     if isinstance(job.partitioner, KeyColumns):
         shuffle.partitioner = job.partitioner.partitions
     elif job.partitioner is not None and not isinstance(job.partitioner, TotalOrder):
@@ -42,7 +44,7 @@ def shuffle_for(attempt: Attempt) -> Shuffle:
     if isinstance(combiner, Program):
         shuffle.stream_combiner = combiner.combine
     elif combiner is not None:
-        if combiner is not job.reducer or attempt.order.kind != "reduce":  # else it is set up as the reducer
+        if combiner is not job.reducer or attempt.assignment.kind != "reduce":  # else it is set up as the reducer
             getattr(combiner, "setup", lambda: None)()
         kernel = combiner.merge_kernel if isinstance(combiner, Aggregator) else None
         shuffle.combiner = Combiner(partial(_combine, attempt, combiner, Collector()), kernel)
@@ -52,10 +54,10 @@ def shuffle_for(attempt: Attempt) -> Shuffle:
 class _Rows:
     """A column's rows for user code. Drawing one counts as progress, and the latest is the one to blame."""
 
-    def __init__(self, attempt: Attempt) -> None:
+    def __init__(self, attempt: WorkerAttempt) -> None:
         self._listed = 0  # up to the end of the current list
         self._unread: Iterator[Any] = iter(())
-        attempt.tally.watch("rows", lambda: (id(self), self.latest))
+        attempt.metrics.watch("rows", lambda: (id(self), self.latest))
 
     def of(self, column: Column) -> Iterator[Any]:
         return chain.from_iterable(map(self._begin, in_lists(column)))
@@ -73,7 +75,7 @@ def _key_at(column: Column, row: int) -> dict[str, str | None]:
     return {"key": brief(objects.to_list(column.slice(row, 1))[0])}
 
 
-def _partitions(attempt: Attempt, partitioner: Callable[[Any, int], Any], column: Column, count: int) -> Vector:
+def _partitions(attempt: WorkerAttempt, partitioner: Callable[[Any, int], Any], column: Column, count: int) -> Vector:
     def numbers(keys: Iterator[Any]) -> Iterator[Any]:
         for key in keys:
             number = partitioner(key, count)
@@ -85,20 +87,22 @@ def _partitions(attempt: Attempt, partitioner: Callable[[Any, int], Any], column
             yield number
 
     rows = _Rows(attempt)
-    with blaming(lambda: _key_at(column, rows.latest)), attempt.tally.phase("user keys"):
+    with blaming(lambda: _key_at(column, rows.latest)), attempt.metrics.phase("user keys"):
         return np.fromiter(numbers(rows.of(column)), np.int64)
 
 
-def _ranks(attempt: Attempt, sort_key: Callable[[Any], Any], column: Column) -> Iterator[Column]:
+def _ranks(attempt: WorkerAttempt, sort_key: Callable[[Any], Any], column: Column) -> Iterator[Column]:
     rows = _Rows(attempt)
     with blaming(lambda: _key_at(column, rows.latest)):
         yield from attempt.timed("user keys", Collector(Use.RANK).columns(sort_key(key) for key in rows.of(column)))
 
 
-def value_ranker(attempt: Attempt, sort_values: Callable[[Any], Any] | bool) -> Callable[[Block], Iterator[Column]]:
+def value_ranker(
+    attempt: WorkerAttempt, sort_values: Callable[[Any], Any] | bool
+) -> Callable[[PairBlock], Iterator[Column]]:
     collector = Collector(Use.RANK)
 
-    def rank(block: Block) -> Iterator[Column]:
+    def rank(block: PairBlock) -> Iterator[Column]:
         if not callable(sort_values) and _is_orderable(block.values):
             yield from in_slices(block.values)
             return
@@ -120,11 +124,11 @@ def _is_orderable(column: Column) -> bool:
 
 
 def _combine(
-    attempt: Attempt, combiner: Any, collector: Collector, block: Block, room: int
+    attempt: WorkerAttempt, combiner: Any, collector: Collector, block: PairBlock, room: int
 ) -> tuple[Column, Vector] | None:
     rows, counts = _Rows(attempt), list[int]()
-    groups = zip(rows.of(block.keys), attempt.tally.watch_each("combined values", block.value_iterators()))
-    attempt.tally.watch("combined pairs", collector.rows_held)
+    groups = zip(rows.of(block.keys), attempt.metrics.watch_each("combined values", block.value_iterators()))
+    attempt.metrics.watch("combined pairs", collector.rows_held)
 
     def merged() -> Iterator[Any]:
         for _, values in groups:
@@ -142,7 +146,7 @@ def _combine(
             counts.append(count)
 
     outputs = []
-    with blaming(lambda: _key_at(block.keys, rows.latest)), attempt.tally.phase("combine"):
+    with blaming(lambda: _key_at(block.keys, rows.latest)), attempt.metrics.phase("combine"):
         for output in collector.columns(merged() if isinstance(combiner, Aggregator) else combined()):
             outputs.append(output)
             attempt.context.keep_alive()

@@ -12,7 +12,7 @@ from typing import IO, Any, Self
 
 from aiomr.columns.collect import pickled
 from aiomr.columns.objects import SCALARS, Pickle
-from aiomr.shipping import Freezer
+from aiomr.shipping import ValuePickler
 from aiomr.worker.blame import OWN_WORK
 
 _ROOM = 4 << 20  # bytes that the spools of one Spooler hold in memory together
@@ -24,7 +24,7 @@ class Spooler:
 
     def __init__(self, folder: str) -> None:
         self.room = _ROOM
-        self.freeze = Freezer()
+        self.freeze = ValuePickler()
         self._folder = folder
         self._file: IO[bytes] | None = None
         self._extents = 0  # in use

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from aiomr.shuffle.block import Block, in_lists
+from aiomr.shuffle.block import PairBlock, in_lists
 from aiomr.shuffle.runs import Run
 from aiomr.shuffle.sorter import Shuffle
 from aiomr.worker.blame import Blamed
@@ -21,7 +21,7 @@ from aiomr.worker.blame import Blamed
 
 @dataclass
 class _Group:
-    pieces: Iterator[Block]  # from the merge at first, and from a file once the merge has moved on
+    pieces: Iterator[PairBlock]  # from the merge at first, and from a file once the merge has moved on
 
 
 class Streamer:
@@ -33,7 +33,7 @@ class Streamer:
         self._failure: BaseException | None = None
         self._current: weakref.ref[_Group] | None = None
 
-    def open(self, pieces: Iterator[Block]) -> Iterator[Any]:
+    def open(self, pieces: Iterator[PairBlock]) -> Iterator[Any]:
         """The values in the pieces of one group. Call `move_on` before reading any further in the merge."""
         group = _Group(pieces)
         self._current = weakref.ref(group)  # only the iterator holds it, so it lives for as long as that is kept
@@ -57,13 +57,13 @@ class Streamer:
     def _lists(self, group: _Group) -> Iterator[Iterator[Any]]:
         try:
             while (piece := self._next_piece(group)) is not None:
-                yield from self._shuffle.tally.watch_each("values", map(iter, in_lists(piece.values)))
+                yield from self._shuffle.metrics.watch_each("values", map(iter, in_lists(piece.values)))
         except GeneratorExit:
             raise
         except BaseException as error:
             self._failure = Blamed(error) if isinstance(error, Exception) else error
             raise self._failure from None
 
-    def _next_piece(self, group: _Group) -> Block | None:
+    def _next_piece(self, group: _Group) -> PairBlock | None:
         with self._lock:
             return next(group.pieces, None)

@@ -14,7 +14,7 @@ from support.helpers import pairs, parts_of, run_script
 
 import aiomr
 from aiomr import Job, items, system
-from aiomr.storage import Staging, scratch
+from aiomr.storage import Committer, scratch
 
 PASS = Job(pairs)
 
@@ -33,7 +33,7 @@ def either_system(request, monkeypatch):
 
 def staged(text, output="out", suffix="", overwrite=True):
     """Do all but publish an output of two parts. Returns the function that publishes it and cleans up."""
-    staging = Staging(output, overwrite=overwrite)
+    staging = Committer(output, overwrite=overwrite)
     staging.check()
     staging.create()
     files = [Path(staging.path, name) for name in "01"]
@@ -179,7 +179,7 @@ def test_a_crash_at_any_step_of_publishing_leaves_an_output(tmp_path, can_exchan
         from aiomr import scratch, staging, system
 
         def publish(text, steps=None):
-            way = staging.Staging("out", overwrite=True)
+            way = staging.Committer("out", overwrite=True)
             way.create()
             pathlib.Path(part := way.path + "/0").write_text(text)
             if steps:

@@ -146,8 +146,8 @@ class Referee(Cluster):
     def _check_tiling(self, workload, maps):
         reached = dict.fromkeys(range(len(workload.maps)), 0)
         for launch in sorted(maps, key=lambda launch: launch.attempt.start):
-            assert launch.attempt.start == reached[launch.split], "the ranges have a gap or an overlap"
-            reached[launch.split] += launch.attempt.size
+            assert launch.attempt.start == reached[launch.index], "the ranges have a gap or an overlap"
+            reached[launch.index] += launch.attempt.size
         assert list(reached.values()) == [work.size for work in workload.maps]
 
     def _check_output(self, success):
@@ -161,9 +161,9 @@ class Referee(Cluster):
         maps = [self.launches[attempt.id] for attempt in committed if attempt.kind == "map"]
         self._check_tiling(workload, maps)
         if not workload.reduces:
-            assert outputs == sorted(maps, key=lambda launch: (launch.split, launch.attempt.start))
+            assert outputs == sorted(maps, key=lambda launch: (launch.index, launch.attempt.start))
             return
-        assert [launch.split for launch in outputs] == list(range(len(workload.reduces)))
+        assert [launch.index for launch in outputs] == list(range(len(workload.reduces)))
         for launch in outputs:
             assert self._versions_of(self._maps_behind(launch)) == self._versions_of(maps), "versions were mixed"
 

@@ -187,7 +187,7 @@ async def test_slow_steps_through_one_key_or_record_are_progress():
 @pytest.mark.parametrize("has_gil", [walk.HAS_GIL, False])
 def test_an_interrupted_walk_gives_each_item_once(monkeypatch, has_gil):
     monkeypatch.setattr(walk, "HAS_GIL", has_gil)
-    pass_, seen, done = walk.Walk(list(range(50_000)), 0, 1), [], threading.Event()
+    pass_, seen, done = walk.Cursor(list(range(50_000)), 0, 1), [], threading.Event()
 
     def pester():
         while not done.wait(0.0001):

@@ -1,6 +1,6 @@
 """Workers on the nodes of a Dask cluster.
 
-Dask gives the nodes, their membership and the transport. Each Dask worker hosts a `Node`, which owns ordinary
+Dask gives the nodes, their membership and the transport. Each Dask worker hosts a `NodeAgent`, which owns ordinary
 worker subprocesses and a scratch folder. The scheduler and the shuffle are the same as on one machine.
 """
 

@@ -22,9 +22,9 @@ from aiomr.backends.process import HASH_SEED
 from aiomr.errors import InputNotFound, OutputError, UsageError, WorkerError
 from aiomr.scheduler.events import Failed, NodeJoined, NodeLost, Succeeded, WorkerLost
 from aiomr.settings import PoolSettings
-from aiomr.shipping.environment import Surroundings
+from aiomr.shipping.environment import HostEnvironment
 from aiomr.shipping.ownership import holds_libraries
-from aiomr.worker.protocol import Order, Request
+from aiomr.worker.protocol import Assignment, Request
 
 _SURVEY_SECONDS = 0.5
 _LEAST_SETUP_SECONDS = 30  # a node's first call imports aiomr
@@ -40,8 +40,8 @@ class DaskBackend(Backend):
         self._lost: set[str] = set()
         self._unfit: dict[str, str] = {}
         self._homes: dict[int, Link] = {}  # of each worker
-        self._orders: dict[int, tuple[int, Order]] = {}  # by attempt, with its worker
-        self._errands: dict[int, asyncio.Task[None]] = {}  # the latest for each worker
+        self._assignments: dict[int, tuple[int, Assignment]] = {}  # by attempt, with its worker
+        self._transfers: dict[int, asyncio.Task[None]] = {}  # the latest for each worker
         self._tasks: dict[asyncio.Task[None], Link | None] = {}
         self._had_nodes = time.monotonic()
 
@@ -153,10 +153,10 @@ class DaskBackend(Backend):
     # Jobs
 
     async def admit(
-        self, folder: str, inputs: Sequence[str], staging: str | None, surroundings: Surroundings
-    ) -> Surroundings:
+        self, folder: str, inputs: Sequence[str], staging: str | None, environment: HostEnvironment
+    ) -> HostEnvironment:
         self._refuse_unfit()
-        paths = [os.path.join(surroundings.folder, path) for path in [*dict.fromkeys(inputs), *filter(None, [staging])]]
+        paths = [os.path.join(environment.folder, path) for path in [*dict.fromkeys(inputs), *filter(None, [staging])]]
         links = list(self._links.values())
         for link, unseen in zip(links, await asyncio.gather(*(self._try(link, "unseen", paths) for link in links))):
             advice = "Inputs and output must be at paths that every node sees, such as on a shared file system"
@@ -167,7 +167,7 @@ class DaskBackend(Backend):
             if unseen:
                 raise InputNotFound(f"the node {link.address} cannot see {unseen[0]}. {advice}")
         # Nodes keep their own libraries and their own environment.
-        return replace(surroundings, sys_path=[*filterfalse(holds_libraries, surroundings.sys_path)], environ=None)
+        return replace(environment, sys_path=[*filterfalse(holds_libraries, environment.sys_path)], environ=None)
 
     async def remove(self, folder: str, node: str | None = None) -> None:
         relative = os.path.join(*folder.split(os.sep)[-2 if node else -1 :])
@@ -181,58 +181,60 @@ class DaskBackend(Backend):
         self._spawn(link, link.call("start", worker))
 
     def send(self, worker: int, request: Request) -> None:
-        async def deliver(link: Link, order: Order) -> None:
-            await link.call("send", worker, await link.localize(order))
+        async def deliver(link: Link, assignment: Assignment) -> None:
+            await link.call("send", worker, await link.localize(assignment))
 
         if (link := self._homes.get(worker)) is None:
             return
-        if isinstance(request, Order):
-            self._orders[request.attempt] = worker, request
-            self._errands[worker] = self._spawn(link, self._or_fail(request, deliver(link, request)))
+        if isinstance(request, Assignment):
+            self._assignments[request.attempt] = worker, request
+            self._transfers[worker] = self._spawn(link, self._or_fail(request, deliver(link, request)))
         else:
             self._spawn(link, link.call("send", worker, request))
 
     def kill(self, worker: int) -> None:
-        async def kill_after(link: Link, errand: asyncio.Task[None] | None) -> None:
+        async def kill_after(link: Link, transfer: asyncio.Task[None] | None) -> None:
             await link.call("kill", worker)
-            await self._wait(errand)
+            await self._wait(transfer)
 
         if (link := self._homes.get(worker)) is not None:
-            self._errands[worker] = killing = self._spawn(link, kill_after(link, self._forget(worker)))
-            killing.add_done_callback(lambda _: self._errands.pop(worker, None))
+            self._transfers[worker] = killing = self._spawn(link, kill_after(link, self._forget(worker)))
+            killing.add_done_callback(lambda _: self._transfers.pop(worker, None))
 
     async def reaped(self, worker: int) -> None:
         if worker not in self._homes:
-            await self._wait(self._errands.get(worker))
+            await self._wait(self._transfers.get(worker))
 
     def _forget(self, worker: int) -> asyncio.Task[None] | None:
         """Stop whatever is being done for a worker."""
         del self._homes[worker]
-        self._orders = {attempt: held for attempt, held in self._orders.items() if held[0] != worker}
-        if errand := self._errands.pop(worker, None):
-            errand.cancel()
-        return errand
+        self._assignments = {attempt: held for attempt, held in self._assignments.items() if held[0] != worker}
+        if transfer := self._transfers.pop(worker, None):
+            transfer.cancel()
+        return transfer
 
     async def _listen(self, link: Link) -> None:
-        async def bring_home(order: Order, succeeded: Succeeded) -> None:
-            self.listener(replace(succeeded, output=await link.download(order, succeeded.output)))
+        async def bring_home(assignment: Assignment, succeeded: Succeeded) -> None:
+            self.listener(replace(succeeded, output=await link.download(assignment, succeeded.output)))
 
         while True:
             for reply in await link.call("replies", min(1.0, self.settings.worker_timeout / 4)):
                 if isinstance(reply, WorkerLost) and reply.worker in self._homes:
                     self._forget(reply.worker)
-                elif isinstance(reply, Succeeded | Failed) and reply.attempt in self._orders:
-                    worker, order = self._orders.pop(reply.attempt)
-                    if isinstance(reply, Succeeded) and order.target and not order.target_is_shared:
-                        self._errands[worker] = self._spawn(link, self._or_fail(order, bring_home(order, reply)))
+                elif isinstance(reply, Succeeded | Failed) and reply.attempt in self._assignments:
+                    worker, assignment = self._assignments.pop(reply.attempt)
+                    if isinstance(reply, Succeeded) and assignment.target and not assignment.target_is_shared:
+                        self._transfers[worker] = self._spawn(
+                            link, self._or_fail(assignment, bring_home(assignment, reply))
+                        )
                         continue
                 self.listener(reply)
 
-    async def _or_fail(self, order: Order, errand: Coroutine[Any, Any, None]) -> None:
+    async def _or_fail(self, assignment: Assignment, transfer: Coroutine[Any, Any, None]) -> None:
         try:
-            await errand
+            await transfer
         except OSError as error:
-            self.listener(Failed(order.attempt, f"the client's scratch cannot be used ({error})", fatal=True))
+            self.listener(Failed(assignment.attempt, f"the client's scratch cannot be used ({error})", fatal=True))
 
     # Calls
 

@@ -13,7 +13,7 @@ import aiofiles
 
 from aiomr.backends.dask.node import PIECE_BYTES, job_of
 from aiomr.worker import protocol
-from aiomr.worker.protocol import Order, Output
+from aiomr.worker.protocol import Assignment, Output
 
 
 class LinkDown(Exception):
@@ -30,9 +30,9 @@ class Link:
     async def call(self, *call: object) -> Any:
         return protocol.unpack(await self._relay(protocol.pack(list(call))))
 
-    async def localize(self, order: Order) -> Order:
+    async def localize(self, assignment: Assignment) -> Assignment:
         """The order with the node's paths for the coordinator's, once the node has the files that it needs."""
-        job = os.path.join(self._root, job_of(order))
+        job = os.path.join(self._root, job_of(assignment))
 
         async def for_job(path: str) -> str:
             return await self._upload(path, os.path.join(job, hashlib.sha256(os.fsencode(path)).hexdigest()[:24]))
@@ -41,19 +41,21 @@ class Link:
             name = os.path.basename(path)
             return await self._upload(path, os.path.join(self._root, name, name))
 
-        assert isinstance(order.submission, str)
-        folder = os.path.join(job, os.path.basename(order.folder))
+        assert isinstance(assignment.submission, str)
+        folder = os.path.join(job, os.path.basename(assignment.folder))
         return replace(
-            order,
-            submission=await for_job(order.submission),
-            shipments=[await for_job(path) for path in order.shipments],
-            broadcasts={token: await for_pool(path) for token, path in list(order.broadcasts.items())},
+            assignment,
+            submission=await for_job(assignment.submission),
+            shipments=[await for_job(path) for path in assignment.shipments],
+            broadcasts={token: await for_pool(path) for token, path in list(assignment.broadcasts.items())},
             segments=[
                 each if each.stamp is not None else replace(each, path=await for_job(each.path))
-                for each in order.segments
+                for each in assignment.segments
             ],
             folder=folder,
-            target=order.target if order.target is None or order.target_is_shared else os.path.join(folder, "pairs"),
+            target=assignment.target
+            if assignment.target is None or assignment.target_is_shared
+            else os.path.join(folder, "pairs"),
         )
 
     async def _upload(self, here: str, there: str) -> str:
@@ -69,13 +71,13 @@ class Link:
         await asyncio.shield(self._uploads[there][1])
         return there
 
-    async def download(self, order: Order, output: Output) -> Output:
+    async def download(self, assignment: Assignment, output: Output) -> Output:
         """Bring a file of the Result home, so that it no longer depends on its node."""
-        assert order.target
-        async with aiofiles.open(order.target, "wb") as file:
+        assert assignment.target
+        async with aiofiles.open(assignment.target, "wb") as file:
             for at in range(0, output.size, PIECE_BYTES):
-                await file.write(await self.call("read", job_of(order), output.paths[0], at, PIECE_BYTES))
-        return replace(output, paths=[order.target])
+                await file.write(await self.call("read", job_of(assignment), output.paths[0], at, PIECE_BYTES))
+        return replace(output, paths=[assignment.target])
 
     async def remove(self, relative: str) -> None:
         """Remove a job's folder or an attempt's, and the copies of any broadcasts that have been dropped."""

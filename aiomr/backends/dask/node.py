@@ -24,7 +24,7 @@ from aiomr.settings import PoolSettings
 from aiomr.shuffle.runs import Run
 from aiomr.storage.scratch import Scratch
 from aiomr.worker import protocol
-from aiomr.worker.protocol import Input, Order, Request
+from aiomr.worker.protocol import Assignment, Input, Request
 
 PIECE_BYTES = 4 << 20  # of a file in one message
 _FETCHES_AT_ONCE = 4
@@ -32,24 +32,24 @@ _POLL_SECONDS = 0.25
 
 
 async def install(handler: str, client: str, worker_timeout: float, hash_seed: str, dask_worker: Any) -> str:
-    """Set up a Node, and give the path of its scratch."""
+    """Set up a NodeAgent, and give the path of its scratch."""
     if handler in dask_worker.handlers:  # the pool gave this node up while it was frozen
         await dask_worker.handlers[handler].__self__.close()
     scratch = await asyncio.to_thread(Scratch, dask_worker.local_directory)
-    dask_worker.handlers[handler] = Node(dask_worker, handler, client, scratch, worker_timeout, hash_seed).handle
+    dask_worker.handlers[handler] = NodeAgent(dask_worker, handler, client, scratch, worker_timeout, hash_seed).handle
     return scratch.path
 
 
-def job_of(order: Order) -> str:
-    return os.path.basename(os.path.dirname(order.folder))
+def job_of(assignment: Assignment) -> str:
+    return os.path.basename(os.path.dirname(assignment.folder))
 
 
-class Node:
+class NodeAgent:
     def __init__(self, host: Any, handler: str, client: str, scratch: Scratch, timeout: float, hash_seed: str) -> None:
         self._host, self._handler, self._client, self._scratch, self._timeout = host, handler, client, scratch, timeout
         self._workers = LocalBackend(PoolSettings(worker_timeout=timeout), self._on_reply, hash_seed)
         self._killed_early: set[int] = set()
-        self._orders: dict[int, Order] = {}  # by worker
+        self._assignments: dict[int, Assignment] = {}  # by worker
         self._fetching: dict[int, asyncio.Task[None]] = {}  # by worker
         self._outputs: defaultdict[str, set[str]] = defaultdict(set)  # by job: the only files that can be read
         self._lost_peers: set[str] = set()
@@ -71,10 +71,10 @@ class Node:
             self._workers.start_worker(worker, "")
 
     async def send(self, worker: int, request: Request) -> None:
-        if not isinstance(request, Order):
+        if not isinstance(request, Assignment):
             self._workers.send(worker, request)
         elif self._workers.has(worker):
-            self._orders[worker] = request
+            self._assignments[worker] = request
             self._fetching[worker] = asyncio.create_task(self._fetch_and_send(worker, request))
 
     async def kill(self, worker: int) -> None:
@@ -93,13 +93,13 @@ class Node:
 
     def _on_reply(self, reply: Any) -> None:
         if isinstance(reply, Succeeded | Failed | WorkerLost):
-            for worker, order in list(self._orders.items()):
-                if reply.worker == worker if isinstance(reply, WorkerLost) else reply.attempt == order.attempt:
-                    del self._orders[worker]
+            for worker, assignment in list(self._assignments.items()):
+                if reply.worker == worker if isinstance(reply, WorkerLost) else reply.attempt == assignment.attempt:
+                    del self._assignments[worker]
                     self._fetching.pop(worker).cancel()
-                    asyncio.get_running_loop().run_in_executor(None, shutil.rmtree, f"{order.folder}-in", True)
-                    if isinstance(reply, Succeeded) and not order.target_is_shared:
-                        self._outputs[job_of(order)].update(reply.output.paths)
+                    asyncio.get_running_loop().run_in_executor(None, shutil.rmtree, f"{assignment.folder}-in", True)
+                    if isinstance(reply, Succeeded) and not assignment.target_is_shared:
+                        self._outputs[job_of(assignment)].update(reply.output.paths)
         self._replies.append(reply)
         self._has_replies.set()
 
@@ -114,16 +114,16 @@ class Node:
         async with aiofiles.open(path, "ab" if offset else "wb") as file:
             await file.write(data)
 
-    async def locate(self, path: str, order: Order) -> list[list[int]] | None:
+    async def locate(self, path: str, assignment: Assignment) -> list[list[int]] | None:
         """The byte ranges of a run that a reduce task needs: its blocks, and the index. None if the run is lost."""
 
         def ranges() -> list[list[int]]:
             run = Run.open(path)
-            entries, whole = order.share_of(run).entries, [[run.index_offset, os.path.getsize(path)]]
+            entries, whole = assignment.share_of(run).entries, [[run.index_offset, os.path.getsize(path)]]
             return [[entries[0].offset, entries[-1].offset + entries[-1].length], *whole] if entries else []
 
         with suppress(CorruptRun):
-            return await asyncio.to_thread(ranges) if path in self._outputs.get(job_of(order), ()) else None
+            return await asyncio.to_thread(ranges) if path in self._outputs.get(job_of(assignment), ()) else None
         return None
 
     async def read(self, job: str, path: str, offset: int, length: int) -> bytes:
@@ -145,7 +145,7 @@ class Node:
 
     # Fetching other nodes' runs
 
-    async def _fetch_and_send(self, worker: int, order: Order) -> None:
+    async def _fetch_and_send(self, worker: int, assignment: Assignment) -> None:
         turns, fetched = asyncio.Semaphore(_FETCHES_AT_ONCE), 0
 
         async def fetch(source: Input) -> Input:
@@ -155,37 +155,37 @@ class Node:
             copies = []
             async with turns:
                 for number, path in enumerate(source.paths):
-                    ranges = await self._ask(source, "locate", path, replace(order, inputs=[]))
+                    ranges = await self._ask(source, "locate", path, replace(assignment, inputs=[]))
                     if ranges is None:
                         raise _Unavailable(source, "is missing or damaged")
                     if ranges:
-                        copies.append(os.path.join(f"{order.folder}-in", f"{source.attempt}-{number}"))
+                        copies.append(os.path.join(f"{assignment.folder}-in", f"{source.attempt}-{number}"))
                         # A sparse copy, with each range where it was, reads just as the whole run would.
                         async with aiofiles.open(copies[-1], "wb") as file:
                             for start, stop in ranges:
                                 await file.seek(start)
                                 for at in range(start, stop, PIECE_BYTES):
                                     await file.write(
-                                        await self._ask(source, "read", job_of(order), path, at, stop - at)
+                                        await self._ask(source, "read", job_of(assignment), path, at, stop - at)
                                     )
-                                    self._on_reply(Progressed(order.attempt, 0, 0, ticks=(fetched := fetched - 1)))
+                                    self._on_reply(Progressed(assignment.attempt, 0, 0, ticks=(fetched := fetched - 1)))
             return Input(source.attempt, source.node, copies)
 
         try:
-            if any(source.node != self._host.address for source in order.inputs):
-                await asyncio.to_thread(os.mkdir, f"{order.folder}-in")
+            if any(source.node != self._host.address for source in assignment.inputs):
+                await asyncio.to_thread(os.mkdir, f"{assignment.folder}-in")
             async with asyncio.TaskGroup() as group:
-                inputs = [group.create_task(fetch(source)) for source in order.inputs]
+                inputs = [group.create_task(fetch(source)) for source in assignment.inputs]
         except* _Unavailable as errors:
             source, problem = errors.exceptions[0].args
             self._on_reply(
-                Failed(order.attempt, f"a run on the node {source.node} {problem}", lost_input=source.attempt)
+                Failed(assignment.attempt, f"a run on the node {source.node} {problem}", lost_input=source.attempt)
             )
         except* OSError as errors:
             problem = f"the node {self._host.address} cannot write to its scratch ({errors.exceptions[0]})"
-            self._on_reply(Failed(order.attempt, problem, fatal=True))
+            self._on_reply(Failed(assignment.attempt, problem, fatal=True))
         else:
-            self._workers.send(worker, replace(order, inputs=[task.result() for task in inputs]))
+            self._workers.send(worker, replace(assignment, inputs=[task.result() for task in inputs]))
 
     async def note_peer(self, address: str, is_lost: bool) -> None:
         """Dask alone would go on trying to reach a dead peer for half a minute."""

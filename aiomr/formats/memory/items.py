@@ -26,7 +26,7 @@ from aiomr.errors import Error, InputError, UsageError, brief, is_interruption, 
 from aiomr.formats.base import Planning, Segment, Source
 from aiomr.formats.memory.frames import Frame, is_frame, is_series
 from aiomr.formats.memory.stored import StoredPairs, write_pairs
-from aiomr.shipping import Freezer
+from aiomr.shipping import ValuePickler
 from aiomr.shipping.packing import is_own
 from aiomr.shuffle.runs import RunWriter
 
@@ -132,7 +132,7 @@ def _drawn(records: Iterator[Any]) -> Iterator[Any]:
 async def _gather(stream: AsyncIterator[Any], wanted: int, deadline: float) -> list[Any]:
     """Up to `wanted` records, each as it was when it was yielded. It stops early rather than hold much."""
     gathered: list[Any] = []
-    room, rested, freeze = _GATHERED_BYTES, time.monotonic(), Freezer()
+    room, rested, freeze = _GATHERED_BYTES, time.monotonic(), ValuePickler()
     while len(gathered) < wanted and room > 0:
         try:
             record = await anext(stream)

@@ -11,7 +11,7 @@ import pyarrow as pa
 from aiomr.columns import batches, objects
 from aiomr.columns.arrays import Column
 from aiomr.formats.base import LARGEST_SPLIT, Chunk, Pairs, Planning, Segment, Source, Span, pack
-from aiomr.shuffle.block import Block
+from aiomr.shuffle.block import PairBlock
 from aiomr.shuffle.runs import Run, RunWriter
 
 _BLOCK_BYTES = 1 << 20
@@ -25,7 +25,7 @@ def store(path: str, pairs: Pairs) -> RunWriter:
 
 
 def write_pairs(run: RunWriter, keys: Column, values: Column) -> None:
-    block = Block(keys, values)
+    block = PairBlock(keys, values)
     for piece in [block] if block.nbytes + 8 * len(block) <= _BLOCK_BYTES else block.pieces(_BLOCK_BYTES):
         run.write(piece)
 

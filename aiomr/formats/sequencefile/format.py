@@ -30,7 +30,7 @@ from aiomr.formats.containers import Container, grouped
 from aiomr.formats.lines.fields import may_hide_tuples
 from aiomr.formats.sequencefile import writables
 from aiomr.formats.sequencefile.layout import CODEC_CLASSES, Header, Reader, Records, hadoop_codec
-from aiomr.shuffle.block import Block
+from aiomr.shuffle.block import PairBlock
 from aiomr.sizes import parse_size
 
 _SYNC_INTERVAL = 100_000
@@ -214,9 +214,9 @@ def _write_blocks(file: BinaryIO, escape: bytes, compress: Any, encoded: Pairs) 
     def vints(numbers: Any) -> bytes:
         return arrays.spans(writables.to_vints(np.asarray(numbers)))[1].tobytes()
 
-    pieces = (piece for keys, values in encoded for piece in Block(keys, values).pieces(_BLOCK_BYTES // 4))
+    pieces = (piece for keys, values in encoded for piece in PairBlock(keys, values).pieces(_BLOCK_BYTES // 4))
     for group in grouped(pieces, lambda piece: piece.nbytes, _BLOCK_BYTES):
-        block = Block.concat(group).pairs()
+        block = PairBlock.concat(group).pairs()
         file.write(escape + vints([len(block[0])]))
         for side in block:
             for part in (vints(writables.lengths_of(side)), arrays.spans(side)[1].tobytes()):

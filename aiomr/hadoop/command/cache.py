@@ -25,7 +25,7 @@ _TARS = (".tar", ".tar.gz", ".tgz")
 
 
 @dataclass(frozen=True)
-class Shipment:
+class DistributedCache:
     """What each task's folder holds: by name there, a path that every worker can read."""
 
     files: dict[str, str] = field(default_factory=dict)
@@ -34,14 +34,14 @@ class Shipment:
     @classmethod
     def parse(cls, files: Iterable[str | os.PathLike[str]], archives: Iterable[str | os.PathLike[str]]) -> Self:
         """Each is a path, with `#name` after it if the task is to know it by another name."""
-        shipment = cls()
-        for listed, named in ((files, shipment.files), (archives, shipment.archives)):
+        cache = cls()
+        for listed, named in ((files, cache.files), (archives, cache.archives)):
             for given in [listed] if isinstance(listed, str | os.PathLike) else listed:
                 name, path = _name_and_path(os.fspath(given))
-                if (other := (shipment.files | shipment.archives).get(name, path)) != path:
+                if (other := (cache.files | cache.archives).get(name, path)) != path:
                     raise UsageError(f"{other} and {path} would both be shipped as {name}. Rename one, as in PATH#NAME")
                 named[name] = path
-        return shipment
+        return cache
 
     def lay_out(self, program: str) -> str:
         """The running task's folder, filled in on first use. Its mapper and combiner share it."""

@@ -17,7 +17,7 @@ from aiomr.formats.base import Pairs
 from aiomr.formats.sequencefile.writables import lengths_of
 from aiomr.hadoop.command.program import Command
 from aiomr.hadoop.fields import Rows, slice_bounds, whole_lines
-from aiomr.shuffle.block import Block
+from aiomr.shuffle.block import PairBlock
 from aiomr.task_context import context
 
 _WINDOW_BYTES = 1 << 22
@@ -55,7 +55,7 @@ class FoldingMapper(Command):
 class UnfoldingReducer(Command):
     """A reducer or combiner for the pairs of a FoldingMapper."""
 
-    def _lines(self, block: Block) -> Iterator[memoryview]:
+    def _lines(self, block: PairBlock) -> Iterator[memoryview]:
         if not (arrays.spans(block.values)[1] == _MARK[0]).any():
             yield from super()._lines(block)
             return

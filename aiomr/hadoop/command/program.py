@@ -16,13 +16,13 @@ from aiomr.columns.arrays import BYTES, TEXT, Column
 from aiomr.errors import UsageError, brief
 from aiomr.formats.base import Chunk, Pairs
 from aiomr.hadoop.command import launching
-from aiomr.hadoop.command.cache import Shipment
+from aiomr.hadoop.command.cache import DistributedCache
 from aiomr.hadoop.command.child import Child
 from aiomr.hadoop.command.environment import side_folder, task_variables
 from aiomr.hadoop.command.stderr import Listener
 from aiomr.hadoop.fields import RecordLines, Rows, as_text, joined, lines_of, separator_bytes, whole_lines
 from aiomr.job import Program
-from aiomr.shuffle.block import Block
+from aiomr.shuffle.block import PairBlock
 from aiomr.task_context import context
 
 
@@ -54,7 +54,9 @@ class Command(Program):
         self._separator, self._input_separator = separator_bytes(separator), separator_bytes(input_separator)
         self._key_fields, self._check, self._reporter_prefix = key_fields, check, reporter_prefix
         self._env = {name: str(value) for name, value in (env or {}).items()}
-        self._shipment = None if files is None and archives is None else Shipment.parse(files or (), archives or ())
+        self._cache = (
+            None if files is None and archives is None else DistributedCache.parse(files or (), archives or ())
+        )
 
     def __str__(self) -> str:
         return self._name
@@ -67,7 +69,7 @@ class Command(Program):
         first = next(lines, b"")  # only now does the task know its file
         yield from self._run("mapper", chain([first], lines))
 
-    def combine(self, blocks: Iterator[Block]) -> Pairs:
+    def combine(self, blocks: Iterator[PairBlock]) -> Pairs:
         held = list(blocks)  # one partition of one spill
         printed = self._run("combiner", chain.from_iterable(map(self._lines, held)))
         if all(block.keys.type == TEXT for block in held):
@@ -85,7 +87,7 @@ class Command(Program):
                 pairs, size = [], 0
                 yield self._original_keys(keys, given), values
 
-    def reduce(self, blocks: Iterator[Block]) -> Pairs:
+    def reduce(self, blocks: Iterator[PairBlock]) -> Pairs:
         lines = filter(len, chain.from_iterable(map(self._lines, blocks)))
         if (first := next(lines, None)) is not None:
             yield from self._run("reducer", chain([first], lines))
@@ -107,7 +109,7 @@ class Command(Program):
             raise self._line_break(f"{chunk.place(index)}, {brief(chunk.data[index])},")
         return data
 
-    def _lines(self, block: Block) -> Iterator[memoryview]:
+    def _lines(self, block: PairBlock) -> Iterator[memoryview]:
         keys, values = block.pairs()
         lines = lines_of(keys, values, self._input_separator)
         if np.count_nonzero(np.frombuffer(lines, np.uint8) == 10) > len(keys):
@@ -151,7 +153,7 @@ class Command(Program):
             )
 
     def _start(self) -> Child:
-        folder = self._shipment.lay_out(self.words[0]) if self._shipment else os.getcwd()
+        folder = self._cache.lay_out(self.words[0]) if self._cache else os.getcwd()
         environment = {**os.environ, "PWD": folder, **task_variables(context()), **self._env}
         search_path = os.pathsep.join(os.get_exec_path(environment) + os.get_exec_path())
         words = launching.resolve(self.words, folder, search_path)
