@@ -28,8 +28,7 @@ from aiomr.scheduler import policies
 from aiomr.scheduler.speculation import Speculation
 from aiomr.shipping.broadcasts import Broadcast, broadcast
 from aiomr.task_context import context, increment
-
-__version__ = "0.1.0"
+from aiomr.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from aiomr.formats.avro.format import avro

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import reprlib
 import threading
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from aiomr.history import History
+from typing import Any
 
 
 class Error(Exception):
-    """Base of every aiomr error. `history` is set once the job has started."""
+    """The base of every aiomr error. If the job had started, `history` is its `aiomr.History`, and otherwise None."""
 
-    history: History | None = None
+    history: Any = None
 
 
 class UsageError(Error, ValueError, TypeError):

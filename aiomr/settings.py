@@ -17,7 +17,7 @@ from aiomr.formats.base import Format
 from aiomr.history import Progress
 from aiomr.scheduler.speculation import Speculation
 from aiomr.sizes import parse_size
-from aiomr.storage import local_path
+from aiomr.storage.places import local_path
 
 MOST_PARTITIONS = 65_535
 LEAST_MEMORY = 64 * 1024

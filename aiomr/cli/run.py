@@ -21,6 +21,7 @@ from aiomr.formats.lines.format import StreamFormat
 from aiomr.formats.text import text
 from aiomr.history import History
 from aiomr.result import SyncResult
+from aiomr.storage.files import File
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -77,7 +78,7 @@ def _run_to_stream(run: Callable[..., SyncResult], output: Format, spare: Path, 
         files = sorted(spare.glob("part-*"))
     else:
         with run() as result:
-            output.write(str(spare), result.as_source().pairs())  # type: ignore[attr-defined]
+            output.write(File(spare), result.as_source().pairs())  # type: ignore[attr-defined]
         if isinstance(output, StreamFormat) and output.codec and not spare.exists():
             spare.write_bytes(output.codec.compress(b""))  # no bytes at all would be a damaged stream
         files = [spare] if spare.exists() else []

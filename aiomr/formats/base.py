@@ -14,6 +14,7 @@ from aiomr.columns import batches, objects
 from aiomr.columns.arrays import Column
 from aiomr.columns.collect import to_column
 from aiomr.errors import InputError, UsageError, brief
+from aiomr.storage.files import File
 from aiomr.storage.listing import list_files
 
 # What a mapper takes: a list of objects; Arrow data; or, for a Program, bytes in which every line ends in LF.
@@ -56,6 +57,11 @@ class Span:
     form: Form = "records"
     reject: Callable[[BadRecord], None] = _raise  # returns if the record may be skipped
     detail: Any = None  # what the source put in the Segment
+
+    @property
+    def file(self) -> File:
+        """The file to read, as in `with span.file.open() as stream`."""
+        return File(self.path)
 
     def convert(self, records: list[Any]) -> Any:
         """Python objects in the form that is asked for."""
@@ -146,7 +152,7 @@ class Format(Source):
     def __init__(self, *paths: PathArgument) -> None:
         self.paths = [_path(path) for given in paths for path in (given if _is_collection(given) else [given])]  # type: ignore[union-attr]
 
-    def splittable(self, path: str) -> bool:
+    def splittable(self, path: File) -> bool:
         """Whether `read` can start and stop inside this file. If not, its span is always the whole of it."""
         return False
 
@@ -180,15 +186,15 @@ class Format(Source):
         if records:
             yield chunk(span.end)
 
-    def write(self, path: str, pairs: Pairs) -> None:
-        with open(path, "wb") as file:
+    def write(self, path: File, pairs: Pairs) -> None:
+        with path.create() as file:
             self.write_pairs(file, chain.from_iterable(zip(*map(objects.iterate, block)) for block in pairs))
 
-    def write_draft(self, path: str, pairs: Pairs) -> None:
+    def write_draft(self, path: File, pairs: Pairs) -> None:
         """Write one part of an output. `reconcile` sees it before it is published, so it need not be final."""
         self.write(path, pairs)
 
-    def reconcile(self, parts: Sequence[str]) -> None:
+    def reconcile(self, parts: Sequence[File]) -> None:
         """Make the written parts one dataset, before they are published. It may rewrite or delete any of them.
 
         It runs in a thread of the host, so it should not hold a whole part in memory.
@@ -203,7 +209,7 @@ class Format(Source):
         if not self.paths:
             raise UsageError("no input was named. For no records at all, pass aiomr.items([])")
         return [
-            Segment(path, stat.st_size, 0, stat.st_size, self.splittable(path), stat.st_mtime_ns)
+            Segment(path, stat.st_size, 0, stat.st_size, self.splittable(File(path)), stat.st_mtime_ns)
             for path, stat in list_files(self.paths, self._folder)
         ]
 

@@ -8,6 +8,7 @@ from aiomr.formats.base import Format, Pairs
 from aiomr.formats.lines.fields import field_text
 from aiomr.formats.lines.format import StreamFormat
 from aiomr.hadoop.fields import lines_of
+from aiomr.storage.files import File
 
 
 class TextOutputFormat(StreamFormat):
@@ -34,4 +35,4 @@ class LazyOutputFormat(Format):
 
     def write(self, path: str, pairs: Pairs) -> None:
         if first := next(pairs, None):
-            self._inner.write(path, chain([first], pairs))
+            self._inner.write(File(path), chain([first], pairs))

@@ -35,7 +35,8 @@ from aiomr.shipping.broadcasts import Broadcast
 from aiomr.shipping.environment import HostEnvironment
 from aiomr.shipping.shipper import Packed, ship
 from aiomr.shuffle.partition import choose_cuts
-from aiomr.storage import Committer
+from aiomr.storage.commit import Committer
+from aiomr.storage.files import File
 from aiomr.worker.protocol import Assignment, Input, Submission
 
 _MOST_SAMPLES = 8192
@@ -324,7 +325,7 @@ class Execution:
 
 def _publish(staging: Committer, output: Format, parts: list[list[str]]) -> None:
     if not parts:  # there was no input and so no task, but an empty table still has its columns
-        output.write(empty := os.path.join(staging.path, "empty"), iter(()))
+        output.write(empty := File(os.path.join(staging.path, "empty")), iter(()))
         parts = [[empty]] if os.path.exists(empty) and os.path.getsize(empty) else []
-    output.reconcile([path for paths in parts for path in paths])
+    output.reconcile([File(path) for paths in parts for path in paths])
     staging.publish(parts, output.suffix)

@@ -23,7 +23,7 @@ from aiomr.report import bars
 from aiomr.result import Result
 from aiomr.settings import PoolSettings, RunSettings
 from aiomr.shipping.environment import HostEnvironment
-from aiomr.storage import Committer
+from aiomr.storage.commit import Committer
 
 
 class Running:

@@ -158,7 +158,7 @@ class KillWorker:
 
 @dataclass(frozen=True, slots=True)
 class Launch:
-    """A map attempt reads `attempt.size` of the split `index`, from `attempt.start`. The others read `inputs`, in order."""
+    """Start an attempt. A map attempt reads its range of the split `index`, and the others read `inputs` in order."""
 
     job: int
     attempt: Attempt

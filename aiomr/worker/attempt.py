@@ -16,6 +16,7 @@ from aiomr.history import Skipped
 from aiomr.scheduler.events import Progressed
 from aiomr.shipping.shipment import Loader
 from aiomr.shuffle.metrics import Metrics
+from aiomr.storage.files import File
 from aiomr.task_context import Context
 from aiomr.worker.blame import Blamed, shortage_in
 from aiomr.worker.cursor import Cursor
@@ -150,7 +151,7 @@ class WorkerAttempt:
                     yield keys, values
 
         with self.metrics.phase("write"):
-            (self.plan.output.write_draft if self.plan.output else store)(target, counted())
+            (self.plan.output.write_draft if self.plan.output else store)(File(target), counted())
         if os.path.exists(target):  # a format may make no file for no pairs
             output.paths, output.size = [target], os.path.getsize(target)
         self.metrics.count(f"{stage}.out", output.records, output.size)

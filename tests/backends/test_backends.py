@@ -10,7 +10,7 @@ import distributed
 import pytest
 from support.dask_cluster import Cluster
 from support.helpers import ROOT, WORDCOUNT, cli, eventually, listed, pairs, parts_of, run_script, script, words
-from test_failures import is_gone, noted_ids, stuck_in_c
+from support.processes import is_gone, noted_ids, stuck_in_c
 
 import aiomr
 from aiomr import Job, faults, items
@@ -139,9 +139,10 @@ def test_the_nodes_clean_up_when_the_client_dies(cluster, tmp_path):
     program = f"""
         import pathlib, sys
         sys.path.insert(0, {str(ROOT / "tests")!r})
-        import aiomr, dask_cluster, test_failures
+        import aiomr
+        from support import dask_cluster, processes
         dask_cluster.stay_on_loopback()
-        job = test_failures.stuck_in_c(pathlib.Path.cwd())
+        job = processes.stuck_in_c(pathlib.Path.cwd())
         aiomr.run_sync(job, aiomr.items([1]), backend="dask://{cluster.address}", scratch="scratch")
     """
     with script(tmp_path, program) as host:

@@ -16,6 +16,7 @@ from contextlib import suppress
 import psutil
 import pytest
 from support.helpers import ROOT, WORDCOUNT, eventually, listed, run_script, script
+from support.processes import is_gone, noted_ids, stuck_in_c
 
 import aiomr
 from aiomr import Job, faults, items
@@ -39,13 +40,6 @@ def run_counted(pool, mapper=counted, **options):
 
 def outcomes(history, task):
     return [(attempt.origin, attempt.outcome) for attempt in history.attempts if attempt.task == task]
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def scratch_files(folder):
@@ -229,23 +223,6 @@ def test_workers_that_cannot_start_give_one_error(monkeypatch, executable, reaso
         pass
 
 
-def stuck_in_c(folder):
-    """A job whose mapper starts a child, notes both ids in `folder`, and never returns."""
-
-    def mapper(_):
-        child = subprocess.Popen(["sleep", "600"])
-        for pid in (os.getpid(), child.pid):
-            (folder / f"{pid}.pid").touch()
-        re.match("(a*)*b", "a" * 99)
-
-    return Job(mapper, aiomr.Sum())
-
-
-def noted_ids(folder):
-    found = [int(path.stem) for path in folder.glob("*.pid")]
-    return found if len(found) >= 2 else None
-
-
 @pytest.mark.parametrize("how", ["cancel", "cancel the task", "timeout", "close the pool"])
 async def test_cancellation_stops_the_work_and_spares_other_jobs(tmp_path, how):
     async def gated():
@@ -284,13 +261,14 @@ async def test_cancellation_stops_the_work_and_spares_other_jobs(tmp_path, how):
 STUCK = """
     import os, pathlib, sys, time
     sys.path.insert(0, {tests!r})
-    import aiomr, test_failures
+    import aiomr
+    from support.processes import stuck_in_c
     with aiomr.Pool(workers=1, scratch="scratch") as pool:
         if {forks} and not os.fork():
             pathlib.Path("fork").write_text(str(os.getpid()))
             time.sleep(60)
             os._exit(0)
-        pool.run_sync(test_failures.stuck_in_c(pathlib.Path.cwd()), aiomr.items([1]), output="out")
+        pool.run_sync(stuck_in_c(pathlib.Path.cwd()), aiomr.items([1]), output="out")
 """
 
 

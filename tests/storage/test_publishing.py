@@ -14,7 +14,8 @@ from support.helpers import pairs, parts_of, run_script
 
 import aiomr
 from aiomr import Job, items, system
-from aiomr.storage import Committer, scratch
+from aiomr.storage import scratch
+from aiomr.storage.commit import Committer
 
 PASS = Job(pairs)
 
@@ -176,10 +177,11 @@ def test_a_crash_at_any_step_of_publishing_leaves_an_output(tmp_path, can_exchan
         tmp_path,
         f"""
         import glob, itertools, os, pathlib, sys
-        from aiomr import scratch, staging, system
+        from aiomr import system
+        from aiomr.storage import commit, scratch
 
         def publish(text, steps=None):
-            way = staging.Committer("out", overwrite=True)
+            way = commit.Committer("out", overwrite=True)
             way.create()
             pathlib.Path(part := way.path + "/0").write_text(text)
             if steps:

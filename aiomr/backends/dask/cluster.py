@@ -14,7 +14,6 @@ from functools import partial
 from itertools import filterfalse
 from typing import Any
 
-from aiomr import __version__
 from aiomr.backends.base import Backend, Listener
 from aiomr.backends.dask import node
 from aiomr.backends.dask.link import Link, LinkDown
@@ -24,6 +23,7 @@ from aiomr.scheduler.events import Failed, NodeJoined, NodeLost, Succeeded, Work
 from aiomr.settings import PoolSettings
 from aiomr.shipping.environment import HostEnvironment
 from aiomr.shipping.ownership import holds_libraries
+from aiomr.version import __version__
 from aiomr.worker.protocol import Assignment, Request
 
 _SURVEY_SECONDS = 0.5

@@ -1,0 +1,60 @@
+"""The handle through which formats and codecs read and write bytes."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, BinaryIO
+
+import pyarrow as pa
+
+
+class File(str):
+    """A file that can be opened. As a string it is the file's path, for messages and for users' own formats."""
+
+    __slots__ = ()
+
+    def open(self) -> BinaryIO:
+        """Open the file for reading. The stream is buffered, and can seek."""
+        return open(self, "rb")
+
+    def create(self) -> BinaryIO:
+        return open(self, "wb")
+
+    def open_for_arrow(self) -> pa.NativeFile:
+        """Like `open`, but Arrow reads the stream without calling back into Python."""
+        return pa.OSFile(str(self))
+
+    def create_for_arrow(self) -> pa.NativeFile:
+        return pa.OSFile(str(self), "wb")
+
+    def size(self) -> int:
+        return os.path.getsize(self)
+
+    def exists(self) -> bool:
+        return os.path.isfile(self)
+
+    def remove(self) -> None:
+        os.unlink(self)
+
+    def with_suffix(self, suffix: str) -> File:
+        """The file whose name is this one's followed by `suffix`."""
+        return File(self + suffix)
+
+    def temporary(self) -> IO[bytes]:
+        """A nameless file for data that waits to be written to this one. It is gone once it is closed."""
+        return tempfile.TemporaryFile(dir=os.path.dirname(self))
+
+    @contextmanager
+    def replacement(self) -> Iterator[File]:
+        """A file to write, which takes this one's place if the block succeeds. A job that lists the folder skips it."""
+        folder, name = os.path.split(self)
+        new = File(os.path.join(folder, f".{name}.{os.getpid()}"))
+        try:
+            yield new
+            os.replace(new, self)
+        finally:
+            with suppress(FileNotFoundError):
+                new.remove()
