@@ -11,6 +11,7 @@ from aiomr.errors import UsageError, brief
 from aiomr.formats.base import Chunk, Pairs, PathArgument, Span
 from aiomr.formats.csv import reader, writer
 from aiomr.formats.csv.header import Dialect
+from aiomr.formats.csv.options import CsvOptions
 from aiomr.formats.lines.format import StreamFormat
 from aiomr.formats.tables import rows
 
@@ -50,17 +51,21 @@ class csv(StreamFormat):
             raise UsageError("header= is True or False. To pass over rows above it, use skip_rows=")
         if decimal not in (".", ","):
             raise UsageError(f"decimal= is '.' or ',', not {brief(decimal)}")
-        self.dialect = Dialect(delimiter, quoting, header, skip_rows)
-        self.columns, self.types = rows.column_names(columns), rows.arrow_types(types)
         given = types if isinstance(types, Mapping) else {}
-        self.python_types = {name: kind for name, kind in given.items() if kind is Decimal or kind is datetime}
-        self.decimal, self.raw = decimal, raw
+        self._options = CsvOptions(
+            Dialect(delimiter, quoting, header, skip_rows),
+            rows.column_names(columns),
+            rows.arrow_types(types),
+            {name: kind for name, kind in given.items() if kind is Decimal or kind is datetime},
+            decimal,
+            raw,
+        )
 
     def read(self, span: Span) -> Iterator[Chunk]:
-        return reader.read(self, span)
+        return reader.read(self, self._options, span)
 
     def write(self, path: str, pairs: Pairs) -> None:
-        writer.Writer(self).write(path, pairs)
+        writer.Writer(self, self._options).write(path, pairs)
 
     def reconcile(self, parts: Sequence[str]) -> None:
-        writer.Writer(self).reconcile(parts)
+        writer.Writer(self, self._options).reconcile(parts)

@@ -11,7 +11,7 @@ from datetime import datetime
 from decimal import Decimal
 from functools import cache, cached_property, partial
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -23,12 +23,11 @@ from aiomr.columns.arrays import TEXT
 from aiomr.errors import InputError, brief
 from aiomr.formats.base import BadRecord, Chunk, Span
 from aiomr.formats.csv.header import Layout
+from aiomr.formats.csv.options import CsvOptions
 from aiomr.formats.csv.quoting import Quoting
 from aiomr.formats.csv.rows import NO_QUOTING, Lines, Row, RowFinder, whole_lines
+from aiomr.formats.lines.format import StreamFormat
 from aiomr.formats.tables import rows
-
-if TYPE_CHECKING:
-    from aiomr.formats.csv.format import csv
 
 _RAGGED = re.compile(r"Expected (\d+) columns, got (\d+)")
 _NOT_CONVERTED = re.compile(r"In CSV column #(\d+): (?:Row #\d+: )?(?:CSV )?(.*)", re.DOTALL)
@@ -37,7 +36,7 @@ _NOT_CONVERTED = re.compile(r"In CSV column #(\d+): (?:Row #\d+: )?(?:CSV )?(.*)
 class _Head:
     """A file's lines from its start, read only as far as they are asked for, and as often."""
 
-    def __init__(self, source: csv, span: Span) -> None:
+    def __init__(self, source: StreamFormat, span: Span) -> None:
         self._source = source
         self._blocks = source.lines(replace(span, start=0, end=span.size, form="records")).blocks()
         self._read: list[list[bytes]] = []
@@ -55,15 +54,15 @@ class _Head:
             yield from self._read[-1]
 
 
-def read(source: csv, span: Span) -> Iterator[Chunk]:
+def read(source: StreamFormat, options: CsvOptions, span: Span) -> Iterator[Chunk]:
     head = _Head(source, span)
     if not source.is_transcoded and next(head.raw(), b"").startswith((b"\xff\xfe", b"\xfe\xff")):
         raise InputError("it starts with the byte-order mark of UTF-16, so pass encoding='utf-16'")
-    wanted = [*(source.columns or ()), *source.types]
-    layout = source.dialect.layout(head, wanted if source.dialect.header else source.columns or [])
+    wanted = [*(options.columns or ()), *options.types]
+    layout = options.dialect.layout(head, wanted if options.dialect.header else options.columns or [])
     if layout is None:
         return
-    delimiter = (layout.delimiter + " " * layout.is_spaced).encode() if source.dialect.quoting else None
+    delimiter = (layout.delimiter + " " * layout.is_spaced).encode() if options.dialect.quoting else None
     above = b"".join(islice(head.raw(), layout.lines))
     try:
         source.decode(above)
@@ -72,18 +71,18 @@ def read(source: csv, span: Span) -> Iterator[Chunk]:
     if Quoting(above, delimiter, False).ends_inside:
         raise InputError(f"a quote in the header is never closed. {NO_QUOTING}")
     rows.require_columns(wanted, layout.names)
-    parser, finder = _Parser(source, span, layout), RowFinder(source, span, delimiter, layout.lines, head.end)
+    parser, finder = _Parser(source, options, span, layout), RowFinder(source, span, delimiter, layout.lines, head.end)
     for lines in finder:
         yield from parser.chunks(lines)
 
 
 class _Parser:
-    def __init__(self, source: csv, span: Span, layout: Layout) -> None:
-        self._source, self._span, self._layout = source, span, layout
+    def __init__(self, source: StreamFormat, options: CsvOptions, span: Span, layout: Layout) -> None:
+        self._source, self._options, self._span, self._layout = source, options, span, layout
         self._width = len(layout.names) + layout.padding
-        self._names = source.columns or layout.names
+        self._names = options.columns or layout.names
         spaces = "|[ \t]*" * (self._width > 1)
-        delimiter = re.escape(layout.delimiter) + " *" * (layout.is_spaced and source.dialect.quoting)
+        delimiter = re.escape(layout.delimiter) + " *" * (layout.is_spaced and options.dialect.quoting)
         self._empty = re.compile(f"(?:(?:{delimiter})*{spaces})[\r\n]*".encode())
 
     def chunks(self, lines: Lines) -> Iterator[Chunk]:
@@ -135,22 +134,24 @@ class _Parser:
     @cached_property
     def _exact(self) -> list[str]:
         """The columns that Python parses for a record: Decimals keep their digits, and datetimes any zone."""
-        return [] if self._span.form == "batch" else [name for name in self._names if name in self._source.python_types]
+        return (
+            [] if self._span.form == "batch" else [name for name in self._names if name in self._options.python_types]
+        )
 
     @cached_property
-    def _options(self) -> tuple[Any, Any]:
-        source, names = self._source, self._layout.names
-        kinds = [TEXT if name in self._exact else source.types.get(name, TEXT) for name in names]
+    def _arrow_options(self) -> tuple[Any, Any]:
+        options, names = self._options, self._layout.names
+        kinds = [TEXT if name in self._exact else options.types.get(name, TEXT) for name in names]
         kinds += [pa.null()] * self._layout.padding
         wanted = [*map(names.index, self._names), *range(len(names), self._width)]
         parsing = pyarrow.csv.ParseOptions(
-            delimiter=self._layout.delimiter, quote_char=source.dialect.quoting and '"', newlines_in_values=True
+            delimiter=self._layout.delimiter, quote_char=options.dialect.quoting and '"', newlines_in_values=True
         )
         converting = pyarrow.csv.ConvertOptions(
             check_utf8=False,
             column_types={str(at): kind for at, kind in enumerate(kinds)},
             null_values=[""],
-            decimal_point=source.decimal,
+            decimal_point=options.decimal,
             include_columns=list(map(str, wanted)),
         )
         return parsing, converting
@@ -161,7 +162,7 @@ class _Parser:
             text = b"\n" + text
         names = list(map(str, range(self._width)))
         reading = pyarrow.csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names)
-        table = pyarrow.csv.read_csv(pa.BufferReader(text), reading, *self._options)
+        table = pyarrow.csv.read_csv(pa.BufferReader(text), reading, *self._arrow_options)
         integers = [field.name for field in table.schema if pa.types.is_integer(field.type)]
         if integers and (b"0x" in text or b"0X" in text):
             self._refuse_hexadecimal(text, reading, integers)
@@ -170,7 +171,9 @@ class _Parser:
     def _refuse_hexadecimal(self, text: bytes, reading: Any, integers: list[str]) -> None:
         """Arrow takes it for the bits of an int, so that a large number would wrap round to a negative one."""
         as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(integers, TEXT), include_columns=integers)
-        for at, cells in zip(integers, pyarrow.csv.read_csv(pa.BufferReader(text), reading, self._options[0], as_text)):
+        for at, cells in zip(
+            integers, pyarrow.csv.read_csv(pa.BufferReader(text), reading, self._arrow_options[0], as_text)
+        ):
             if pc.any(pc.match_substring(cells, "x", ignore_case=True)).as_py():
                 name = brief(self._layout.names[int(at)])
                 raise ValueError(
@@ -184,12 +187,12 @@ class _Parser:
             return pa.RecordBatch.from_arrays(found, self._names)
         values = dict(zip(self._names, map(rows.to_values, found)))
         for name in self._exact:
-            kind = self._source.python_types[name]
+            kind = self._options.python_types[name]
             parse = self._decimal if kind is Decimal else datetime.fromisoformat
             try:
                 values[name] = [parse(text.strip()) if text else None for text in values[name]]
             except (ArithmeticError, ValueError):
-                form = f"with decimal={self._source.decimal!r}" if kind is Decimal else "in ISO 8601"
+                form = f"with decimal={self._options.decimal!r}" if kind is Decimal else "in ISO 8601"
                 raise ValueError(
                     f"in the column {brief(name)}, the value is not a {kind.__name__} {form}. "
                     "Change types=, or the value"
@@ -197,13 +200,13 @@ class _Parser:
         return rows.to_dicts(self._names, values.values())
 
     def _decimal(self, text: str) -> Decimal:
-        if self._source.decimal != "." and "." in text:
+        if self._options.decimal != "." and "." in text:
             raise ValueError("the point may group thousands")
-        return Decimal(text.replace(self._source.decimal, "."))
+        return Decimal(text.replace(self._options.decimal, "."))
 
     def _explain(self, error: ValueError) -> str:
         names = self._layout.names
-        header = f"the header on line {self._layout.lines}" if self._source.dialect.header else "the table"
+        header = f"the header on line {self._layout.lines}" if self._options.dialect.header else "the table"
         hint = (
             f"If the header or the delimiter {self._layout.delimiter!r} is the wrong one, pass skip_rows= or delimiter="
         )

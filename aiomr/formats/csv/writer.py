@@ -17,7 +17,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
@@ -27,11 +27,10 @@ from aiomr.columns.arrays import BYTES, FLOAT, INT, Column
 from aiomr.errors import OutputError, brief
 from aiomr.formats.base import Pairs
 from aiomr.formats.csv.header import DELIMITERS
+from aiomr.formats.csv.options import CsvOptions
 from aiomr.formats.lines.fields import column_text
+from aiomr.formats.lines.format import StreamFormat
 from aiomr.formats.tables import writing
-
-if TYPE_CHECKING:
-    from aiomr.formats.csv.format import csv
 
 _FORMULA = r"^(?:[\t\r]|\s*[=+@-]\s*\S)"
 _NUMBER = r"^\s*[+-](?:(?:\d[\d.,]*|[.,]\d+)(?:[eE][+-]?\d+)?%?|inf|Infinity)\s*$"
@@ -42,13 +41,13 @@ _MOST_CELLS = 1 << 20  # in the rows that are put together at once
 
 
 class Writer:
-    def __init__(self, output: csv) -> None:
-        self._output, self._dialect = output, output.dialect
-        self._delimiter = output.dialect.delimiter or ","
+    def __init__(self, output: StreamFormat, options: CsvOptions) -> None:
+        self._output, self._options, self._dialect = output, options, options.dialect
+        self._delimiter = options.dialect.delimiter or ","
 
     def write(self, path: str, pairs: Pairs) -> None:
-        output = self._output
-        blocks = (writing.named_columns(keys, values, output.columns) for keys, values in pairs)
+        options = self._options
+        blocks = (writing.named_columns(keys, values, options.columns) for keys, values in pairs)
         block, names = next(blocks, None), list[str]()
 
         def rows_that_fit() -> Iterator[Any]:
@@ -59,22 +58,22 @@ class Writer:
 
         sections: dict[str, list[str]] = {}
         while block is not None:
-            names = writing.merged_names([names, list(block)], output.columns)
+            names = writing.merged_names([names, list(block)], options.columns)
             sections[section := f"{path}.{len(sections)}"] = names
             self._write_file(section, names, rows_that_fit())
         if len(sections) == 1:
             os.replace(next(iter(sections)), path)
         elif sections:
             self._join(sections, path, names)
-        elif self._dialect.header and (declared := writing.declared_names(output.columns, output.types)):
+        elif self._dialect.header and (declared := writing.declared_names(options.columns, options.types)):
             self._write_file(path, declared, ())
-        if not names or writing.ENTRIES in (output.columns or ()):
+        if not names or writing.ENTRIES in (options.columns or ()):
             Path(path + _NOTE).write_text(json.dumps(names))
 
     def reconcile(self, parts: Sequence[str]) -> None:
         noted = {part: json.loads(note.read_text()) for part in parts if (note := Path(part + _NOTE)).exists()}
         writing.drop_empty(parts, lambda part: noted.get(part) == [])
-        names = writing.merged_names(noted.values(), self._output.columns)
+        names = writing.merged_names(noted.values(), self._options.columns)
         for part, own in noted.items():
             if own and own != names:
                 self._join({part: own}, f"{part}-again", names)
@@ -98,10 +97,10 @@ class Writer:
 
     def _field(self, column: Column) -> Column:
         text, quoting, delimiter = column_text(column), self._dialect.quoting, self._delimiter
-        if column.type == FLOAT and self._output.decimal != ".":
-            text = pc.replace_substring(text, ".", self._output.decimal)
+        if column.type == FLOAT and self._options.decimal != ".":
+            text = pc.replace_substring(text, ".", self._options.decimal)
         data = arrays.spans(text)[1].tobytes()
-        if not self._output.raw and column.type not in (INT, FLOAT) and _holds_any(data, "=+-@\t\r"):
+        if not self._options.raw and column.type not in (INT, FLOAT) and _holds_any(data, "=+-@\t\r"):
             is_formula = pc.and_not(pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NUMBER))
             text = pc.if_else(is_formula, arrays.join(b"'", text), text)
         # Every usual delimiter is quoted, since a spreadsheet may cut at another than ours and find a formula there.
