@@ -3,25 +3,34 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from typing import Protocol, TypeAlias, cast
 
 from aiomr.errors import UsageError
-from aiomr.formats.base import Format, Source
-from aiomr.formats.memory.frames import Frame, is_frame
+from aiomr.formats.base import Format, PathArgument, Source
+from aiomr.formats.memory.frames import Frame, FrameLike, is_frame
 from aiomr.formats.text import text
 
 
-def as_source(given: Any) -> Source:
+class ResultLike(Protocol):
+    """The result of an earlier job. That class lies in a higher layer, so it cannot be named here."""
+
+    def as_source(self) -> Source: ...
+
+
+# What a job can read: a format or `items`, the paths of text files, a frame, or an earlier job's result.
+SourceLike: TypeAlias = Source | PathArgument | FrameLike | ResultLike
+
+
+def as_source(given: SourceLike) -> Source:
     if isinstance(given, Source):
         return given
     if is_frame(given):
         return Frame(given)
-    if hasattr(given, "as_source"):  # a Result
-        source: Source = given.as_source()
-        return source
+    if hasattr(given, "as_source"):
+        return given.as_source()
     if isinstance(given, dict):
         raise UsageError("named sources need a dict of mappers. For a dict's pairs, pass aiomr.items(data.items())")
-    return text(given)
+    return text(cast(PathArgument, given))
 
 
 def as_output(given: str | os.PathLike[str] | Format) -> Format:

@@ -7,7 +7,7 @@ import sys
 import uuid
 from collections.abc import AsyncIterator, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import pyarrow as pa
 
@@ -22,6 +22,16 @@ _CHUNK_BYTES = 1 << 20
 _CHUNK_ROWS = 16384
 _SAMPLE_ROWS = 1024
 _OBJECTS = {b"aiomr": b"objects"}  # marks a field that holds Python objects, in the shuffle's own form
+
+
+class FrameLike(Protocol):
+    """A pandas or Polars DataFrame, or an Arrow Table or RecordBatch. As a protocol it needs no library installed."""
+
+    @property
+    def columns(self) -> object: ...
+
+    @property
+    def shape(self) -> tuple[int, int]: ...
 
 
 def is_frame(data: object) -> bool:
