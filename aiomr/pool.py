@@ -14,9 +14,10 @@ from aiomr.host.coordinator import Coordinator, to_the_end
 from aiomr.host.running import Running
 from aiomr.job import Job, Pipeline
 from aiomr.result import Result, SyncResult
-from aiomr.settings import Options, PoolOptions, PoolSettings, RunOptions, RunSettings, divide
+from aiomr.settings import Options, PoolOptions, PoolSettings, RunOptions, RunSettings, divide, documents
 
 
+@documents(PoolOptions)
 class Pool:
     """Workers that concurrent jobs share. It starts on `async with`, `await pool` or its first job.
 
@@ -31,6 +32,7 @@ class Pool:
         self._running: set[Running] = set()
         self._thread: LoopThread | None = None
 
+    @documents(RunOptions)
     def submit(self, job: Job | Pipeline, source: Any, **options: Unpack[RunOptions]) -> Running:
         """Start a job, and return at once. It runs the code and the values that the host has at this moment."""
         return self._submit(job, source, options, is_awaited=False)
@@ -42,9 +44,11 @@ class Pool:
         running.add_done_callback(lambda: self._running.discard(running))
         return running
 
+    @documents(RunOptions)
     async def run(self, job: Job | Pipeline, source: Any, **options: Unpack[RunOptions]) -> Result:
         return await self._submit(job, source, options, is_awaited=True)
 
+    @documents(RunOptions)
     def run_sync(self, job: Job | Pipeline, source: Any, **options: Unpack[RunOptions]) -> SyncResult:
         if not self._thread:
             raise UsageError(
@@ -146,6 +150,7 @@ def _close_soon(coordinator: Coordinator) -> None:
         coordinator.loop.call_soon_threadsafe(lambda: coordinator.loop.create_task(coordinator.close()))
 
 
+@documents(Options)
 async def run(job: Job | Pipeline, source: Any, **options: Unpack[Options]) -> Result:
     """Run one job on workers of its own."""
     for_pool, for_run = divide(options)
@@ -156,6 +161,7 @@ async def run(job: Job | Pipeline, source: Any, **options: Unpack[Options]) -> R
         await pool.close()
 
 
+@documents(Options)
 def run_sync(job: Job | Pipeline, source: Any, **options: Unpack[Options]) -> SyncResult:
     """`run`, for code that is not async. It needs no `__main__` guard, and works in a notebook too."""
     thread = LoopThread()

@@ -1,16 +1,23 @@
-"""How a job runs. No setting changes the pairs that it yields."""
+"""The settings of a run and of a pool, such as `partitions` and `workers`.
+
+Each is declared once, as a field of `RunSettings` or `PoolSettings`. Its default, its check, its entry in `help()` and
+its command-line flag all follow from that field. A type checker can learn keywords only from a TypedDict, so
+`RunOptions` and `PoolOptions` repeat the bare names, with the types that a caller may pass.
+"""
 
 from __future__ import annotations
 
 import difflib
+import inspect
 import math
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
-from typing import Any, Self, TypedDict
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple, Protocol, Self, TypedDict, TypeVar
 
 from aiomr import codecs, system
+from aiomr.checks import COUNT, POSITIVE, POSITIVE_COUNT, Number
 from aiomr.errors import UsageError, brief
 from aiomr.faults import Fault
 from aiomr.formats.base import Format
@@ -19,132 +26,22 @@ from aiomr.scheduler.speculation import Speculation
 from aiomr.sizes import parse_size
 from aiomr.storage.places import local_path
 
-MOST_PARTITIONS = 65_535
-LEAST_MEMORY = 64 * 1024
+T = TypeVar("T")
 
 
-class RunOptions(TypedDict, total=False):
-    """The keywords of `run`, `run_sync` and `submit`. `RunSettings` has the defaults."""
-
-    output: str | os.PathLike[str] | Format | None
-    overwrite: bool
-    partitions: int | None
-    split_size: int | str | None
-    combine: bool
-    shuffle_codec: str | None
-    speculation: bool | Speculation
-    max_attempts: int
-    task_timeout: float | None
-    skip_bad_records: int
-    concurrency: int
-    faults: Fault | Sequence[Fault] | None
-    progress: bool | Callable[[Progress], object] | None
+# Checks. Each returns the value in the form that aiomr uses, or raises a ValueError that says what to give.
 
 
-class PoolOptions(TypedDict, total=False):
-    """The keywords of `Pool`. `PoolSettings` has the defaults."""
-
-    workers: int | None
-    worker_memory: int | str
-    scratch: str | os.PathLike[str] | None
-    worker_timeout: float | None
-    backend: Any
-
-
-class Options(RunOptions, PoolOptions, total=False):
-    pass
-
-
-@dataclass(frozen=True)
-class RunSettings:
-    output: str | os.PathLike[str] | Format | None = None
-    overwrite: bool = False
-    partitions: int | None = None  # None: one for each worker
-    split_size: int | None = None  # None: an even share for each worker
-    combine: bool = True
-    shuffle_codec: str = "none"
-    speculation: Speculation = Speculation()  # noqa: RUF009 - it is frozen
-    max_attempts: int = 4
-    task_timeout: float = 600
-    skip_bad_records: int = 0
-    concurrency: int = 32
-    faults: tuple[Fault, ...] = ()
-    progress: bool | Callable[[Progress], object] = False
-
-    @classmethod
-    def parse(cls, options: Mapping[str, Any]) -> Self:
-        return cls(**_parse(cls, options))
-
-
-@dataclass(frozen=True)
-class PoolSettings:
-    workers: int | None = None  # None: the back end decides
-    worker_memory: int = 256 << 20
-    scratch: str | None = None
-    worker_timeout: float = 60
-    backend: Any = "local"
-
-    @classmethod
-    def parse(cls, options: Mapping[str, Any]) -> Self:
-        return cls(**_parse(cls, options))
-
-    @property
-    def local_workers(self) -> int:
-        return self.workers or system.usable_cores()
-
-
-def divide(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The keywords that are for the pool, and the rest."""
-    for_pool = {name: value for name, value in options.items() if name in PoolOptions.__annotations__}
-    return for_pool, {name: value for name, value in options.items() if name not in for_pool}
-
-
-def _parse(cls: Any, options: Mapping[str, Any]) -> dict[str, Any]:
-    known = [field.name for field in fields(cls)]
-    parsed = {}
-    for name, value in options.items():
-        if name not in known:
-            if name in Options.__annotations__:
-                raise UsageError(
-                    f"{name}= is a setting of {'Pool(...)' if cls is RunSettings else 'a run'}; pass it there"
-                )
-            close = difflib.get_close_matches(name, Options.__annotations__, 1)
-            raise UsageError(f"there is no setting {name!r}" + (f"; did you mean {close[0]!r}?" if close else ""))
-        if value is None and name.endswith("_timeout"):
-            parsed[name] = math.inf
-        elif value is not None:
-            try:
-                parsed[name] = _PARSERS[name](value)
-            except (TypeError, ValueError) as error:
-                raise UsageError(f"{name}={brief(value)} will not do: {error}") from None
-    return parsed
-
-
-def _whole(least: int, most: float = math.inf) -> Callable[[Any], int]:
-    def parse(value: Any) -> int:
-        if isinstance(value, bool) or not hasattr(value, "__index__") or not least <= value <= most:
-            raise ValueError(f"give a whole number from {least} " + ("up" if most == math.inf else f"to {most}"))
-        return int(value)
-
-    return parse
-
-
-def _seconds(value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not value > 0:
-        raise ValueError("give a positive number of seconds, or None for no limit")
-    return value
-
-
-def _flag(value: Any) -> bool:
+def _boolean(value: Any) -> bool:
     if not isinstance(value, bool):
         raise ValueError("give True or False")
     return value
 
 
-def _memory(value: Any) -> int:
-    if (size := parse_size(value)) < LEAST_MEMORY:
-        raise ValueError('a worker needs at least 64KiB. Give a unit, as in "256MiB"')
-    return size
+def _output(value: Any) -> Any:
+    if not isinstance(value, Format) and not os.fspath(value):
+        raise ValueError("name a folder")
+    return value
 
 
 def _codec(name: Any) -> str:
@@ -168,36 +65,209 @@ def _faults(value: Any) -> tuple[Fault, ...]:
     return faults
 
 
-def _output(value: Any) -> Any:
-    if not isinstance(value, Format) and not os.fspath(value):
-        raise ValueError("name a folder")
-    return value
+def _progress(value: Any) -> Any:
+    return value if callable(value) else _boolean(value)
+
+
+def _memory(value: Any) -> int:
+    if (size := parse_size(value)) < 64 << 10:
+        raise ValueError('a worker needs at least 64KiB. Give a unit, as in "256MiB"')
+    return size
+
+
+def _scratch(path: Any) -> str:
+    return os.path.abspath(local_path(os.fspath(path) or os.curdir, "scratch folder"))
 
 
 def _backend(value: Any) -> Any:
-    is_client = any(cls.__name__ == "Client" for cls in type(value).__mro__)
+    is_client = any(cls.__name__ == "Client" for cls in type(value).__mro__)  # distributed is slow to import
     if not is_client and not re.fullmatch("local|inline|dask://.+", value):
         raise ValueError('give "local", "inline", "dask://host:port" or a distributed.Client')
     return value
 
 
-_PARSERS: dict[str, Callable[[Any], Any]] = {
-    "output": _output,
-    "overwrite": _flag,
-    "partitions": _whole(1, MOST_PARTITIONS),
-    "split_size": parse_size,
-    "combine": _flag,
-    "shuffle_codec": _codec,
-    "speculation": _speculation,
-    "max_attempts": _whole(1),
-    "task_timeout": _seconds,
-    "skip_bad_records": _whole(0),
-    "concurrency": _whole(1),
-    "faults": _faults,
-    "progress": lambda value: value if callable(value) else _flag(value),
-    "workers": _whole(1, 1024),
-    "worker_memory": _memory,
-    "scratch": lambda path: os.path.abspath(local_path(os.fspath(path) or os.curdir, "scratch folder")),
-    "worker_timeout": _seconds,
-    "backend": _backend,
-}
+# Declarations
+
+
+class Setting(NamedTuple):
+    """The declaration of one setting."""
+
+    default: Any  # as a caller would write it
+    check: Number | Callable[[Any], Any]
+    help: str  # one sentence, which serves both help() and --help
+    unset: str = ""  # what a default of None means, such as "one for each worker"
+    metavar: str = ""  # the flag's placeholder, such as SIZE. A number or a bool needs none
+    short: str = ""  # a second, one-letter flag
+    has_flag: bool = True
+    for_none: Any = None  # the value that None stands for, if that is not the default
+
+    def parse(self, name: str, value: Any) -> Any:
+        """Check a value that a caller gave, and return it in the form that aiomr uses."""
+        if value is None and (value := self.for_none or self.default) is None:
+            return None
+        if isinstance(self.check, Number):
+            return self.check.check(name, value)
+        try:
+            return self.check(value)
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"{name}={brief(value)} will not do: {error}") from None
+
+
+def _setting(default: Any, check: Number | Callable[[Any], Any], help: str, **details: Any) -> Any:
+    """A dataclass field that carries a `Setting`, whose other fields are the `details`."""
+    setting = Setting(default, check, help, **details)
+    return field(default=None if default is None else setting.parse("", default), metadata={"setting": setting})
+
+
+def _timeout(default: float, help: str) -> Any:
+    return _setting(default, POSITIVE, help, metavar="SECONDS", for_none=math.inf)
+
+
+@dataclass(frozen=True)
+class _Settings:
+    @classmethod
+    def declared(cls) -> dict[str, Setting]:
+        return {each.name: each.metadata["setting"] for each in fields(cls)}
+
+    @classmethod
+    def parse(cls, options: Mapping[str, Any]) -> Self:
+        """Check a caller's keywords, and fill in the defaults."""
+        own = cls.declared()
+        for name in options:
+            if name not in SETTINGS:
+                close = difflib.get_close_matches(name, SETTINGS, 1)
+                raise UsageError(f"there is no setting {name!r}" + (f"; did you mean {close[0]!r}?" if close else ""))
+            if name not in own:
+                owner = "Pool(...)" if cls is RunSettings else "a run"
+                raise UsageError(f"{name}= is a setting of {owner}; pass it there")
+        return cls(**{name: own[name].parse(name, value) for name, value in options.items()})
+
+
+@dataclass(frozen=True)
+class RunSettings(_Settings):
+    """The checked settings of one run."""
+
+    output: str | os.PathLike[str] | Format | None = _setting(
+        None, _output, 'A new folder, or a format such as csv("out").', unset="the Result keeps the pairs"
+    )
+    overwrite: bool = _setting(False, _boolean, "Replace an earlier job's output, if this job succeeds.")
+    partitions: int | None = _setting(
+        None,
+        Number(1, 65_535, is_whole=True),
+        "The number of reduce tasks, and so of output files.",
+        unset="one for each worker",
+        short="-p",
+    )
+    split_size: int | None = _setting(
+        None,
+        parse_size,
+        "The input of each map task: bytes, as in 64MB, or items of an iterable.",
+        unset="an even share for each worker, up to 64MiB",
+        metavar="SIZE",
+    )
+    combine: bool = _setting(True, _boolean, "Whether combiners run.")
+    shuffle_codec: str = _setting(
+        "none", _codec, "Compression for the temporary files between map and reduce, such as lz4.", metavar="CODEC"
+    )
+    speculation: Speculation = _setting(True, _speculation, "Whether slow tasks are backed up and split.")
+    max_attempts: int = _setting(4, POSITIVE_COUNT, "How many times a task is tried before the job fails.")
+    task_timeout: float = _timeout(600, "How many seconds an attempt may make no progress before it is redone.")
+    skip_bad_records: int = _setting(0, COUNT, "How many records the mapper or the reader may fail on.")
+    concurrency: int = _setting(32, POSITIVE_COUNT, "How many async calls each worker makes at once.")
+    faults: tuple[Fault, ...] = _setting((), _faults, "Faults to inject, from aiomr.faults.", has_flag=False)
+    progress: bool | Callable[[Progress], object] = _setting(
+        False, _progress, "True shows a bar. A function gets a Progress ten times a second.", has_flag=False
+    )
+
+
+@dataclass(frozen=True)
+class PoolSettings(_Settings):
+    """The checked settings of a pool."""
+
+    workers: int | None = _setting(
+        None,
+        Number(1, 1024, is_whole=True),
+        "The number of worker processes.",
+        unset="one for each usable core",
+        short="-w",
+    )
+    worker_memory: int = _setting("256MiB", _memory, "The memory for each worker's shuffle.", metavar="SIZE")
+    scratch: str | None = _setting(
+        None, _scratch, "The folder for temporary files.", unset="the system's temporary folder", metavar="DIR"
+    )
+    worker_timeout: float = _timeout(60, "How many seconds a worker may be frozen before it is replaced.")
+    backend: Any = _setting("local", _backend, "Where tasks run: local, inline, or a Dask cluster (dask://host:port).")
+
+    @property
+    def local_workers(self) -> int:
+        return self.workers or system.usable_cores()
+
+
+SETTINGS = RunSettings.declared() | PoolSettings.declared()
+
+
+# The keywords, for type checkers and editors. A test checks that they match the declarations.
+
+
+class RunOptions(TypedDict, total=False):
+    """The keywords of `Pool.run`, `Pool.run_sync` and `Pool.submit`."""
+
+    output: str | os.PathLike[str] | Format | None
+    overwrite: bool
+    partitions: int | None
+    split_size: int | str | None
+    combine: bool
+    shuffle_codec: str | None
+    speculation: bool | Speculation
+    max_attempts: int
+    task_timeout: float | None
+    skip_bad_records: int
+    concurrency: int
+    faults: Fault | Sequence[Fault] | None
+    progress: bool | Callable[[Progress], object] | None
+
+
+class DaskClient(Protocol):
+    """Stands for `distributed.Client`, which need not be installed."""
+
+    def scheduler_info(self) -> Any: ...
+
+
+class PoolOptions(TypedDict, total=False):
+    """The keywords of `Pool`."""
+
+    workers: int | None
+    worker_memory: int | str
+    scratch: str | os.PathLike[str] | None
+    worker_timeout: float | None
+    backend: str | DaskClient
+
+
+class Options(RunOptions, PoolOptions, total=False):
+    """The keywords of `run` and `run_sync`, which make a pool of their own."""
+
+
+def divide(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Separate the keywords that are for the pool from the rest."""
+    for_pool = {name: value for name, value in options.items() if name in PoolSettings.declared()}
+    return for_pool, {name: value for name, value in options.items() if name not in for_pool}
+
+
+def describe(options: type) -> str:
+    """List each setting of `RunOptions`, `PoolOptions` or `Options`, with its default and its meaning."""
+    lines = ["Settings:"]
+    for name in options.__annotations__:
+        setting = SETTINGS[name]
+        note = " (None for no limit)" if setting.for_none == math.inf else setting.unset and f" ({setting.unset})"
+        lines += [f"    {name}={setting.default!r}{note}", f"        {setting.help}"]
+    return "\n".join(lines)
+
+
+def documents(options: type) -> Callable[[T], T]:
+    """A decorator that adds `describe(options)` to the docstring of a function or class."""
+
+    def add(target: T) -> T:
+        target.__doc__ = f"{inspect.cleandoc(target.__doc__ or '')}\n\n{describe(options)}".lstrip()
+        return target
+
+    return add

@@ -9,6 +9,7 @@ from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
+from aiomr.checks import Number
 from aiomr.cli import flags, inputs
 from aiomr.cli.loading import load_job
 from aiomr.errors import UsageError
@@ -17,8 +18,9 @@ from aiomr.lab.comparison import compare
 from aiomr.lab.findings import kind_of
 from aiomr.scheduler import policies
 from aiomr.scheduler.speculation import Speculation
+from aiomr.settings import SETTINGS
 
-_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _POLICIES: dict[str, policies.Policy] = {
     "default": policies.Default(),
     "hadoop": policies.Hadoop(),
@@ -88,9 +90,10 @@ def _alternatives(given: str) -> tuple[str, dict[str, Any]]:
 def _value(name: str, word: str) -> Any:
     if name == "speculation" and word.lower() in _POLICIES:
         return Speculation(policy=_POLICIES[word.lower()])
-    if name in ("scratch", "output"):
+    setting = SETTINGS.get(name)
+    if not setting or not (isinstance(setting.check, Number) or isinstance(setting.default, bool)):
         return word
     for number in (int, float):
         with suppress(ValueError):
             return number(word)
-    return _FLAGS.get(word.lower(), word)
+    return _BOOLEANS.get(word.lower(), word)

@@ -1,37 +1,40 @@
-"""The settings as flags."""
+"""Makes a command-line flag from the declaration of each setting."""
 
 from __future__ import annotations
 
 import argparse
 from typing import Any
 
-from aiomr.settings import Options
+from aiomr.checks import Number
+from aiomr.settings import SETTINGS, PoolSettings, RunSettings
+
+_OUTPUT_SETTINGS = ("output", "overwrite")  # not every command writes an output, so those that do add these
 
 
 def add_pool_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("workers").add_argument
-    add("-w", "--workers", type=int, metavar="N", help="default: one for each usable core")
-    add("--worker-memory", metavar="SIZE", help="for each worker's shuffle (default: 256MiB)")
-    add("--scratch", metavar="DIR", help="where temporary files go (default: the system's)")
-    add("--worker-timeout", type=float, metavar="SECONDS", help="before a frozen worker is replaced (default: 60)")
-    add("--backend", help="local (default), inline, or dask://host:port")
+    add_flags(parser.add_argument_group("workers"), *PoolSettings.declared())
 
 
 def add_run_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("how the job runs").add_argument
-    switch: dict[str, Any] = {"action": argparse.BooleanOptionalAction, "default": None}
-    add("-p", "--partitions", type=int, metavar="N", help="reduce tasks, and so parts (default: one for each worker)")
-    add("--split-size", metavar="SIZE", help="input for each map task, such as 64MB")
-    add("--combine", help="run the combiner (default: yes)", **switch)
-    add("--shuffle-codec", metavar="CODEC", help="compress the data between map and reduce (default: none)")
-    add("--speculation", help="back up and split slow tasks (default: yes)", **switch)
-    add("--max-attempts", type=int, metavar="N", help="for each task (default: 4)")
-    add("--task-timeout", type=float, metavar="SECONDS", help="with no progress, before a retry (default: 600)")
-    add("--skip-bad-records", type=int, metavar="N", help="how many bad records to pass over (default: 0)")
-    add("--concurrency", type=int, metavar="N", help="calls of an async function at once, in each worker (default: 32)")
+    names = (name for name, each in RunSettings.declared().items() if each.has_flag and name not in _OUTPUT_SETTINGS)
+    add_flags(parser.add_argument_group("how the job runs"), *names)
+
+
+def add_flags(group: Any, *names: str) -> None:
+    """Add the flags of the named settings to a parser, or to a group of its arguments."""
+    for name in names:
+        setting = SETTINGS[name]
+        default = setting.unset or setting.default
+        form: dict[str, Any] = {"metavar": setting.metavar or None}
+        if isinstance(default, bool):
+            form = {"action": argparse.BooleanOptionalAction if default else "store_true"}
+            default = "yes" if default else "no"
+        elif isinstance(setting.check, Number):
+            form = {"type": int if setting.check.is_whole else float, "metavar": setting.metavar or "N"}
+        flags = filter(None, (setting.short, "--" + name.replace("_", "-")))
+        group.add_argument(*flags, default=None, help=f"{setting.help} Default: {default}.", **form)
 
 
 def options_from(arguments: argparse.Namespace) -> dict[str, Any]:
     """The settings that were given, as keywords for `run`."""
-    given = {name: getattr(arguments, name, None) for name in Options.__annotations__}
-    return {name: value for name, value in given.items() if value is not None}
+    return {name: value for name in SETTINGS if (value := getattr(arguments, name, None)) is not None}

@@ -28,9 +28,10 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="aiomr run", description="Run a job on files.")
     parser.add_argument("job", metavar="FILE.py:JOB", help="a Python file, and the name of an aiomr.Job in it")
     inputs.add_input_flags(parser)
-    add = parser.add_argument_group("output").add_argument
+    output = parser.add_argument_group("output")
+    add = output.add_argument
     add("-o", "--output", metavar="DIR", help="a new folder for the parts (default: standard output)")
-    add("--overwrite", action="store_true", help="replace an earlier job's output")
+    flags.add_flags(output, "overwrite")
     add("--output-format", choices=inputs.FORMATS, type=str.lower, default="text", help="default: text")
     add("--output-columns", type=inputs.names, metavar="A,B", help="a name for each field (default: key,value)")
     add("--output-delimiter", type=inputs.delimiter, metavar="DELIMITER", help="for CSV (default: a comma)")
