@@ -19,7 +19,7 @@ from aiomr.errors import CorruptRun, UsageError, brief
 from aiomr.formats.base import Pairs, Source
 from aiomr.formats.memory.stored import StoredFile, StoredPairs
 from aiomr.history import History, Skipped, Stats
-from aiomr.storage.scratch import Folder
+from aiomr.storage.scratch import ScratchFolder
 
 if TYPE_CHECKING:
     import pandas
@@ -37,7 +37,7 @@ class Closing(Future[None]):
         return asyncio.wrap_future(self).__await__()
 
 
-def _remove(folder: Folder | None, size: int) -> Closing:
+def _remove(folder: ScratchFolder | None, size: int) -> Closing:
     closing = Closing()
 
     def remove() -> None:
@@ -57,7 +57,7 @@ class ResultFiles:
     """The files of a finished job. They are removed when this is, or earlier by `release`."""
 
     files: Sequence[StoredFile] = ()
-    folder: Folder | None = None
+    folder: ScratchFolder | None = None
     classes: Sequence[type] = ()  # that the pairs name by token
     output: str | None = None
 

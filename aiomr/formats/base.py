@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from typing import Any, BinaryIO, Literal, NoReturn, Self, TypeAlias
@@ -14,7 +14,7 @@ from aiomr.columns import batches, objects
 from aiomr.columns.arrays import Column
 from aiomr.columns.collect import to_column
 from aiomr.errors import InputError, UsageError, brief
-from aiomr.storage.files import File
+from aiomr.storage.files import File, OutputFolder
 from aiomr.storage.listing import list_files
 
 # What a mapper takes: a list of objects; Arrow data; or, for a Program, bytes in which every line ends in LF.
@@ -87,8 +87,9 @@ class Segment:
     start: int
     end: int
     divisible: bool = True
-    stamp: int | None = None  # the modification time of a user's file; None for a file in the coordinator's scratch
-    detail: Any = None
+    is_scratch: bool = False  # the host wrote the file for this job, so users do not know it and nodes do not see it
+    version: int = 0  # changes whenever a user's file is written
+    detail: Any = None  # for the source's own use
 
     @property
     def width(self) -> int:
@@ -190,6 +191,11 @@ class Format(Source):
         with path.create() as file:
             self.write_pairs(file, chain.from_iterable(zip(*map(objects.iterate, block)) for block in pairs))
 
+    def write_folder(self, folder: OutputFolder, pairs: Pairs) -> list[File]:
+        """Write one attempt's share of an output, and return the files that were made. There may be none."""
+        self.write_draft(file := folder.new_file(), pairs)
+        return [file] if file.exists() else []
+
     def write_draft(self, path: File, pairs: Pairs) -> None:
         """Write one part of an output. `reconcile` sees it before it is published, so it need not be final."""
         self.write(path, pairs)
@@ -209,7 +215,7 @@ class Format(Source):
         if not self.paths:
             raise UsageError("no input was named. For no records at all, pass aiomr.items([])")
         return [
-            Segment(path, stat.st_size, 0, stat.st_size, self.splittable(File(path)), stat.st_mtime_ns)
+            Segment(path, stat.st_size, 0, stat.st_size, self.splittable(File(path)), version=stat.st_mtime_ns)
             for path, stat in list_files(self.paths, self._folder)
         ]
 
@@ -242,7 +248,7 @@ def pack(files: Iterable[Segment], size: int, *, separate: bool = False) -> list
                 splits.append([])
                 room = size
             end = min(start + room, file.end) if file.divisible else file.end
-            segment = Segment(file.path, file.size, start, end, file.divisible, file.stamp, file.detail)
+            segment = replace(file, start=start, end=end)
             splits[-1].append(segment)
             room -= segment.width
             if (start := end) >= file.end:

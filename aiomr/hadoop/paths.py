@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 
 from aiomr.errors import Error, InputNotFound, brief
-from aiomr.storage.listing import HIDDEN, File, Search, is_url
+from aiomr.storage.listing import HIDDEN, Listed, Search, is_url
 
 _LOCAL = re.compile(r"file:(?://(?:localhost)?(?=/)|(?!//))")
 _INNERMOST_BRACES = re.compile(r"(?<!\\)\{([^{}]*)\}")
@@ -71,7 +71,7 @@ class HadoopSearch(Search):
     def asks_for(self, part: str, name: str) -> bool:
         return part != "**"  # no glob has this part: it stands for the descent into an input folder
 
-    def inside(self, folder: str) -> Iterator[File]:
+    def inside(self, folder: str) -> Iterator[Listed]:
         folders = self.folders_from(folder, set()) if self._recursive else [folder]
         files = [file for each in folders for file in Search.inside(self, each)]
         return iter(sorted(files, key=lambda file: file[0].split(os.sep)))

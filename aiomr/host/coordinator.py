@@ -20,7 +20,7 @@ from aiomr.scheduler import events as e
 from aiomr.scheduler.core import Scheduler
 from aiomr.settings import PoolSettings
 from aiomr.shipping.broadcasts import Broadcast
-from aiomr.storage.scratch import Folder, Scratch
+from aiomr.storage.scratch import Scratch, ScratchFolder
 from aiomr.worker.protocol import Assignment, Log
 
 T = TypeVar("T")
@@ -50,7 +50,7 @@ class Coordinator:
         self.job_ids = count()
         # Its own threads, so that it neither starves the host's default executor nor waits behind it.
         self.executor = ThreadPoolExecutor(4, "aiomr")
-        self._shared: WeakKeyDictionary[Broadcast[Any], tuple[Folder, asyncio.Future[str]]] = WeakKeyDictionary()
+        self._shared: WeakKeyDictionary[Broadcast[Any], tuple[ScratchFolder, asyncio.Future[str]]] = WeakKeyDictionary()
         self._changed = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
         self._is_closed = False

@@ -37,7 +37,7 @@ from aiomr.shipping.shipper import Packed, ship
 from aiomr.shuffle.partition import choose_cuts
 from aiomr.storage.commit import Committer
 from aiomr.storage.files import File
-from aiomr.worker.protocol import Assignment, Input, Submission
+from aiomr.worker.protocol import Assignment, Input, KeyRange, SplitRange, Submission
 
 _MOST_SAMPLES = 8192
 _SPLITS_PER_STEP = 1000  # so that a huge input does not hold up the event loop
@@ -60,7 +60,7 @@ class Execution:
         self._code, self._output = prepared.code, prepared.output
         self._partitions = 0 if job.reducer is None else settings.partitions or coordinator.workers
         self._work, self._kept = coordinator.scratch.new_folder(), coordinator.scratch.new_folder()
-        self._staging: Committer | None = None
+        self._committer: Committer | None = None
         self._submission: str | Submission = ""
         self._shipments: list[str] = []
         self._classes: set[type] = set()
@@ -81,10 +81,11 @@ class Execution:
         try:
             files = await self._prepare()
             outputs = [committed.output for committed in await self._schedule(files)]
-            if self._staging and self._output:
-                publish = partial(_publish, self._staging, self._output, [output.paths for output in outputs])
+            if self._committer and self._output:
+                parts = [list(map(File, output.paths)) for output in outputs]
+                publish = partial(_publish, self._committer, self._output, parts)
                 await to_the_end(self._coordinator.in_thread(publish))
-                return ResultFiles(output=str(self._staging.final))
+                return ResultFiles(output=str(self._committer.final))
             stored = [StoredFile(path, output.records, output.size) for output in outputs for path in output.paths]
             kept, is_kept = ResultFiles(stored, self._kept, list(self._classes)), True
             return kept
@@ -100,7 +101,7 @@ class Execution:
         coordinator = self._coordinator
         files = await to_the_end(coordinator.in_thread(self._check_paths))
         inputs = [file.path for listed in files for file in listed]
-        staging = self._staging.path if self._staging else None
+        staging = self._committer.path if self._committer else None
         environment = await coordinator.backend.admit(self._work.path, inputs, staging, self._environment)
         submission = Submission(environment, self._code.shipment, classes=self._classes)
         if coordinator.backend.in_process:
@@ -113,20 +114,20 @@ class Execution:
     def _check_paths(self) -> list[list[Segment]]:
         files = [source.files() for source in self._sources]
         if self._output:
-            self._staging = Committer(
+            self._committer = Committer(
                 self._output.paths[0], overwrite=self._settings.overwrite, folder=self._environment.folder
             )
-            self._staging.check(file.path for listed in files for file in listed)
+            self._committer.check(file.path for listed in files for file in listed)
         try:
             os.mkdir(self._work.path)
-            if self._staging:
-                self._work.adopt(self._staging.path)
+            if self._committer:
+                self._work.adopt(self._committer.path)
             else:
                 os.mkdir(self._kept.path)
         except OSError as error:
             raise no_scratch(self._work.path, error) from None
-        if self._staging:
-            self._staging.create()
+        if self._committer:
+            self._committer.create()
         return files
 
     async def _write(self, name: str, content: object) -> str:
@@ -236,41 +237,41 @@ class Execution:
             self._splits += (some := splits[at : at + _SPLITS_PER_STEP])
             sizes = [sum(segment.width for segment in split) for split in some]
             self._coordinator.feed(e.SplitsAdded(self._id, sizes, source, divisible))
-        if splits and splits[-1][0].stamp is None:
+        if splits and splits[-1][0].is_scratch:
             while self._coordinator.scheduler.queued_maps(self._id) >= self._coordinator.workers:
                 self._launched.clear()
                 await self._launched.wait()
 
     def assignment_for(self, launch: e.Launch) -> Assignment:
         attempt = launch.attempt
-        is_last = attempt.kind == ("reduce" if self._partitions else "map")
         assignment = Assignment(
             *(attempt.id, attempt.task, attempt.kind, attempt.number),
             *(self._id, self._submission, self._partitions, self._broadcasts),
             folder=self._folder(attempt.id),
-            target=self._target(attempt.id) if is_last else None,
-            target_is_shared=is_last and self._staging is not None,
+            index=launch.index,
+            range=self._range_for(launch),
+            inputs=[Input(each.attempt, each.node, each.output.paths) for each in launch.inputs if each.output.paths],
             injection=self._injector.injection(attempt.task, attempt.number, attempt.worker),
             shipments=self._shipments,
         )
-        if attempt.kind == "map":
-            assignment.source, assignment.split, assignment.segments = (
-                attempt.source,
-                launch.index,
-                self._splits[launch.index],
-            )
-            assignment.start, assignment.end = attempt.start, attempt.start + attempt.size
-            self._launched.set()
-            return assignment
-        assignment.inputs = [
-            Input(each.attempt, each.node, each.output.paths) for each in launch.inputs if each.output.paths
-        ]
-        if attempt.kind == "reduce":
-            assignment.partition = launch.index
-            if self._job.by_range:
-                self._cuts = self._cuts or self._choose_cuts()  # once, even if a map task is redone
-                assignment.key_range = self._cuts[launch.index : launch.index + 2]
+        if attempt.kind == ("reduce" if self._partitions else "map"):
+            if self._committer:
+                assignment.output_folder = self._committer.folder_for(attempt.id)
+            else:
+                assignment.result_file = self._result_file(attempt.id)
+        self._launched.set()
         return assignment
+
+    def _range_for(self, launch: e.Launch) -> SplitRange | KeyRange | None:
+        attempt = launch.attempt
+        if attempt.kind == "map":
+            return SplitRange(attempt.source, self._splits[launch.index], attempt.start, attempt.start + attempt.size)
+        if attempt.kind == "merge":
+            return None
+        if not self._job.by_range:
+            return KeyRange(launch.index)
+        self._cuts = self._cuts or self._choose_cuts()  # once, even if a map task is redone
+        return KeyRange(0, *self._cuts[launch.index : launch.index + 2])
 
     def _choose_cuts(self) -> list[bytes | None]:
         outputs = self._coordinator.scheduler.map_outputs(self._id)
@@ -282,8 +283,8 @@ class Execution:
     def _folder(self, attempt: int) -> str:
         return os.path.join(self._work.path, str(attempt))
 
-    def _target(self, attempt: int) -> str:
-        return os.path.join((self._staging or self._kept).path, str(attempt))
+    def _result_file(self, attempt: int) -> str:
+        return os.path.join(self._kept.path, str(attempt))
 
     def conclude(self, outcome: e.JobSucceeded | e.JobFailed | BaseException) -> None:
         if not self._outcome.done():
@@ -302,8 +303,11 @@ class Execution:
 
         def remove() -> None:
             shutil.rmtree(folder, ignore_errors=True)
-            with suppress(OSError):
-                os.unlink(self._target(attempt.id))
+            if self._committer:
+                self._committer.discard(attempt.id)
+            else:
+                with suppress(OSError):
+                    os.unlink(self._result_file(attempt.id))
 
         await backend.reaped(attempt.worker)
         await backend.remove(folder, attempt.node)
@@ -323,9 +327,8 @@ class Execution:
         await self._coordinator.in_thread(remove)
 
 
-def _publish(staging: Committer, output: Format, parts: list[list[str]]) -> None:
+def _publish(committer: Committer, output: Format, parts: list[list[File]]) -> None:
     if not parts:  # there was no input and so no task, but an empty table still has its columns
-        output.write(empty := File(os.path.join(staging.path, "empty")), iter(()))
-        parts = [[empty]] if os.path.exists(empty) and os.path.getsize(empty) else []
-    output.reconcile([File(path) for paths in parts for path in paths])
-    staging.publish(parts, output.suffix)
+        parts = [[file] for file in output.write_folder(committer.folder_for(0), iter(())) if file.size()]
+    output.reconcile([file for files in parts for file in files])
+    committer.publish(parts, output.suffix)

@@ -14,11 +14,12 @@ from pathlib import Path
 from aiomr import system
 from aiomr.errors import OutputError, OutputExists
 from aiomr.storage import output_files, places, scratch
+from aiomr.storage.files import File, OutputFolder
 from aiomr.storage.output_files import SUCCESS
 
 
 class Committer:
-    """The way to one output. Call `check`, then `create`, and `publish` once the parts are written in `path`.
+    """Publishes one output. Call `check`, then `create`, and `publish` once each task has a winning attempt.
 
     With `overwrite`, a job replaces only the output that was there when it began. Of several jobs that run at once,
     the first to publish therefore wins, and the others get OutputExists. A relative `output` starts from `folder`.
@@ -43,17 +44,28 @@ class Committer:
         with self._explained():
             os.mkdir(self.path)
 
-    def publish(self, parts: Sequence[Sequence[str]], suffix: str) -> None:
-        """Put the output in place. `parts` has the file of each part in order, unless it was left out or deleted."""
+    def folder_for(self, attempt: int) -> OutputFolder:
+        """Name the folder in which an attempt writes. Nothing in it is published unless the attempt wins."""
+        return OutputFolder(os.path.join(self.path, str(attempt)))
+
+    def discard(self, attempt: int) -> None:
+        shutil.rmtree(self.folder_for(attempt), ignore_errors=True)
+
+    def publish(self, parts: Sequence[Sequence[File]], suffix: str) -> None:
+        """Put the output in place. `parts` lists the files of each winning attempt, in order.
+
+        A file keeps the subfolders that it has within its attempt's folder. One that has been deleted is left out.
+        """
         ready, width = Path(self.path, scratch.READY), max(5, len(str(len(parts) - 1)))
         with self._explained():
             ready.mkdir()
             names = []
             for number, files in enumerate(parts):
-                for file in files:
-                    if os.path.exists(file):
-                        names.append(f"part-{number:0{width}}{suffix}")
-                        os.rename(file, ready / names[-1])
+                for file in filter(File.exists, files):
+                    _attempt, *subfolders, _name = Path(file).relative_to(self.path).parts
+                    names.append(os.path.join(*subfolders, f"part-{number:0{width}}{suffix}"))
+                    ready.joinpath(*subfolders).mkdir(parents=True, exist_ok=True)
+                    os.rename(file, ready / names[-1])
             output_files.mark_success(ready, names)
             self.final.parent.mkdir(parents=True, exist_ok=True)
             try:

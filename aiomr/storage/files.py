@@ -33,6 +33,14 @@ class File(str):
     def size(self) -> int:
         return os.path.getsize(self)
 
+    def version(self) -> tuple[int, int] | None:
+        """The file's size, and a number that changes when it is written. None if there is no such file."""
+        try:
+            status = os.stat(self)
+        except FileNotFoundError:
+            return None
+        return status.st_size, status.st_mtime_ns
+
     def exists(self) -> bool:
         return os.path.isfile(self)
 
@@ -58,3 +66,14 @@ class File(str):
         finally:
             with suppress(FileNotFoundError):
                 new.remove()
+
+
+class OutputFolder(str):
+    """The folder in which one attempt writes its files of a job's output."""
+
+    __slots__ = ()
+
+    def new_file(self, *subfolders: str) -> File:
+        """Name the attempt's file in these subfolders. It keeps them when it is published, and gets a part's name."""
+        os.makedirs(folder := os.path.join(self, *subfolders), exist_ok=True)
+        return File(os.path.join(folder, "part"))

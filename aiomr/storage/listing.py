@@ -18,7 +18,7 @@ from urllib.parse import unquote
 from aiomr.errors import InputError, InputNotFound, brief
 
 HIDDEN = ("_", ".")
-File = tuple[str, os.stat_result]
+Listed = tuple[str, os.stat_result]
 
 _URL = re.compile(r"(?:[a-zA-Z][a-zA-Z0-9+.-]+::?)+/")  # with one slash too, since pathlib drops the second
 _FILE_URL = re.compile(r"file:(?://(?:localhost)?(?=/)|(?=/[^/]))", re.IGNORECASE)
@@ -41,7 +41,7 @@ def from_file_url(given: str) -> str:
     return unquote(given[scheme.end() :], errors="surrogateescape") if scheme else given
 
 
-def list_files(paths: Iterable[str], folder: str | None = None) -> Iterator[File]:
+def list_files(paths: Iterable[str], folder: str | None = None) -> Iterator[Listed]:
     """The files that the paths lead to, in the order named, and by name within a folder or a glob.
 
     A file that is reached in several ways comes once, under the first name that reaches it. Only a file or folder
@@ -69,13 +69,13 @@ class Search:
         self.given = given
         self.passed_over: list[str] = []
 
-    def files(self) -> list[File]:
+    def files(self) -> list[Listed]:
         """Each file once. Raises if nothing matches, or if all the data is passed over."""
         if is_url(self.given):
             raise InputNotFound(
                 f"the input {brief(self.given)} is a URL. Only local files can be read; copy it to this machine first"
             )
-        matches, found = self.matches(), dict[Hashable, File]()
+        matches, found = self.matches(), dict[Hashable, Listed]()
         for match in matches:
             for file in self.inside(match) if stat.S_ISDIR((status := _status(match)).st_mode) else [(match, status)]:
                 found.setdefault(_identity(*file), file)
@@ -127,7 +127,7 @@ class Search:
             if not self.hides(name, "**") and os.path.isdir(path) and not _leads_up(path):
                 yield from self.folders_from(path, visited)
 
-    def inside(self, folder: str) -> Iterator[File]:
+    def inside(self, folder: str) -> Iterator[Listed]:
         """The files of a folder that the input names."""
         for path in self.visible(folder, _names(folder), None):
             if stat.S_ISDIR((status := _status(path)).st_mode):

@@ -29,7 +29,7 @@ _CHECKPOINTS = ".ipynb_checkpoints"  # Jupyter copies a file there when it is op
 def mark_success(folder: Path, parts: Iterable[str]) -> None:
     """Write `_SUCCESS`, with the names of the parts."""
     (folder / SUCCESS).touch()
-    system.set_attribute(folder / SUCCESS, _ATTRIBUTE, zlib.compress(os.fsencode("/".join(parts))))
+    system.set_attribute(folder / SUCCESS, _ATTRIBUTE, zlib.compress(os.fsencode("\0".join(parts))))
 
 
 def sort_out(folder: Path) -> tuple[list[str], list[str]]:
@@ -53,7 +53,7 @@ def sort_out(folder: Path) -> tuple[list[str], list[str]]:
 
 def _parts(folder: Path, files: list[str]) -> list[str]:
     if listed := system.get_attribute(folder / SUCCESS, _ATTRIBUTE):
-        return os.fsdecode(zlib.decompress(listed)).split("/")
+        return os.fsdecode(zlib.decompress(listed)).split("\0")
     forms = {name: (len(match[1]), match[2]) for name in files if (match := _PART.fullmatch(name))}
     commonest = [form for form, _ in Counter(forms.values()).most_common(1)]
     return [name for name, form in forms.items() if form in commonest]

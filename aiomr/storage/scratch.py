@@ -53,10 +53,10 @@ class Scratch:
                     if entry.name.startswith(_PREFIX) and entry.stat(follow_symlinks=False).st_uid == os.getuid():
                         _remove_own(entry.path, _lock(entry.path), os.getpid())
 
-    def new_folder(self) -> Folder:
+    def new_folder(self) -> ScratchFolder:
         number = next(self._numbers) + 1
         self._holders.add(number)
-        return Folder(self, number)
+        return ScratchFolder(self, number)
 
     def release(self, holder: int = 0) -> None:
         self._holders.discard(holder)
@@ -64,7 +64,7 @@ class Scratch:
             self._remove()
 
 
-class Folder:
+class ScratchFolder:
     """One job's part of the scratch. `remove()` runs at the latest when it is garbage collected."""
 
     def __init__(self, scratch: Scratch, number: int) -> None:

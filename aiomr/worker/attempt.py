@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import resource
 import threading
 import time
@@ -16,12 +15,12 @@ from aiomr.history import Skipped
 from aiomr.scheduler.events import Progressed
 from aiomr.shipping.shipment import Loader
 from aiomr.shuffle.metrics import Metrics
-from aiomr.storage.files import File
+from aiomr.storage.files import File, OutputFolder
 from aiomr.task_context import Context
 from aiomr.worker.blame import Blamed, shortage_in
 from aiomr.worker.cursor import Cursor
 from aiomr.worker.injection import FaultInjector
-from aiomr.worker.protocol import Assignment, Output, Plan, Reply
+from aiomr.worker.protocol import Assignment, Output, Plan, Reply, SplitRange
 
 T = TypeVar("T")
 
@@ -55,7 +54,9 @@ class WorkerAttempt:
             count=self.metrics.count,
         )
         self.skipped: list[Skipped] = []
-        self.size = assignment.end - assignment.start
+        self.start = self.size = 0  # of its range. A reduce attempt learns its size when it opens its runs.
+        if isinstance(assignment.range, SplitRange):
+            self.start, self.size = assignment.range.start, assignment.range.end - assignment.range.start
         self.proposal: int | None = None
         self._cursor = Cursor([], 0, 0)
         self._abandoned = threading.Event()
@@ -81,10 +82,7 @@ class WorkerAttempt:
 
     def diverge(self) -> None:
         """Give the user's random generators streams that no other task has. Call it once any `setup` has run."""
-        assignment = self.assignment
-        self.loader.diverge(
-            f"{self.plan.position} {assignment.kind} {assignment.split} {assignment.start} {assignment.partition}"
-        )
+        self.loader.diverge(f"{self.plan.position} {self.assignment.kind} {self.assignment.index} {self.start}")
 
     def _tick(self) -> None:
         self.metrics.ticks += 1
@@ -139,9 +137,8 @@ class WorkerAttempt:
             yield step
 
     def deliver(self, stage: str, pairs: Pairs) -> Output:
-        """Write the final pairs to the target: a part of the output, or a file of the Result."""
-        target, output = self.assignment.target, Output([])
-        assert target
+        """Write the job's final pairs: as files of its output, or else as a file of its Result."""
+        output = Output([])
 
         def counted() -> Pairs:
             for keys, values in self.timed(stage, pairs):
@@ -151,8 +148,12 @@ class WorkerAttempt:
                     yield keys, values
 
         with self.metrics.phase("write"):
-            (self.plan.output.write_draft if self.plan.output else store)(File(target), counted())
-        if os.path.exists(target):  # a format may make no file for no pairs
-            output.paths, output.size = [target], os.path.getsize(target)
+            if self.plan.output:
+                assert self.assignment.output_folder
+                files = self.plan.output.write_folder(OutputFolder(self.assignment.output_folder), counted())
+            else:
+                files = [File(self.assignment.result_file)]
+                store(files[0], counted())
+        output.paths, output.size = list(map(str, files)), sum(file.size() for file in files)
         self.metrics.count(f"{stage}.out", output.records, output.size)
         return output

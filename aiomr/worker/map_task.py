@@ -36,18 +36,18 @@ class MapTask:
     def __init__(self, attempt: WorkerAttempt) -> None:
         self._attempt = attempt
         self._job = attempt.plan.job
-        self._mapper = self._job.mappers[attempt.assignment.source]
+        self._mapper = self._job.mappers[attempt.assignment.split_range.source]
         self._key_use = Use.VALUE if self._job.reducer is None else Use.KEY
         self.digest = 0
         self.key_types: set[str] = set()
 
     def run(self) -> Output:
         attempt = self._attempt
-        attempt.context.split = attempt.assignment.split
+        attempt.context.split = attempt.assignment.index
         pairs = self._from_program(self._mapper) if isinstance(self._mapper, Program) else self._from_function()
         if self._job.reducer is None:
             return attempt.deliver("map", pairs)
-        sorter = Sorter(shuffle_for(attempt), attempt.assignment.split)
+        sorter = Sorter(shuffle_for(attempt), attempt.assignment.index)
         for keys, values in attempt.timed("map", pairs):
             if len(keys):
                 attempt.metrics.count("map.out", len(keys), keys.nbytes + values.nbytes)
@@ -61,7 +61,7 @@ class MapTask:
 
     def _prepare(self, keys: Column, values: Column) -> Column:
         if isinstance(self._job.reducer, Join):
-            return objects.tuples([objects.constant(self._attempt.assignment.source, len(values)), values])
+            return objects.tuples([objects.constant(self._attempt.assignment.split_range.source, len(values)), values])
         for aggregator in (self._job.reducer, self._job.combiner):
             if isinstance(aggregator, Aggregator) and (aggregator is self._job.reducer or self._attempt.plan.combine):
                 with blaming(partial(_first_refused, aggregator, keys, values)):
@@ -108,7 +108,7 @@ class MapTask:
         cursor = attempt.cursor(chunk.data, reader.low, reader.high)
         locate = partial(self._locate, chunk, cursor)
         skip = partial(self._skip, locate) if attempt.plan.most_skipped else None
-        is_text = type(attempt.plan.readers[attempt.assignment.source]).__module__ in _GIVE_PLAIN_DATA
+        is_text = type(attempt.plan.readers[attempt.assignment.split_range.source]).__module__ in _GIVE_PLAIN_DATA
 
         def are_plain() -> bool:
             return is_text or PLAIN_SCALARS.issuperset(map(type, chunk.data))

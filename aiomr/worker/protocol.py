@@ -1,7 +1,7 @@
 """What the coordinator and a worker say to each other: msgpack frames, each after its length.
 
 The coordinator sends `Assignment` and `ProposeSplit`. A worker answers with the scheduler's own events, and `Log`.
-No bulk data travels this way: an order names files.
+No bulk data travels this way: an assignment names files.
 """
 
 from __future__ import annotations
@@ -52,7 +52,7 @@ class Plan:
     codecs: list[Codec] = field(default_factory=list)  # that the host has registered
     source_texts: dict[str, str] = field(default_factory=dict)  # the text of the files that define the user's functions
     position: int = 0  # in its pipeline
-    partitions: int = 0  # known only once the pool has its workers, so it comes with each order
+    partitions: int = 0  # known only once the pool has its workers, so it comes with each assignment
 
 
 @dataclass
@@ -65,40 +65,72 @@ class Input:
 
 
 @dataclass
+class SplitRange:
+    """What a map attempt reads: the records that begin in `start <= position < end` of a split.
+
+    Positions count through the split's segments, laid end to end. They are bytes, or records for data in memory.
+    """
+
+    source: int  # which of the job's sources the split belongs to
+    segments: list[Segment]
+    start: int
+    end: int
+
+
+@dataclass
+class KeyRange:
+    """What a reduce attempt reads: the keys of one partition with `low <= sort bytes < high`. None is no bound."""
+
+    partition: int
+    low: bytes | None = None
+    high: bytes | None = None
+
+    def of(self, run: Run) -> Run:
+        """Return the blocks of a run that may hold keys of this range."""
+        return run.partition(self.partition).between(self.low, self.high)
+
+
+@dataclass
 class Assignment:
-    """Run one attempt."""
+    """Tells a worker to run one attempt."""
 
     attempt: int
     task: str
     kind: Kind
-    number: int
+    number: int  # of the attempt, within its task
     job: int
     submission: str | Submission  # its file or, within one process, itself
     partitions: int
     broadcasts: dict[str, str]  # token -> file
-    folder: str  # for the worker to make and fill
-    target: str | None  # the file for its final pairs, if it is of the last stage
-    target_is_shared: bool = False  # it is a part of the output, at a path that every node sees
-    injection: Injection | None = None
-    shipments: list[str] = field(default_factory=list)  # files: of the code that the records turned out to need
-    # A map task reads `start <= position < end` of its split's segments, laid end to end.
-    source: int = 0
-    split: int = 0
-    segments: list[Segment] = field(default_factory=list)
-    start: int = 0
-    end: int = 0
-    # A reduce task reads one partition of its inputs or, with ranges, the sort bytes between two cuts.
+    folder: str  # in scratch, for the worker to make and fill
+    index: int = 0  # of the task's split or partition
+    range: SplitRange | KeyRange | None = None  # None for a merge, which reads its inputs whole
     inputs: list[Input] = field(default_factory=list)
-    partition: int = 0
-    key_range: list[bytes | None] | None = None
+    # An attempt of the last stage has one of these two. Any other attempt leaves runs in `folder`.
+    output_folder: str | None = None  # for its files of the job's output, at a path that every node sees
+    result_file: str | None = None  # for its pairs, if the job has no output
+    injection: Injection | None = None
+    shipments: list[str] = field(default_factory=list)  # files of the code that the records turned out to need
 
-    def share_of(self, run: Run) -> Run:
-        return run.between(*self.key_range) if self.key_range else run.partition(self.partition)
+    @property
+    def split_range(self) -> SplitRange:
+        assert isinstance(self.range, SplitRange)
+        return self.range
+
+    @property
+    def key_range(self) -> KeyRange:
+        assert isinstance(self.range, KeyRange)
+        return self.range
+
+    @property
+    def target(self) -> str | None:
+        """Where the job's final pairs go, if this attempt makes them."""
+        return self.output_folder or self.result_file
 
 
 @dataclass
 class Output:
-    """What an attempt made: runs, or its target."""
+    """The files that an attempt has made: runs, or the job's final pairs."""
 
     paths: list[str]
     records: int = 0
@@ -108,7 +140,7 @@ class Output:
 
 @dataclass
 class Failure:
-    """The detail of a `Failed`."""
+    """Where and why user code failed. It travels as the detail of a `Failed`."""
 
     path: str | None = None
     place: str | None = None
@@ -120,6 +152,8 @@ class Failure:
 
 @dataclass
 class Log:
+    """A record that user code has logged, for the host's handlers."""
+
     job: int
     record: dict[str, Any]
 
@@ -130,7 +164,7 @@ Reply: TypeAlias = WorkerReady | Progressed | SplitAnswered | Succeeded | Failed
 _LENGTH = struct.Struct("<Q")
 _CLASSES: list[Any] = [
     *(Assignment, ProposeSplit, WorkerReady, Progressed, SplitAnswered, Succeeded, Failed, Log),
-    *(Input, Output, Failure, Segment, Injection, Skipped, WorkerLost),
+    *(SplitRange, KeyRange, Input, Output, Failure, Segment, Injection, Skipped, WorkerLost),
 ]
 _FIELDS = {cls: (code, [each.name for each in fields(cls)]) for code, cls in enumerate(_CLASSES)}
 _PICKLE = 127
@@ -162,7 +196,7 @@ def frame(message: Request | Reply) -> bytes:
 
 
 class Unframer:
-    """Bytes in, messages out."""
+    """Turns the bytes that arrive on a pipe, in pieces of any size, back into messages."""
 
     def __init__(self) -> None:
         self._buffer = bytearray()

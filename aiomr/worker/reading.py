@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from contextlib import closing
@@ -12,45 +11,50 @@ from aiomr.errors import InputError
 from aiomr.formats.base import BadRecord, Chunk, Form, Segment, Span
 from aiomr.history import Skipped
 from aiomr.scheduler.events import SplitAnswered
+from aiomr.storage.files import File
 from aiomr.worker.attempt import WorkerAttempt
 from aiomr.worker.blame import Blamed
 from aiomr.worker.cursor import Cursor
 
 
 class RangeReader:
-    """Positions are of two kinds: in a file, and in the task, where its split's segments lie end to end."""
+    """Gives the chunks of a map attempt's range.
+
+    It converts between two kinds of position: in a file, and in the split, whose segments lie end to end.
+    """
 
     def __init__(self, attempt: WorkerAttempt, form: Form) -> None:
         self._attempt = attempt
         self._form = form
-        assignment = attempt.assignment
-        self._segments = assignment.segments
-        self._bases = [0, *accumulate(segment.width for segment in assignment.segments)]
-        self._end = assignment.end
+        assigned = attempt.assignment.split_range
+        self._source = attempt.plan.readers[assigned.source]
+        self._segments = assigned.segments
+        self._bases = [0, *accumulate(segment.width for segment in assigned.segments)]
+        self._end = assigned.end
         self._shift = 0  # from a position in the current file to the task's
         self._span = Span("", 0, 0, 0)
         self._is_cut = False  # within a chunk, so the reader has gone too far to be resumed
         self.low = self.high = 0  # the progress before and after the current chunk
 
     def chunks(self) -> Iterator[Chunk]:
-        attempt, start = self._attempt, self._attempt.assignment.start
+        attempt, start = self._attempt, self._attempt.start
         for segment, base in zip(self._segments, self._bases):
             if base + segment.width <= start or base >= self._end:
                 continue
             self._shift = base - segment.start
             first, last = max(start - self._shift, segment.start), min(self._end - self._shift, segment.end)
             self._span = Span(segment.path, segment.size, first, last, self._form, self._reject, segment.detail)
-            attempt.context.path = None if segment.stamp is None else segment.path
-            attempt.context.span = None if segment.stamp is None else (first, last)
+            attempt.context.path = None if segment.is_scratch else segment.path
+            attempt.context.span = None if segment.is_scratch else (first, last)
             yield from self._read(segment)
-            if segment.stamp is not None:
+            if not segment.is_scratch:
                 attempt.metrics.count("map.in", 0, self._span.end - first)
         attempt.reach(attempt.size)
 
     def _read(self, segment: Segment) -> Iterator[Chunk]:
         attempt = self._attempt
         _check_unchanged(segment)
-        chunks = attempt.plan.readers[attempt.assignment.source].read(self._span)
+        chunks = self._source.read(self._span)
         with closing(attempt.timed("read", chunks)) as timed:  # type: ignore[type-var]
             while not self._is_cut:
                 try:
@@ -61,7 +65,7 @@ class RangeReader:
                 if chunk is None:
                     break
                 self.low = self.high
-                self.high = max(self.low, min(chunk.end + self._shift, self._end) - attempt.assignment.start)
+                self.high = max(self.low, min(chunk.end + self._shift, self._end) - attempt.start)
                 yield chunk
                 self.answer(chunk, None)
         _check_unchanged(segment)
@@ -70,7 +74,7 @@ class RangeReader:
         self._attempt.skip(Skipped(self._attempt.context.path, bad.place, bad.record, str(bad)), bad)
 
     def answer(self, chunk: Chunk, cursor: Cursor | None) -> int | None:
-        """Reply to a proposal to split, if there is one. Gives the index in `chunk` at which to stop, if any."""
+        """Reply to a proposal to split, if there is one. Return the index in `chunk` to stop at, or None."""
         attempt = self._attempt
         proposed, stop = attempt.proposal, None
         if proposed is None:
@@ -92,11 +96,11 @@ class RangeReader:
                 end = self._bases[at + 1]
             elif end == self._bases[at] and end <= self._span.start + self._shift:
                 end = self._end  # the current file has been begun
-        if not attempt.assignment.start < end < self._end or (stop is not None and not self._is_divisible(end)):
+        if not attempt.start < end < self._end or (stop is not None and not self._is_divisible(end)):
             attempt.send(SplitAnswered(attempt.assignment.attempt, None))
             return None
         # The range shrinks before the answer leaves, so no record can belong to both tasks.
-        self._end, attempt.size = end, end - attempt.assignment.start
+        self._end, attempt.size = end, end - attempt.start
         self._span.end = min(self._span.end, end - self._shift)
         self._is_cut |= stop is not None
         attempt.send(SplitAnswered(attempt.assignment.attempt, end))
@@ -107,12 +111,6 @@ class RangeReader:
 
 
 def _check_unchanged(segment: Segment) -> None:
-    if segment.stamp is None:
-        return
-    try:
-        status = os.stat(segment.path)
-    except FileNotFoundError:
-        status = None
-    if status is None or (status.st_size, status.st_mtime_ns) != (segment.size, segment.stamp):
-        happened = "changed" if status else "was removed"
+    if not segment.is_scratch and (now := File(segment.path).version()) != (segment.size, segment.version):
+        happened = "changed" if now else "was removed"
         raise InputError(f"the input {segment.path} {happened} while the job ran. Run it again, on a copy if need be")

@@ -51,7 +51,7 @@ class ReduceTask:
         self._low = self._high = 0.0  # the progress before and after the latest block
 
     def run(self) -> Output:
-        self._attempt.context.partition = self._attempt.assignment.partition
+        self._attempt.context.partition = self._attempt.assignment.index
         try:
             return self._attempt.deliver("reduce", self._reduce(self._blocks()))
         finally:
@@ -60,7 +60,7 @@ class ReduceTask:
     def _blocks(self) -> Iterator[PairBlock]:
         attempt, assignment = self._attempt, self._attempt.assignment
         with attempt.metrics.phase("merge"):
-            runs = [assignment.share_of(run) for run in open_inputs(attempt)]
+            runs = [assignment.key_range.of(run) for run in open_inputs(attempt)]
         attempt.size = sum(run.size for run in runs)
         attempt.metrics.count("shuffle.out", 0, attempt.size)
         merger = Merger(runs, self._shuffle)

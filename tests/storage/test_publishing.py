@@ -37,13 +37,13 @@ def staged(text, output="out", suffix="", overwrite=True):
     staging = Committer(output, overwrite=overwrite)
     staging.check()
     staging.create()
-    files = [Path(staging.path, name) for name in "01"]
+    files = [staging.folder_for(attempt).new_file() for attempt in (0, 1)]
     for file in files:
-        file.write_text(text)
+        Path(file).write_text(text)
 
     def publish():
         try:
-            staging.publish([[str(file)] for file in files], suffix)
+            staging.publish([[file] for file in files], suffix)
         finally:
             scratch.remove_staging(staging.path)
 
@@ -183,7 +183,7 @@ def test_a_crash_at_any_step_of_publishing_leaves_an_output(tmp_path, can_exchan
         def publish(text, steps=None):
             way = commit.Committer("out", overwrite=True)
             way.create()
-            pathlib.Path(part := way.path + "/0").write_text(text)
+            pathlib.Path(part := way.folder_for(0).new_file()).write_text(text)
             if steps:
                 sys.addaudithook(lambda *_: next(steps, None) is None and os._exit(9))
             way.publish([[part]], "")

@@ -223,7 +223,7 @@ class DaskBackend(Backend):
                     self._forget(reply.worker)
                 elif isinstance(reply, Succeeded | Failed) and reply.attempt in self._assignments:
                     worker, assignment = self._assignments.pop(reply.attempt)
-                    if isinstance(reply, Succeeded) and assignment.target and not assignment.target_is_shared:
+                    if isinstance(reply, Succeeded) and assignment.result_file:
                         self._transfers[worker] = self._spawn(
                             link, self._or_fail(assignment, bring_home(assignment, reply))
                         )

@@ -13,7 +13,7 @@ import aiofiles
 
 from aiomr.backends.dask.node import PIECE_BYTES, job_of
 from aiomr.worker import protocol
-from aiomr.worker.protocol import Assignment, Output
+from aiomr.worker.protocol import Assignment, Output, SplitRange
 
 
 class LinkDown(Exception):
@@ -21,41 +21,44 @@ class LinkDown(Exception):
 
 
 class Link:
+    """Calls one node's NodeAgent, and copies to the node the host's files that its attempts need."""
+
     def __init__(self, address: str, root: str, relay: Callable[[bytes], Awaitable[bytes]]) -> None:
         self.address = address
         self._root = root  # of the node's scratch
         self._relay = relay
-        self._uploads: dict[str, tuple[str, asyncio.Task[None]]] = {}  # path there -> path here, and the upload
+        self._uploads: dict[str, asyncio.Task[None]] = {}  # by the path on the node
+        self._broadcasts: dict[str, str] = {}  # path on the node -> path in the host
 
     async def call(self, *call: object) -> Any:
         return protocol.unpack(await self._relay(protocol.pack(list(call))))
 
     async def localize(self, assignment: Assignment) -> Assignment:
-        """The order with the node's paths for the coordinator's, once the node has the files that it needs."""
+        """Upload the files that an assignment needs, and return it with the node's paths in place of the host's."""
         job = os.path.join(self._root, job_of(assignment))
 
         async def for_job(path: str) -> str:
             return await self._upload(path, os.path.join(job, hashlib.sha256(os.fsencode(path)).hexdigest()[:24]))
 
-        async def for_pool(path: str) -> str:
-            name = os.path.basename(path)
-            return await self._upload(path, os.path.join(self._root, name, name))
+        async def for_pool(token: str, path: str) -> str:
+            self._broadcasts[there := os.path.join(self._root, token, "broadcast")] = path
+            return await self._upload(path, there)
 
         assert isinstance(assignment.submission, str)
-        folder = os.path.join(job, os.path.basename(assignment.folder))
+        folder, assigned = os.path.join(job, os.path.basename(assignment.folder)), assignment.range
+        if isinstance(assigned, SplitRange):
+            segments = [
+                replace(each, path=await for_job(each.path)) if each.is_scratch else each for each in assigned.segments
+            ]
+            assigned = replace(assigned, segments=segments)
         return replace(
             assignment,
             submission=await for_job(assignment.submission),
             shipments=[await for_job(path) for path in assignment.shipments],
-            broadcasts={token: await for_pool(path) for token, path in list(assignment.broadcasts.items())},
-            segments=[
-                each if each.stamp is not None else replace(each, path=await for_job(each.path))
-                for each in assignment.segments
-            ],
+            broadcasts={token: await for_pool(token, path) for token, path in list(assignment.broadcasts.items())},
+            range=assigned,
             folder=folder,
-            target=assignment.target
-            if assignment.target is None or assignment.target_is_shared
-            else os.path.join(folder, "pairs"),
+            result_file=assignment.result_file and os.path.join(folder, "pairs"),
         )
 
     async def _upload(self, here: str, there: str) -> str:
@@ -67,25 +70,24 @@ class Link:
                     offset += len(data)
 
         if there not in self._uploads:
-            self._uploads[there] = here, asyncio.create_task(copy())
-        await asyncio.shield(self._uploads[there][1])
+            self._uploads[there] = asyncio.create_task(copy())
+        await asyncio.shield(self._uploads[there])
         return there
 
     async def download(self, assignment: Assignment, output: Output) -> Output:
-        """Bring a file of the Result home, so that it no longer depends on its node."""
-        assert assignment.target
-        async with aiofiles.open(assignment.target, "wb") as file:
+        """Copy a file of the Result to the host, so that it no longer depends on its node."""
+        assert assignment.result_file
+        async with aiofiles.open(assignment.result_file, "wb") as file:
             for at in range(0, output.size, PIECE_BYTES):
                 await file.write(await self.call("read", job_of(assignment), output.paths[0], at, PIECE_BYTES))
-        return replace(output, paths=[assignment.target])
+        return replace(output, paths=[assignment.result_file])
 
     async def remove(self, relative: str) -> None:
-        """Remove a job's folder or an attempt's, and the copies of any broadcasts that have been dropped."""
-        folder, doomed = os.path.join(self._root, relative), set[str]()
-        for there, (here, upload) in list(self._uploads.items()):
-            is_dropped = os.path.basename(there) == os.path.basename(here) and not os.path.exists(here)
-            if is_dropped or os.path.dirname(there) == folder:
-                doomed.add(os.path.dirname(there))
-                del self._uploads[there]
-                await asyncio.gather(upload, return_exceptions=True)
-        await self.call("remove", [*doomed | {folder}])
+        """Remove a job's folder or an attempt's, and the copies of any broadcasts that the host has dropped."""
+        dropped = [there for there, here in self._broadcasts.items() if not os.path.exists(here)]
+        for there in dropped:
+            del self._broadcasts[there]
+        folders = {os.path.join(self._root, relative), *map(os.path.dirname, dropped)}
+        uploads = [self._uploads.pop(there) for there in list(self._uploads) if os.path.dirname(there) in folders]
+        await asyncio.gather(*uploads, return_exceptions=True)
+        await self.call("remove", list(folders))

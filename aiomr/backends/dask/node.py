@@ -98,7 +98,7 @@ class NodeAgent:
                     del self._assignments[worker]
                     self._fetching.pop(worker).cancel()
                     asyncio.get_running_loop().run_in_executor(None, shutil.rmtree, f"{assignment.folder}-in", True)
-                    if isinstance(reply, Succeeded) and not assignment.target_is_shared:
+                    if isinstance(reply, Succeeded) and not assignment.output_folder:
                         self._outputs[job_of(assignment)].update(reply.output.paths)
         self._replies.append(reply)
         self._has_replies.set()
@@ -119,7 +119,7 @@ class NodeAgent:
 
         def ranges() -> list[list[int]]:
             run = Run.open(path)
-            entries, whole = assignment.share_of(run).entries, [[run.index_offset, os.path.getsize(path)]]
+            entries, whole = assignment.key_range.of(run).entries, [[run.index_offset, os.path.getsize(path)]]
             return [[entries[0].offset, entries[-1].offset + entries[-1].length], *whole] if entries else []
 
         with suppress(CorruptRun):

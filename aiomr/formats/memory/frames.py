@@ -79,7 +79,7 @@ class Frame(Source):
         table = self._slice(start, size)
         with pa.OSFile(path, "wb") as file, pa.ipc.new_stream(file, table.schema) as writer:
             writer.write_table(table, max_chunksize=min(_rows_in(_CHUNK_BYTES, table), _CHUNK_ROWS))
-        return Segment(path, len(table), 0, len(table), detail=start)
+        return Segment(path, len(table), 0, len(table), is_scratch=True, detail=start)
 
     def _slice(self, start: int, size: int) -> pa.Table:
         data = self._data

@@ -99,7 +99,7 @@ class items(Source):
                 raise no_scratch(planning.folder, error) from None
             if not file.count:
                 return
-            yield [[Segment(file.path, file.count, 0, file.count, detail=drawn)]]
+            yield [[Segment(file.path, file.count, 0, file.count, is_scratch=True, detail=drawn)]]
             drawn += file.count
             if not is_fixed:
                 quick = time.monotonic() - began < _MOST_SECONDS or file.count < wanted

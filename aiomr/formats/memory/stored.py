@@ -53,7 +53,7 @@ class StoredPairs(Source):
         segments, records = [], 0
         for file in self._files:
             if file.records:
-                segments.append(Segment(file.path, file.records, 0, file.records, detail=records))
+                segments.append(Segment(file.path, file.records, 0, file.records, is_scratch=True, detail=records))
                 records += file.records
         per_byte = records / max(sum(file.size for file in self._files), 1)
         size = planning.size_for(records, int(LARGEST_SPLIT * per_byte) + 1)
