@@ -24,6 +24,7 @@ from aiomr.formats.lines.fields import column_text, to_json
 from aiomr.formats.lines.format import StreamFormat
 from aiomr.formats.tables import rows
 from aiomr.formats.tables.writing import ENTRIES, as_dicts, named_fields
+from aiomr.storage.files import File
 
 _SAMPLE_LINES = 1000
 _WHITESPACE = b" \t"
@@ -106,7 +107,7 @@ class jsonl(StreamFormat):
             half = len(lines) // 2
             return self._widened(self._widened(fields, lines[:half]), lines[half:]) if half else fields
 
-    def write(self, path: str, pairs: Pairs) -> None:
+    def write(self, path: File, pairs: Pairs) -> None:
         if first := next(pairs, None):  # pyarrow and Polars refuse an empty file
             self.write_part(path, starmap(self._lines, chain([first], pairs)))
 

@@ -14,6 +14,7 @@ from aiomr.formats.lines.fields import tab_separated
 from aiomr.formats.lines.format import StreamFormat
 from aiomr.formats.lines.reader import with_lf
 from aiomr.sizes import format_size
+from aiomr.storage.files import File
 
 
 class text(StreamFormat):
@@ -26,7 +27,7 @@ class text(StreamFormat):
         super().__init__(*paths, **options)
         self.whole_files = whole_files
 
-    def splittable(self, path: str) -> bool:
+    def splittable(self, path: File) -> bool:
         return super().splittable(path) and not self.whole_files
 
     def read(self, span: Span) -> Iterator[Chunk]:
@@ -67,5 +68,5 @@ class text(StreamFormat):
             parts.append(with_lf(piece.data))
         return b"".join(parts).removeprefix(BOM_UTF8)
 
-    def write(self, path: str, pairs: Pairs) -> None:
+    def write(self, path: File, pairs: Pairs) -> None:
         self.write_part(path, starmap(tab_separated, pairs))

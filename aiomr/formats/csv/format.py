@@ -14,6 +14,7 @@ from aiomr.formats.csv.header import Dialect
 from aiomr.formats.csv.options import CsvOptions
 from aiomr.formats.lines.format import StreamFormat
 from aiomr.formats.tables import rows
+from aiomr.storage.files import File
 
 
 class csv(StreamFormat):
@@ -64,8 +65,8 @@ class csv(StreamFormat):
     def read(self, span: Span) -> Iterator[Chunk]:
         return reader.read(self, self._options, span)
 
-    def write(self, path: str, pairs: Pairs) -> None:
+    def write(self, path: File, pairs: Pairs) -> None:
         writer.Writer(self, self._options).write(path, pairs)
 
-    def reconcile(self, parts: Sequence[str]) -> None:
+    def reconcile(self, parts: Sequence[File]) -> None:
         writer.Writer(self, self._options).reconcile(parts)

@@ -12,11 +12,9 @@ from __future__ import annotations
 
 import codecs as encodings
 import json
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -31,11 +29,12 @@ from aiomr.formats.csv.options import CsvOptions
 from aiomr.formats.lines.fields import column_text
 from aiomr.formats.lines.format import StreamFormat
 from aiomr.formats.tables import writing
+from aiomr.storage.files import File
 
 _FORMULA = r"^(?:[\t\r]|\s*[=+@-]\s*\S)"
 _NUMBER = r"^\s*[+-](?:(?:\d[\d.,]*|[.,]\d+)(?:[eE][+-]?\d+)?%?|inf|Infinity)\s*$"
 _EMPTY_ROW = b'""'  # the first field of a row that has nothing else, which readers would otherwise pass over
-_NOTE = ".columns"
+_SIDECAR = ".columns"
 _READ_BYTES = 1 << 18
 _MOST_CELLS = 1 << 20  # in the rows that are put together at once
 
@@ -45,7 +44,7 @@ class Writer:
         self._output, self._options, self._dialect = output, options, options.dialect
         self._delimiter = options.dialect.delimiter or ","
 
-    def write(self, path: str, pairs: Pairs) -> None:
+    def write(self, path: File, pairs: Pairs) -> None:
         options = self._options
         blocks = (writing.named_columns(keys, values, options.columns) for keys, values in pairs)
         block, names = next(blocks, None), list[str]()
@@ -56,30 +55,31 @@ class Writer:
                 yield from self._lines({name: self._field(column) for name, column in block.items()}, names)
                 block = next(blocks, None)
 
-        sections: dict[str, list[str]] = {}
+        # The part itself takes the first rows. Each time that new columns appear, a further file is begun.
+        sections: dict[File, list[str]] = {}
         while block is not None:
             names = writing.merged_names([names, list(block)], options.columns)
-            sections[section := f"{path}.{len(sections)}"] = names
+            section = path.with_suffix(f".{len(sections)}") if sections else path
+            sections[section] = names
             self._write_file(section, names, rows_that_fit())
-        if len(sections) == 1:
-            os.replace(next(iter(sections)), path)
-        elif sections:
-            self._join(sections, path, names)
-        elif self._dialect.header and (declared := writing.declared_names(options.columns, options.types)):
+        if len(sections) > 1:
+            self._rewrite(path, sections, names)
+        declared = writing.declared_names(options.columns, options.types)
+        if not sections and self._dialect.header and declared:
             self._write_file(path, declared, ())
         if not names or writing.ENTRIES in (options.columns or ()):
-            Path(path + _NOTE).write_text(json.dumps(names))
+            with path.with_suffix(_SIDECAR).create() as file:
+                file.write(json.dumps(names).encode())
 
-    def reconcile(self, parts: Sequence[str]) -> None:
-        noted = {part: json.loads(note.read_text()) for part in parts if (note := Path(part + _NOTE)).exists()}
-        writing.drop_empty(parts, lambda part: noted.get(part) == [])
-        names = writing.merged_names(noted.values(), self._options.columns)
-        for part, own in noted.items():
+    def reconcile(self, parts: Sequence[File]) -> None:
+        found = {part: _read_json(sidecar) for part in parts if (sidecar := part.with_suffix(_SIDECAR)).exists()}
+        writing.drop_empty(parts, lambda part: found.get(part) == [])
+        names = writing.merged_names(found.values(), self._options.columns)
+        for part, own in found.items():
             if own and own != names:
-                self._join({part: own}, f"{part}-again", names)
-                os.replace(f"{part}-again", part)
+                self._rewrite(part, {part: own}, names)
 
-    def _write_file(self, path: str, names: list[str], lines: Iterable[Any]) -> None:
+    def _write_file(self, path: File, names: list[str], lines: Iterable[Any]) -> None:
         labels = {name: self._field(objects.constant(name, 1)) for name in names if self._dialect.header}
         self._output.write_part(path, chain(self._lines(labels, names) if labels else (), lines))
 
@@ -113,18 +113,20 @@ class Writer:
             raise OutputError(f"{brief(first)} holds the delimiter or a line break, so it needs quoting=True")
         return pc.if_else(needs_quotes, arrays.join(b'"', pc.replace_substring(text, '"', '""'), b'"'), text)
 
-    def _join(self, sections: dict[str, list[str]], path: str, names: list[str]) -> None:
-        """Move the rows of some files, each of which has columns of its own, into one file that has `names`."""
+    def _rewrite(self, path: File, sections: dict[File, list[str]], names: list[str]) -> None:
+        """Replace `path` with the rows of all the sections, under the columns `names`. The sections are deleted."""
 
         def lines() -> Iterator[Any]:
             for section, own in sections.items():
                 for texts in self._read_back(section, own):
                     yield from self._lines(texts, names)
-                os.unlink(section)
+                if section != path:
+                    section.remove()
 
-        self._write_file(path, names, lines())
+        with path.replacement() as new:
+            self._write_file(new, names, lines())
 
-    def _read_back(self, path: str, names: list[str]) -> Iterator[dict[str, Column]]:
+    def _read_back(self, path: File, names: list[str]) -> Iterator[dict[str, Column]]:
         """Yield the fields of a file that this class wrote, with their quotes still on."""
         width, first = len(names), int(self._dialect.header)
         for data in self._whole_rows(path):
@@ -140,10 +142,10 @@ class Writer:
             yield dict(zip(names, fields))
             first = 0
 
-    def _whole_rows(self, path: str) -> Iterator[bytes]:
+    def _whole_rows(self, path: File) -> Iterator[bytes]:
         """Yield the contents of a file as UTF-8, in pieces that each end with a row."""
         output, held, is_quoted = self._output, list[bytes](), False
-        with open(path, "rb") as file:
+        with path.open() as file:
             pieces = output.codec.read(file) if output.codec else iter(partial(file.read, _READ_BYTES), b"")
             if output.encoding != "utf-8":
                 texts = encodings.iterdecode(pieces, output.encoding, output.errors)
@@ -160,6 +162,11 @@ class Writer:
     def _quoted(self, text: arrays.Vector) -> arrays.Vector:
         """Mark the bytes that lie within quotes."""
         return np.logical_xor.accumulate((text == ord('"')) & self._dialect.quoting)
+
+
+def _read_json(path: File) -> Any:
+    with path.open() as file:
+        return json.load(file)
 
 
 def _holds_any(data: bytes, characters: str) -> bool:

@@ -14,6 +14,7 @@ from aiomr.formats.base import Format, PathArgument, Segment, Span
 from aiomr.formats.lines.pieces import Piece, decoding_advice, read_pieces, transcoded
 from aiomr.formats.lines.reader import LineReader
 from aiomr.sizes import parse_size
+from aiomr.storage.files import File
 
 _NOT_TEXT = re.compile(r"\.(?:(parquet|avro)|zip|xlsx|tgz|tar(?:\.\w+)?)$", re.IGNORECASE)
 _STATEFUL = ("iso2022", "hz", "utf-7")  # what a line means depends on the lines before it
@@ -69,24 +70,24 @@ class StreamFormat(Format):
                 )
         return files
 
-    def codec_for(self, path: str) -> codecs.Codec | None:
+    def codec_for(self, path: File) -> codecs.Codec | None:
         return codecs.for_path(path) if self._goes_by_extension else self.codec
 
-    def splittable(self, path: str) -> bool:
+    def splittable(self, path: File) -> bool:
         codec = self.codec_for(path)
         return not self.is_transcoded and (codec is None or codec.splittable(path))
 
-    def is_plain(self, path: str) -> bool:
+    def is_plain(self, path: File) -> bool:
         """Whether `pieces` gives the file's own bytes, so that an offset among them is a position."""
         return not self.is_transcoded and self.codec_for(path) is None
 
     def pieces(self, span: Span) -> Iterator[Piece]:
         """The unpacked bytes from the span's start to the file's end, for `decode` or `to_utf8` once cut at lines."""
-        pieces = read_pieces(span, self.codec_for(span.path), as_it_is=not self._goes_by_extension)
+        pieces = read_pieces(span, self.codec_for(span.file), as_it_is=not self._goes_by_extension)
         return transcoded(pieces, self.encoding, self.errors) if self.is_transcoded else pieces
 
     def lines(self, span: Span) -> LineReader:
-        return LineReader(span, self.max_record_size, self.pieces, self.is_plain(span.path))
+        return LineReader(span, self.max_record_size, self.pieces, self.is_plain(span.file))
 
     def decode(self, data: bytes) -> str:
         """Whole lines from `pieces` or `lines`, as text. Raises a ValueError that says what to do."""
@@ -109,11 +110,11 @@ class StreamFormat(Format):
     def suffix(self) -> str:
         return self.extension + (self.codec.suffix if self.codec else "")
 
-    def write_part(self, path: str, pieces: Iterable[Any]) -> None:
+    def write_part(self, path: File, pieces: Iterable[Any]) -> None:
         """Encode, compress and write buffers of UTF-8, each of which ends with a whole character."""
         if self.encoding != "utf-8":
             pieces = self._encoded(pieces)
-        with open(path, "wb") as file:
+        with path.create() as file:
             if self.codec:
                 self.codec.write(file, map(bytes, pieces))
             else:

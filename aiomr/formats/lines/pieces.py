@@ -10,6 +10,7 @@ from __future__ import annotations
 import codecs as encodings
 import io
 from collections.abc import Iterable, Iterator
+from typing import BinaryIO
 
 from aiomr.codecs.base import Block, Codec, Damaged, checked, gathered
 from aiomr.errors import InputError
@@ -30,7 +31,7 @@ def read_pieces(span: Span, codec: Codec | None, *, as_it_is: bool = False) -> I
 
 
 def _plain(span: Span, as_it_is: bool) -> Iterator[Piece]:
-    with open(span.path, "rb") as file:
+    with span.file.open() as file:
         # Every span looks, so that the job fails with this cause whichever task is first.
         if not as_it_is and (kind := recognise(file)):
             raise InputError(f"{span.path} is not text: it is {kind.description}. {kind.advice}")
@@ -42,12 +43,18 @@ def _plain(span: Span, as_it_is: bool) -> Iterator[Piece]:
             if not (data := file.read(min(most, left if left > 0 else _TAIL_BYTES - left))):
                 return
             end = position + len(data)
-            if data.endswith(b"\r") and file.peek(1).startswith(b"\n"):
+            if data.endswith(b"\r") and _next_byte(file) == b"\n":
                 data, carried = carried + data[:-1], b"\r"
             else:
                 data, carried = carried + data, b""
             yield Piece(data, position, end)
             position = end
+
+
+def _next_byte(file: BinaryIO) -> bytes:
+    byte = file.read(1)
+    file.seek(-len(byte), io.SEEK_CUR)
+    return byte
 
 
 def _unpacked(span: Span, codec: Codec) -> Iterator[Piece]:
@@ -65,17 +72,17 @@ def _unpacked(span: Span, codec: Codec) -> Iterator[Piece]:
             else:
                 yield from (Piece(data[start : start + size], position, end) for start in range(0, len(data), size))
     except Damaged as error:
-        with open(span.path, "rb") as file:
+        with span.file.open() as file:
             kind = recognise(file)
         hint = f". It is {kind.description}. {kind.advice}" if kind and kind.suffix != codec.suffix else ""
         raise InputError(f"{span.path} cannot be read as {codec.name}: {error}{hint}") from error.__cause__
 
 
 def _blocks(span: Span, codec: Codec, size: int) -> Iterator[Block]:
-    if span.start > 0 or span.end < span.size or codec.splittable(span.path):
-        yield from codec.blocks(span.path, span.start)
+    if span.start > 0 or span.end < span.size or codec.splittable(span.file):
+        yield from codec.blocks(span.file, span.start)
         return
-    with open(span.path, "rb") as file:
+    with span.file.open() as file:
         for data in gathered(codec.read(file), size):
             yield Block(data, 0, file.tell())
 

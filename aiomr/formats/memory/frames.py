@@ -17,6 +17,7 @@ from aiomr.columns.foreign import is_a
 from aiomr.errors import InputError, UsageError, brief
 from aiomr.formats.base import LARGEST_SPLIT, BadRecord, Chunk, Planning, Segment, Source, Span
 from aiomr.formats.tables.rows import first_duplicate, to_dicts, to_values
+from aiomr.storage.files import File
 
 _CHUNK_BYTES = 1 << 20
 _CHUNK_ROWS = 16384
@@ -72,12 +73,12 @@ class Frame(Source):
         sample = await planning.in_thread(partial(self._slice, 0, _SAMPLE_ROWS))
         size = planning.size_for(rows, _rows_in(LARGEST_SPLIT, sample))
         for start in range(0, rows, size):
-            path = os.path.join(planning.folder, f"frame-{uuid.uuid4().hex}")
+            path = File(os.path.join(planning.folder, f"frame-{uuid.uuid4().hex}"))
             yield [[await planning.in_thread(partial(self._spool, path, start, size))]]
 
-    def _spool(self, path: str, start: int, size: int) -> Segment:
+    def _spool(self, path: File, start: int, size: int) -> Segment:
         table = self._slice(start, size)
-        with pa.OSFile(path, "wb") as file, pa.ipc.new_stream(file, table.schema) as writer:
+        with path.create_for_arrow() as file, pa.ipc.new_stream(file, table.schema) as writer:
             writer.write_table(table, max_chunksize=min(_rows_in(_CHUNK_BYTES, table), _CHUNK_ROWS))
         return Segment(path, len(table), 0, len(table), is_scratch=True, detail=start)
 
@@ -128,7 +129,7 @@ class StoredFrame(Source):
 
     def read(self, span: Span) -> Iterator[Chunk]:
         position = 0
-        with pa.OSFile(span.path) as file:
+        with span.file.open_for_arrow() as file:
             for batch in pa.ipc.open_stream(file):
                 if position >= span.end:
                     return

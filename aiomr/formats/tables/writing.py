@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
-import tempfile
+import io
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import reduce
-from typing import Any, BinaryIO, TypeAlias
+from typing import IO, Any, TypeAlias
 
 import pyarrow as pa
 
@@ -18,6 +17,7 @@ from aiomr.errors import OutputError, brief
 from aiomr.formats.base import Pairs
 from aiomr.formats.lines.fields import may_hide_tuples, spread, spread_value
 from aiomr.formats.tables.rows import first_duplicate
+from aiomr.storage.files import File
 
 Names: TypeAlias = Sequence[str | None] | None  # a `columns=` option
 ENTRIES = "*"  # as a name: the field is a dict, and its entries are columns
@@ -101,20 +101,20 @@ def with_room(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> pa.Schema
     return pa.schema(schemas.with_room(pa.struct(list(schema)), (batch.to_struct_array() for batch in batches)))
 
 
-def drop_empty(parts: Sequence[str], is_empty: Callable[[str], bool]) -> list[str]:
+def drop_empty(parts: Sequence[File], is_empty: Callable[[File], bool]) -> list[File]:
     """Delete the parts that have no rows, and return the rest. If all are empty, one stays to name the columns.
 
     Other tools take a table's types from its first file, and an empty one would give them the wrong ones.
     """
     kept = [part for part in parts if not is_empty(part)] or list(parts[:1])
     for part in set(parts).difference(kept):
-        os.unlink(part)
+        part.remove()
     return kept
 
 
 @contextmanager
 def typed_batches(
-    path: str, pairs: Pairs, names: Names, types: Mapping[str, pa.DataType]
+    path: File, pairs: Pairs, names: Names, types: Mapping[str, pa.DataType]
 ) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
     """The pairs as batches of one schema, which has only the declared columns if there are no pairs.
 
@@ -122,7 +122,7 @@ def typed_batches(
     the batches wait in a temporary file beside `path`.
     """
     schema = None
-    with one_table(), tempfile.TemporaryFile(dir=os.path.dirname(path)) as spool:
+    with one_table(), path.temporary() as spool:
         for keys, values in pairs:
             batch = _to_batch(named_columns(keys, values, names), types)
             schema = batch.schema if schema is None else common_schema([schema, batch.schema], names)
@@ -173,8 +173,8 @@ def _to_batch(named: dict[str, Column], types: Mapping[str, pa.DataType]) -> pa.
     return pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays))
 
 
-def _replay(spool: BinaryIO) -> Iterator[pa.RecordBatch]:
-    size = spool.seek(0, os.SEEK_END)
+def _replay(spool: IO[bytes]) -> Iterator[pa.RecordBatch]:
+    size = spool.seek(0, io.SEEK_END)
     spool.seek(0)
     while spool.tell() < size:
         yield from pa.ipc.open_stream(spool)
