@@ -24,6 +24,7 @@ from aiomr.formats.lines.fields import column_text, to_json
 from aiomr.formats.lines.format import StreamFormat
 from aiomr.formats.tables import rows
 from aiomr.formats.tables.writing import ENTRIES, as_dicts, named_fields
+from aiomr.halving import in_halves
 from aiomr.storage.files import File
 
 _SAMPLE_LINES = 1000
@@ -93,19 +94,22 @@ class jsonl(StreamFormat):
                     size += len(line)
             if len(sample) == _SAMPLE_LINES or size >= self.max_record_size // 8:
                 break
-        found = {field.name: field.type for field in self._widened([], sample)} | self.types
+        found = {field.name: field.type for field in self._infer(sample)} | self.types
         return [pa.field(name, found.get(name, pa.null())) for name in self.columns or found]
 
-    def _widened(self, fields: list[pa.Field], lines: list[bytes]) -> list[pa.Field]:
-        """Lines that are bad, or that clash with earlier ones, are left for the reader to report."""
-        try:
-            records = self.objects(b"".join(lines))
-            for record in records if self.types else ():
+    def _infer(self, lines: list[bytes]) -> list[pa.Field]:
+        """Return fields that hold these lines. One that is bad, or clashes with earlier ones, is reported when read."""
+        fields: list[pa.Field] = []
+
+        def widened(indices: range) -> list[pa.Field]:
+            records = self.objects(b"".join(lines[indices.start : indices.stop]))
+            for record in records if self.types else ():  # a value whose type is given must not cause a clash
                 record.update(dict.fromkeys(self.types.keys() & record.keys()))
             return schemas.common_fields(fields, _as_struct(records).type)
-        except ValueError:
-            half = len(lines) // 2
-            return self._widened(self._widened(fields, lines[:half]), lines[half:]) if half else fields
+
+        for found in in_halves(range(len(lines)), widened, lambda *_: None, ValueError):
+            fields = found
+        return fields
 
     def write(self, path: File, pairs: Pairs) -> None:
         if first := next(pairs, None):  # pyarrow and Polars refuse an empty file

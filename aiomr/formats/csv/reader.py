@@ -28,9 +28,7 @@ from aiomr.formats.csv.quoting import Quoting
 from aiomr.formats.csv.rows import NO_QUOTING, Lines, Row, RowFinder, whole_lines
 from aiomr.formats.lines.format import StreamFormat
 from aiomr.formats.tables import rows
-
-_RAGGED = re.compile(r"Expected (\d+) columns, got (\d+)")
-_NOT_CONVERTED = re.compile(r"In CSV column #(\d+): (?:Row #\d+: )?(?:CSV )?(.*)", re.DOTALL)
+from aiomr.halving import in_halves
 
 
 class _Head:
@@ -89,7 +87,7 @@ class _Parser:
         found = cache(partial(lines.rows, self._empty))  # which is slow, so only for errors and for splitting
         data = self._at_once(lines)
         if data is None:
-            yield from self._in_halves(lines, found())
+            yield from self._without_bad_rows(lines, found())
         elif len(data):
             positions = (lambda: lines.positions(found())) if lines.block.reader.is_plain else None
             yield Chunk(data, lines.end, lambda index: lines.place(found()[index].line), positions)
@@ -109,27 +107,26 @@ class _Parser:
         row = self._layout.delimiter.encode() * (self._width - 1)
         return data.startswith(row) or b"\n" + row in data or b"\r" + row in data
 
-    def _in_halves(self, lines: Lines, part: list[Row]) -> Iterator[Chunk]:
-        if not part:
-            return
-        try:
+    def _without_bad_rows(self, lines: Lines, found: list[Row]) -> Iterator[Chunk]:
+        """Yield the good rows among those found, and reject the bad ones."""
+
+        def chunk(indices: range) -> Chunk:
+            part = found[indices.start : indices.stop]
             if any(row.has_stray_quote for row in part):
                 raise ValueError(
                     f'a field goes on after its closing quote. A quote inside quotes is written "". {NO_QUOTING}'
                 )
-            joined = Quoting(b"".join(row.data for row in part), lines.delimiter, False)
-            data = self._convert(self._parse(joined.unpadded()))
-        except ValueError as error:
-            if len(part) == 1:
-                self._span.reject(
-                    BadRecord(lines.place(part[0].line), part[0].data.rstrip(b"\r\n"), self._explain(error))
-                )
-                return
-        else:
-            yield Chunk(data, lines.end, lambda index: lines.place(part[index].line))
-            return
-        yield from self._in_halves(lines, part[: len(part) // 2])
-        yield from self._in_halves(lines, part[len(part) // 2 :])
+            return Chunk(self._convert(self._parse(joined(part))), lines.end, lambda at: lines.place(part[at].line))
+
+        def reject(index: int, error: Exception) -> None:
+            row = found[index]
+            problem = self._diagnose(joined([row])) if isinstance(error, pa.ArrowInvalid) else None
+            self._span.reject(BadRecord(lines.place(row.line), row.data.rstrip(b"\r\n"), problem or str(error)))
+
+        def joined(part: list[Row]) -> bytes:
+            return Quoting(b"".join(row.data for row in part), lines.delimiter, False).unpadded()
+
+        return in_halves(range(len(found)), chunk, reject, ValueError)
 
     @cached_property
     def _exact(self) -> list[str]:
@@ -139,41 +136,45 @@ class _Parser:
         )
 
     @cached_property
-    def _arrow_options(self) -> tuple[Any, Any]:
-        options, names = self._options, self._layout.names
-        kinds = [TEXT if name in self._exact else options.types.get(name, TEXT) for name in names]
-        kinds += [pa.null()] * self._layout.padding
-        wanted = [*map(names.index, self._names), *range(len(names), self._width)]
+    def _types(self) -> dict[str, pa.DataType]:
+        """The type of each column that Arrow reads, by its number. Null is for padding, which must be empty."""
+        names = self._layout.names
+        kinds = [TEXT if name in self._exact else self._options.types.get(name, TEXT) for name in self._names]
+        padding = {str(at): pa.null() for at in range(len(names), self._width)}
+        return {str(names.index(name)): kind for name, kind in zip(self._names, kinds)} | padding
+
+    def _read(self, text: bytes, types: dict[str, pa.DataType], *, any_width: bool = False) -> pa.Table:
+        """Have Arrow parse the columns in `types` from some rows of UTF-8."""
+        if text.startswith(BOM_UTF8):  # here it is data, but Arrow would drop it
+            text = b"\n" + text
+        reading = pyarrow.csv.ReadOptions(
+            use_threads=False,
+            block_size=len(text) + 1,
+            column_names=None if any_width else list(map(str, range(self._width))),
+            autogenerate_column_names=any_width,
+        )
         parsing = pyarrow.csv.ParseOptions(
-            delimiter=self._layout.delimiter, quote_char=options.dialect.quoting and '"', newlines_in_values=True
+            delimiter=self._layout.delimiter, quote_char=self._options.dialect.quoting and '"', newlines_in_values=True
         )
         converting = pyarrow.csv.ConvertOptions(
             check_utf8=False,
-            column_types={str(at): kind for at, kind in enumerate(kinds)},
+            column_types=types,
             null_values=[""],
-            decimal_point=options.decimal,
-            include_columns=list(map(str, wanted)),
+            decimal_point=self._options.decimal,
+            include_columns=list(types),
         )
-        return parsing, converting
+        return pyarrow.csv.read_csv(pa.BufferReader(text), reading, parsing, converting)
 
     def _parse(self, data: bytes) -> pa.Table:
-        text = self._source.to_utf8(data)
-        if text.startswith(BOM_UTF8):  # here it is data, but Arrow would drop it
-            text = b"\n" + text
-        names = list(map(str, range(self._width)))
-        reading = pyarrow.csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names)
-        table = pyarrow.csv.read_csv(pa.BufferReader(text), reading, *self._arrow_options)
+        table = self._read(text := self._source.to_utf8(data), self._types)
         integers = [field.name for field in table.schema if pa.types.is_integer(field.type)]
         if integers and (b"0x" in text or b"0X" in text):
-            self._refuse_hexadecimal(text, reading, integers)
+            self._refuse_hexadecimal(text, integers)
         return table
 
-    def _refuse_hexadecimal(self, text: bytes, reading: Any, integers: list[str]) -> None:
-        """Arrow takes it for the bits of an int, so that a large number would wrap round to a negative one."""
-        as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(integers, TEXT), include_columns=integers)
-        for at, cells in zip(
-            integers, pyarrow.csv.read_csv(pa.BufferReader(text), reading, self._arrow_options[0], as_text)
-        ):
+    def _refuse_hexadecimal(self, text: bytes, integers: list[str]) -> None:
+        """Arrow reads hexadecimal as the bits of an int, so a large number would wrap round to a negative one."""
+        for at, cells in zip(integers, self._read(text, dict.fromkeys(integers, TEXT))):
             if pc.any(pc.match_substring(cells, "x", ignore_case=True)).as_py():
                 name = brief(self._layout.names[int(at)])
                 raise ValueError(
@@ -204,19 +205,25 @@ class _Parser:
             raise ValueError("the point may group thousands")
         return Decimal(text.replace(self._options.decimal, "."))
 
-    def _explain(self, error: ValueError) -> str:
-        names = self._layout.names
+    def _diagnose(self, row: bytes) -> str | None:
+        """Say why Arrow refused a row. Its own message numbers the columns, and may change from release to release."""
+        text, names = self._source.to_utf8(row), self._layout.names
         header = f"the header on line {self._layout.lines}" if self._options.dialect.header else "the table"
         hint = (
             f"If the header or the delimiter {self._layout.delimiter!r} is the wrong one, pass skip_rows= or delimiter="
         )
-        if isinstance(error, pa.ArrowInvalid) and (match := _NOT_CONVERTED.match(str(error))):
-            if int(match[1]) >= len(names):
-                return f"the row has a value in column {int(match[1]) + 1}, which {header} does not name. {hint}"
-            return f"in the column {brief(names[int(match[1])])}, {match[2][:300]}. Change types=, or the value"
-        if isinstance(error, pa.ArrowInvalid) and (match := _RAGGED.search(str(error))):
-            return f"the row has {match[2]} fields, but {header} has {match[1]}. {hint}"
-        return str(error)
+        if (width := self._read(text, {}, any_width=True).num_columns) != self._width:
+            return f"the row has {width} fields, but {header} has {self._width}. {hint}"
+        for at, kind in self._types.items():
+            try:
+                if kind != TEXT:
+                    self._read(text, {at: kind})
+            except pa.ArrowInvalid:
+                if int(at) >= len(names):
+                    return f"the row has a value in column {int(at) + 1}, which {header} does not name. {hint}"
+                name, value = brief(names[int(at)]), brief(self._read(text, {at: TEXT})[0][0].as_py())
+                return f"in the column {name}, {value} cannot be read as {kind}. Change types=, or the value"
+        return None
 
 
 def _has_gaps(column: pa.ChunkedArray) -> bool:

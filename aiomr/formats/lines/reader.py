@@ -19,6 +19,7 @@ import numpy as np
 from aiomr.errors import InputError
 from aiomr.formats.base import BadRecord, Chunk, Span
 from aiomr.formats.lines.pieces import Piece
+from aiomr.halving import in_halves
 from aiomr.sizes import format_size
 
 _ENDING = re.compile(rb"\r\n?|\n")
@@ -47,24 +48,24 @@ class LineReader:
         return lines, size
 
     def chunks(self, parse: Callable[[bytes], Any]) -> Iterator[LineChunk]:
-        """Chunks made by `parse`, which takes LF-ended lines, gives one record for each, and raises ValueError."""
-        for block in self.blocks():
-            yield from self._parsed(block, parse, block.positions if self.is_plain else None)
+        """Yield the span's records as chunks.
 
-    def _parsed(
-        self, block: LineBlock, parse: Callable[[bytes], Any], positions: Callable[[], list[int]] | None
-    ) -> Iterator[LineChunk]:
-        try:
-            data = parse(block.data)
-        except ValueError as error:
-            if block.count == 1:
-                self.span.reject(BadRecord(block.place(0), block.data[:-1], str(error)))
-                return
-        else:
-            yield LineChunk(data, block.end, block.place, positions, offsets=block.offsets)
-            return
-        for half in block.halves():
-            yield from self._parsed(half, parse, None)
+        `parse` takes lines that each end in LF, and returns their records. If it raises ValueError, the lines to
+        blame are found and rejected as bad records.
+        """
+        for block in self.blocks():
+            yield from self._parsed(block, parse)
+
+    def _parsed(self, block: LineBlock, parse: Callable[[bytes], Any]) -> Iterator[LineChunk]:
+        def chunk(lines: range) -> LineChunk:
+            part = block.part(lines)
+            positions = block.positions if self.is_plain and part is block else None
+            return LineChunk(parse(part.data), block.end, part.place, positions, offsets=part.offsets)
+
+        def reject(line: int, error: Exception) -> None:
+            self.span.reject(BadRecord(block.place(line), block.part(range(line, line + 1)).data[:-1], str(error)))
+
+        return in_halves(range(block.count), chunk, reject, ValueError)
 
     def blocks(self) -> Iterator[LineBlock]:
         span, longest = self.span, self._longest
@@ -136,19 +137,24 @@ class LineBlock:
     def offsets(self) -> list[int]:
         """Where each line starts, in the file once it is unpacked."""
         base = self.offset if self.reader.is_plain else self.offset + self.reader.before[1]
-        return [base, *(base + ending.end() for ending in _ENDING.finditer(self.raw))][: self.count]
+        return [base + start for start in self._bounds[:-1]]
 
     def positions(self) -> list[int]:
         """Of the lines of a plain file."""
         return [max(offset - 1, 0) for offset in self.offsets()]
 
-    def halves(self) -> tuple[LineBlock, LineBlock]:
-        raw, middle = self.raw, len(self.raw) // 2
-        cut = _after_last_ending(raw[: middle + raw.startswith(b"\r\n", middle - 1)])
-        if not 0 < cut < len(raw):
-            cut = _after_first_ending(raw)
-        first = replace(self, raw=raw[:cut])
-        return first, replace(self, raw=raw[cut:], offset=self.offset + cut, index=self.index + first.count)
+    def part(self, lines: range) -> LineBlock:
+        """Return a block of some of these lines."""
+        if len(lines) == self.count:
+            return self
+        start, stop = self._bounds[lines.start], self._bounds[lines.stop]
+        return replace(self, raw=self.raw[start:stop], offset=self.offset + start, index=self.index + lines.start)
+
+    @cached_property
+    def _bounds(self) -> list[int]:
+        """The offset in `raw` at which each line starts, and then the size of `raw`."""
+        starts = [0, *(ending.end() for ending in _ENDING.finditer(self.raw))]
+        return [*starts[: self.count], len(self.raw)]
 
 
 def with_lf(data: bytes) -> bytes:

@@ -17,6 +17,7 @@ from aiomr.columns.foreign import is_a
 from aiomr.errors import InputError, UsageError, brief
 from aiomr.formats.base import LARGEST_SPLIT, BadRecord, Chunk, Planning, Segment, Source, Span
 from aiomr.formats.tables.rows import first_duplicate, to_dicts, to_values
+from aiomr.halving import in_halves
 from aiomr.storage.files import File
 
 _CHUNK_BYTES = 1 << 20
@@ -133,28 +134,26 @@ class StoredFrame(Source):
             for batch in pa.ipc.open_stream(file):
                 if position >= span.end:
                     return
-                rows = range(max(position, span.start), min(position + len(batch), span.end))
-                if rows:
-                    yield from self._chunks(
-                        foreign.with_extensions(batch.slice(rows.start - position, len(rows))), rows, span
-                    )
+                yield from self._chunks(batch, position, span)
                 position += len(batch)
 
-    def _chunks(self, batch: pa.RecordBatch, rows: range, span: Span) -> Iterator[Chunk]:
-        """One chunk, unless Python cannot hold some value. Then the batch is halved until its row stands alone."""
-        place, half = partial(_place, span.detail + rows.start), len(rows) // 2
-        try:
-            data = self._convert(batch, span)
-        except foreign.NoPythonForm as error:
-            if not half:
-                span.reject(BadRecord(place(0), batch, str(error)))
-                return
-        else:
-            yield Chunk(data, rows.stop, place, partial(list, rows))
-            return
-        for start, stop in ((0, half), (half, len(rows))):
-            if part := rows[start : max(min(stop, span.end - rows.start), 0)]:
-                yield from self._chunks(batch.slice(start, len(part)), part, span)
+    def _chunks(self, batch: pa.RecordBatch, position: int, span: Span) -> Iterator[Chunk]:
+        """Yield the span's rows of the batch at `position`. A row with a value that Python cannot hold is rejected."""
+
+        def sliced(start: int, count: int) -> pa.RecordBatch:
+            return foreign.with_extensions(batch.slice(start - position, count))
+
+        def chunk(rows: range) -> Chunk | None:
+            if not (rows := range(rows.start, min(rows.stop, span.end))):  # the span may have shrunk since the last
+                return None
+            data = self._convert(sliced(rows.start, len(rows)), span)
+            return Chunk(data, rows.stop, partial(_place, span.detail + rows.start), partial(list, rows))
+
+        def reject(row: int, error: Exception) -> None:
+            span.reject(BadRecord(_place(span.detail, row), sliced(row, 1), str(error)))
+
+        own = range(max(position, span.start), position + len(batch))
+        return filter(None, in_halves(own, chunk, reject, foreign.NoPythonForm))
 
     def _convert(self, batch: pa.RecordBatch, span: Span) -> Any:
         fields = [(array, field.metadata == _OBJECTS) for array, field in zip(batch.columns, batch.schema)]
