@@ -21,6 +21,7 @@ from aiomr.hadoop.paths import HadoopSearch
 from aiomr.hadoop.properties import Properties
 from aiomr.job import Program
 from aiomr.sizes import format_size
+from aiomr.storage.files import File
 
 _PREFIX = "mapreduce.input.fileinputformat."
 _SLOP = 1.1  # a file's last split may be this much larger than the others
@@ -167,7 +168,7 @@ class NLineInputFormat(TextInputFormat):
         self._lines = properties.integer("mapreduce.input.lineinputformat.linespermap", least=1)
 
     def cut(self, file: Segment, size: int) -> Iterator[Segment]:
-        if not self.format.is_plain(file.path):
+        if not self.format.is_plain(File(file.path)):
             raise UsageError(f"NLineInputFormat cannot split {file.path}, which is compressed. Unpack it first")
         chunks = self.format.lines(Span(file.path, file.size, 0, file.size, "lines")).chunks(bytes)
         starts = list(islice((offset for chunk in chunks for offset in chunk.offsets()), 0, None, self._lines))

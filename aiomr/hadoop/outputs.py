@@ -18,7 +18,7 @@ class TextOutputFormat(StreamFormat):
         super().__init__(path, codec=codec)
         self._separator = field_text(separator)
 
-    def write(self, path: str, pairs: Pairs) -> None:
+    def write(self, path: File, pairs: Pairs) -> None:
         self.write_part(path, (lines_of(keys, values, self._separator) for keys, values in pairs))
 
 
@@ -33,6 +33,6 @@ class LazyOutputFormat(Format):
     def suffix(self) -> str:
         return self._inner.suffix
 
-    def write(self, path: str, pairs: Pairs) -> None:
+    def write(self, path: File, pairs: Pairs) -> None:
         if first := next(pairs, None):
             self._inner.write(File(path), chain([first], pairs))

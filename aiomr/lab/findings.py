@@ -17,6 +17,7 @@ from aiomr.lab import chart
 from aiomr.report.figures import compact, duration, panel, plural
 from aiomr.report.markup import Content, fragment, page, table, tag
 from aiomr.sizes import format_size
+from aiomr.storage.files import File
 
 if TYPE_CHECKING:
     import pandas
@@ -108,7 +109,7 @@ class Comparison:
         rows = self.rows
         cells = [tuple(row.values()) for row in rows]
         pairs = to_column(row[0] for row in cells), to_column(row[1:] for row in cells)
-        csv(columns=list(rows[0])).write(os.fspath(path), iter([pairs]))
+        csv(columns=list(rows[0])).write(File(os.fspath(path)), iter([pairs]))
 
     def to_pandas(self) -> pandas.DataFrame:
         try:

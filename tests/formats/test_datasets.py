@@ -22,6 +22,7 @@ import aiomr
 from aiomr import Job, items
 from aiomr.columns.collect import to_column
 from aiomr.formats.csv import writer as csv_writer
+from aiomr.storage.files import File
 
 BY_KEY = Job(pairs, aiomr.identity, partitioner=lambda key, _: key)
 
@@ -119,7 +120,7 @@ def write_parts(output, folder, rng, rows):
     for start, stop in zip([0, *cuts], [*cuts, len(rows)]):
         part, step = rows[start:stop], rng.randint(1, 6)
         blocks = (part[at : at + step] for at in range(0, len(part), step))
-        paths.append(str(folder / str(len(paths))))
+        paths.append(File(folder / str(len(paths))))
         output.write(paths[-1], (tuple(map(to_column, zip(*block))) for block in blocks))
     output.reconcile(list(filter(os.path.exists, paths)))
     return list(filter(os.path.exists, paths))

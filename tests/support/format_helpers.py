@@ -7,6 +7,7 @@ from pathlib import Path
 import aiomr
 from aiomr.columns.collect import PairCollector
 from aiomr.columns.keys import Use
+from aiomr.storage.files import File
 from support.helpers import ROOT
 
 GOLDEN = ROOT / "tests" / "data" / "formats"
@@ -39,7 +40,7 @@ def batches_of(pool, source, **options):
 
 def write(output, pairs):
     """Write one part at the format's path, and give the format back as a source."""
-    output.write(output.paths[0], PairCollector("test", Use.VALUE).pairs(pairs))
+    output.write(File(output.paths[0]), PairCollector("test", Use.VALUE).pairs(pairs))
     return output
 
 
