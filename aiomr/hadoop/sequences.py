@@ -1,4 +1,4 @@
-"""SequenceFiles as a Streaming job sees them: every Writable as the text that Java gives it."""
+"""Reads SequenceFiles for a Streaming job, which sees each Writable as the text of its Java `toString()`."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from aiomr.hadoop.properties import Properties
 
 
 class SequenceFileInputFormat(InputFormat):
-    """With `as_text`, a BytesWritable becomes hex digits. Without, a script gets its very bytes."""
+    """With `as_text`, a BytesWritable becomes hex digits. Otherwise the script gets its bytes unchanged."""
 
     format: sequencefile
 
@@ -28,15 +28,15 @@ class SequenceFileInputFormat(InputFormat):
         self._as_text = as_text
 
     def records(self, span: Span) -> Records:
-        header = self.format.header(span.path)
-        classes = header.key_class, header.value_class
-        if span.form == "batch" and not self._as_text and classes != ("Text", "Text"):
-            raise InputError(
-                "with no -mapper, SequenceFileInputFormat is supported for Text keys and values, but this file has "
-                "{} and {}. Use -inputformat SequenceFileAsTextInputFormat".format(*classes)
-            )
-        with open(span.path, "rb") as file:
-            for read in Reader(Container(file, span.size, LONGEST_RECORD), raw=False).read(span):
+        with span.file.open() as file:
+            reader = Reader(Container(file, span.size, LONGEST_RECORD), raw=False)
+            classes = reader.header.key_class, reader.header.value_class
+            if span.form == "batch" and not self._as_text and classes != ("Text", "Text"):
+                raise InputError(
+                    "with no -mapper, SequenceFileInputFormat is supported for Text keys and values, but this file "
+                    "has {} and {}. Use -inputformat SequenceFileAsTextInputFormat".format(*classes)
+                )
+            for read in reader.read(span):
                 keys, values = map(self._text, (read.keys, read.values), classes)
                 yield Chunk(None, read.end, read.place), keys, values
 

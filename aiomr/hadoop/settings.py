@@ -1,26 +1,16 @@
-"""The properties that say how a job runs, as aiomr's settings; and those that have to be refused."""
+"""Turns Hadoop's properties into aiomr's run settings, and refuses the properties that aiomr cannot honour."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from aiomr.codecs.hadoop import CODEC_FOR_CLASS
 from aiomr.errors import UsageError
 from aiomr.hadoop.properties import Properties
 from aiomr.scheduler.speculation import Speculation
 from aiomr.settings import RunOptions
 
-_CODECS = {
-    "org.apache.hadoop.io.compress.DefaultCodec": "deflate",
-    "org.apache.hadoop.io.compress.DeflateCodec": "deflate",
-    "org.apache.hadoop.io.compress.GzipCodec": "gzip",
-    "org.apache.hadoop.io.compress.BZip2Codec": "bzip2",
-    "org.apache.hadoop.io.compress.SnappyCodec": "hadoop-snappy",
-    "org.apache.hadoop.io.compress.Lz4Codec": "hadoop-lz4",
-    "org.apache.hadoop.io.compress.ZStandardCodec": "zstd",
-    "com.hadoop.compression.lzo.LzoCodec": "hadoop-lzo",
-    "com.hadoop.compression.lzo.LzopCodec": "lzo",
-}
-# Properties that would change the result, each with the values that do not.
+# aiomr does not implement these properties, and ignoring one would change the result. The listed values are harmless.
 _UNSUPPORTED = {
     "mapreduce.map.failures.maxpercent": ["0"],
     "mapreduce.reduce.failures.maxpercent": ["0"],
@@ -48,17 +38,19 @@ def refuse_unsupported(properties: Properties) -> None:
         if name in properties and properties[name].strip().lower() not in ["", *map(str.lower, harmless)]:
             raise UsageError(f"{name}={properties[name]} is not supported, and would change the result. Leave it out")
     for codec in properties["io.compression.codecs"].replace(",", " ").split():
-        if codec not in _CODECS:
+        if codec not in CODEC_FOR_CLASS:
             raise UsageError(f"the codec {codec} is not supported. Take it out of io.compression.codecs")
 
 
 def codec_for(properties: Properties, switch: str) -> str | None:
-    """The codec that `switch` and the property `switch`.codec ask for."""
+    """Return aiomr's name for the codec in the property `<switch>.codec`, or None if the property `switch` is off."""
     if not properties.flag(switch):
         return None
-    if (name := properties[f"{switch}.codec"].strip()) not in _CODECS:
-        raise UsageError(f"the codec {name} is not supported. Set {switch}.codec to one of {', '.join(_CODECS)}")
-    return _CODECS[name]
+    if (name := properties[f"{switch}.codec"].strip()) not in CODEC_FOR_CLASS:
+        raise UsageError(
+            f"the codec {name} is not supported. Set {switch}.codec to one of {', '.join(CODEC_FOR_CLASS)}"
+        )
+    return CODEC_FOR_CLASS[name]
 
 
 def run_options(properties: Properties) -> RunOptions:
@@ -73,7 +65,7 @@ def run_options(properties: Properties) -> RunOptions:
 
 
 def _speculation(properties: Properties) -> Speculation:
-    """Hadoop's waits suit tasks of minutes, so aiomr's own stand unless others are given."""
+    """Read the properties for backups. Hadoop's defaults suit tasks that take minutes, so aiomr's defaults are used."""
 
     def seconds(name: str) -> float:
         return properties.integer(name) / 1000

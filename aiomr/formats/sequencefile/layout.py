@@ -1,4 +1,4 @@
-"""A SequenceFile's header, and its records as columns. `sequencefile` describes the layout."""
+"""Reads a SequenceFile's header, and its records as columns. The docstring of `format.py` describes the layout."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 
 from aiomr import codecs
+from aiomr.codecs.hadoop import CODEC_FOR_CLASS
 from aiomr.columns import arrays
 from aiomr.columns.arrays import Column, Vector
 from aiomr.errors import InputError, brief
@@ -22,25 +23,21 @@ _MAGIC = b"SEQ\x06"
 _INT = struct.Struct(">i")
 _READ_BYTES = 1 << 18
 _CHUNK_RECORDS = 8192
-CODEC_CLASSES = {
-    "deflate": "org.apache.hadoop.io.compress.DefaultCodec",
-    "gzip": "org.apache.hadoop.io.compress.GzipCodec",
-    "bzip2": "org.apache.hadoop.io.compress.BZip2Codec",
-    "snappy": "org.apache.hadoop.io.compress.SnappyCodec",
-    "lz4": "org.apache.hadoop.io.compress.Lz4Codec",
-    "zstd": "org.apache.hadoop.io.compress.ZStandardCodec",
-    "lzo": "com.hadoop.compression.lzo.LzoCodec",
-}
-_CODEC_NAMES = {cls.rpartition(".")[2]: name for name, cls in CODEC_CLASSES.items()} | {"DeflateCodec": "deflate"}
+# A SequenceFile always uses Hadoop's framing, so its codecs go without the "hadoop-" prefix, and lzop is not one.
+_NAME_FOR_CLASS = {cls: name.removeprefix("hadoop-") for cls, name in CODEC_FOR_CLASS.items() if name != "lzo"}
+CODEC_CLASSES = {name: cls for cls, name in _NAME_FOR_CLASS.items()}
+_CODEC_NAMES = {cls.rpartition(".")[2]: name for cls, name in _NAME_FOR_CLASS.items()}  # forks use other packages
 
 
 def hadoop_codec(name: str, level: int | None = None) -> codecs.Codec:
-    """Inside a SequenceFile, these three always have Hadoop's framing."""
-    return codecs.get(f"hadoop-{name}" if name in ("snappy", "lz4", "lzo") else name, level)
+    """Return the codec that a name such as "snappy" stands for inside a SequenceFile."""
+    return codecs.get(CODEC_FOR_CLASS[CODEC_CLASSES[name]], level)
 
 
 @dataclass(frozen=True)
 class Header:
+    """What a SequenceFile states before its records."""
+
     key_class: str  # such as "Text". Only a class from outside org.apache.hadoop.io keeps its package
     value_class: str
     compression: str  # "none", "record" or "block"
@@ -50,6 +47,7 @@ class Header:
 
     @property
     def escape(self) -> bytes:
+        """The sync marker as it appears between records, after a length of -1."""
         return _INT.pack(-1) + self.sync
 
     @classmethod
@@ -88,18 +86,22 @@ class Header:
 
 @dataclass
 class Records:
+    """Some consecutive records, as two columns. `end` and `place` mean the same as in a Chunk."""
+
     keys: Column  # Text is a string column, whether it is UTF-8 or not
     values: Column
-    end: int  # as in a Chunk
+    end: int
     place: Callable[[int], str]
 
 
 class Reader:
+    """Reads a span of a file. With `raw`, a Writable of an unknown class is read as bytes instead of refused."""
+
     def __init__(self, container: Container, raw: bool) -> None:
         self._container = container
-        self._header = header = Header.read(container)
+        self.header = header = Header.read(container)
         if header.codec:
-            self._inflate = partial(container.unpack, hadoop_codec(header.codec).decompress)
+            self._decompress = partial(container.unpack, hadoop_codec(header.codec).decompress)
         for name in (header.key_class, header.value_class):
             if name not in writables.NAMES and not raw:
                 raise InputError(f"the Writable {brief(name)} is not known. To get its bytes, pass raw=True")
@@ -107,8 +109,8 @@ class Reader:
     def read(self, span: Span) -> Iterator[Records]:
         container = self._container
         first = max(span.start, container.file.tell())
-        is_blocked = self._header.compression == "block"
-        if span.start and not container.seek_marker(self._header.escape, first, span.end):
+        is_blocked = self.header.compression == "block"
+        if span.start and not container.seek_marker(self.header.escape, first, span.end):
             return
         try:
             yield from self._blocks(span) if is_blocked else self._records(span)
@@ -116,15 +118,16 @@ class Reader:
             raise container.damaged(str(error)) from None
 
     def _blocks(self, span: Span) -> Iterator[Records]:
-        container, header = self._container, self._header
+        container, header = self._container, self.header
         while (position := container.file.tell()) < span.size:
-            container.expect(header.escape)  # even beyond the span, since the next one would pass over a damaged escape
+            # Check the first escape beyond the span too. If it is damaged, the next task will silently scan past it.
+            container.expect(header.escape)
             if position >= span.end:
                 return
             count, sides = _vint(container), []
             for name in (header.key_class, header.value_class):
-                lengths = writables.read_vints(self._inflate(container.take(_vint(container))))
-                data = np.frombuffer(self._inflate(container.take(_vint(container))), np.uint8)
+                lengths = writables.read_vints(self._decompress(container.take(_vint(container))))
+                data = np.frombuffer(self._decompress(container.take(_vint(container))), np.uint8)
                 if (
                     len(lengths) != count
                     or not ((lengths >= 0) & (lengths <= len(data))).all()
@@ -137,26 +140,26 @@ class Reader:
                 yield Records(keys, values, position + 1, partial(_place_in_block, position, start))
 
     def _records(self, span: Span) -> Iterator[Records]:
-        file, escape = self._container.file, self._header.escape
+        file, escape = self._container.file, self.header.escape
         position, wanted = span.start, _READ_BYTES
         while (base := file.tell()) < span.size:
             data = file.read(wanted)
             starts: list[int] = []
             at, is_done = 0, False
             while True:
-                at = _walk(data, at, starts)
+                at = _scan_records(data, at, starts)
                 if not data.startswith(escape, at) or (is_done := base + at >= span.end):
                     break
                 position, at = base + at, at + len(escape)
             file.seek(base + at)
             if starts:
-                yield from self._split(data, np.array(starts), base, position + 1)
+                yield from self._decode_records(data, np.array(starts), base, position + 1)
             if is_done:
                 return
             wanted = _READ_BYTES if at else self._size_of_next()
 
     def _size_of_next(self) -> int:
-        """Of a record that is too large for one read, unless something is wrong with it."""
+        """Return the size of the next record, which did not fit in one read. Raise if its length cannot be right."""
         container = self._container
         start = container.file.tell()
         length, _ = struct.unpack(">ii", container.take(8))
@@ -166,8 +169,9 @@ class Reader:
         container.file.seek(start)
         return 8 + int(length)
 
-    def _split(self, raw: bytes, starts: Vector, base: int, end: int) -> Iterator[Records]:
-        header, data = self._header, np.frombuffer(raw, np.uint8)
+    def _decode_records(self, raw: bytes, starts: Vector, base: int, end: int) -> Iterator[Records]:
+        """Decode the records that begin at `starts` in `raw`, which was read from the offset `base`."""
+        header, data = self.header, np.frombuffer(raw, np.uint8)
         lengths, key_lengths = data[starts[:, None] + np.arange(8)].view(">i4").T
         if ((key_lengths < 0) | (key_lengths > lengths)).any():
             raise ValueError("a key is longer than its record")
@@ -181,19 +185,19 @@ class Reader:
             done += len(values)
 
     def _values(self, data: Vector, starts: Vector, stops: Vector) -> Iterator[Column]:
-        """In several columns, if they grow much when they are decompressed."""
-        name = self._header.value_class
-        if not self._header.codec:
+        """Yield the values as one column, or as several if they grow much when they are decompressed."""
+        name = self.header.value_class
+        if not self.header.codec:
             yield writables.decode(name, data, starts, stops)
             return
-        inflated = map(self._inflate, writables.pieces(data, starts, stops).to_pylist())
-        for values in grouped(inflated, len, 4 * _READ_BYTES):
+        unpacked = map(self._decompress, writables.pieces(data, starts, stops).to_pylist())
+        for values in grouped(unpacked, len, 4 * _READ_BYTES):
             offsets, joined = arrays.spans(arrays.from_bytes(values))
             yield _decode(name, joined, offsets)
 
 
-def _walk(data: bytes, at: int, starts: list[int]) -> int:
-    """Note where each whole record starts, up to an escape or the end. Each length tells where the next one is."""
+def _scan_records(data: bytes, at: int, starts: list[int]) -> int:
+    """Append each whole record's offset to `starts`, up to an escape or the end. Return where the scan stopped."""
     length_at, note, last = _INT.unpack_from, starts.append, len(data) - 8
     while at <= last:
         (length,) = length_at(data, at)
