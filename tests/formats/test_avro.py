@@ -119,6 +119,31 @@ def test_a_count_or_length_that_lies_is_refused(saved, block):
         read_in_spans(source)
 
 
+def test_a_block_that_holds_more_than_its_count_is_refused(saved):
+    """This pins `Block.bytes_`, which fastavro does not document. Without it, "b" would be lost in silence."""
+    source = edit(saved("string", ["a", "b"]), b"\x04\x08\x02a", b"\x02\x08\x02a")
+
+    with pytest.raises(aiomr.InputError, match="holds more than its records"):
+        read_in_spans(source)
+
+
+def test_a_tuple_in_a_union_is_written_as_an_array(tmp_path):
+    """This pins the `options` of fastavro's Writer. By default it takes a tuple for a branch's name and a value."""
+    schema = record(key="long", value=["null", "string", {"type": "array", "items": "string"}])
+    write(aiomr.avro(tmp_path / "part", schema=schema), [(1, ("string", "x"))])
+
+    assert read_in_spans(aiomr.avro(tmp_path / "part")) == [{"key": 1, "value": ["string", "x"]}]
+
+
+@pytest.mark.parametrize("form", ["records", "batch"])
+def test_a_default_of_the_wrong_type_does_not_stop_reading(saved, form):
+    schema = record(default="string")
+    schema["fields"][0]["default"] = "ab"
+    source = edit(saved(schema, [{"default": "x"}]), b'"ab"', b"null")
+
+    assert read_in_spans(source, form=form) == [{"default": "x"}]
+
+
 def test_the_snappy_checksum_is_checked(saved):
     with pytest.raises(aiomr.InputError, match="checksum"):
         read_in_spans(edit(saved("string", ["hello"], "snappy"), b"hello", b"jello"))

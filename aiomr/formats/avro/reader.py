@@ -1,4 +1,4 @@
-"""Read a span of an Avro file. fastavro decodes the records; the container is split and checked here.
+"""Reads a span of an Avro file. This module finds, checks and unpacks the blocks, and fastavro decodes the records.
 
     file  = "Obj\\x01" metadata sync (count size data[size] sync)*
 
@@ -17,9 +17,7 @@ from functools import cached_property, partial
 from itertools import count, islice
 from typing import Any
 
-import cramjam
 import pyarrow as pa
-from isal import isal_zlib
 
 from aiomr import codecs
 from aiomr.columns import foreign
@@ -35,6 +33,7 @@ try:
 except ImportError:
     raise UsageError("Avro needs the avro extra. Install it with: pip install 'aiomr[avro]'") from None
 
+# Avro's own name for each codec that `codec=` takes.
 CODECS = {"none": "null", "deflate": "deflate", "snappy": "snappy", "bzip2": "bzip2", "xz": "xz", "zstd": "zstandard"}
 _MAGIC = b"Obj\x01"
 _SYNC_BYTES = 16
@@ -42,7 +41,8 @@ _CHUNK_BYTES = 1 << 17
 _CHUNK_RECORDS = 16384
 _NOT_DECODED = (ValueError, LookupError, EOFError, ArithmeticError, RecursionError, MemoryError)
 
-# fastavro gives these as bare ints. Its table of readers is global, so ours go in under names that only we use.
+# fastavro reads these logical types as plain ints. Its table of readers is global, so aiomr registers its own readers
+# under other names, and renames the types in the schema. Other users of fastavro in the process see no change.
 _NANOSECONDS = {"timestamp-nanos": (Scale.AWARE, UTC), "local-timestamp-nanos": (Scale.NAIVE, None)}
 
 
@@ -63,6 +63,8 @@ class _Block:
 
 
 class Reader:
+    """Reads one span as chunks. `selected` names the fields to keep, or is None for all."""
+
     def __init__(self, container: Container, span: Span, selected: list[str] | None) -> None:
         self._container, self._span, self._selected = container, span, selected
         if container.file.read(len(_MAGIC)) != _MAGIC:
@@ -76,10 +78,8 @@ class Reader:
         self._decompress = _decompressor(codec)
         self._named: dict[str, Any] = {}
         try:
-            self._schema_text = metadata[b"avro.schema"]
-            self._schema: Any = fastavro.parse_schema(
-                json.loads(self._schema_text), self._named, _ignore_default_error=True
-            )
+            self._schema_text = json.dumps(json.loads(metadata[b"avro.schema"], object_hook=_without_default))
+            self._schema: Any = fastavro.parse_schema(json.loads(self._schema_text), self._named)
         except Exception as error:
             raise container.damaged(f"its schema cannot be read ({brief(error)})", 0) from None
         schema: Any = self._schema
@@ -99,7 +99,7 @@ class Reader:
         metadata, take = {}, self._container.take
         while entries := self._long():
             if entries < 0:
-                self._long()  # their size in bytes
+                self._long()  # A negative count is followed by the entries' size in bytes.
             for _ in range(abs(entries)):
                 name = take(self._long())
                 metadata[name] = take(self._long())
@@ -125,7 +125,7 @@ class Reader:
             yield from self._decode(blocks)
 
     def _decode(self, blocks: list[_Block]) -> Iterator[Chunk]:
-        """The blocks are joined into one, since setting fastavro up costs as much as a hundred records."""
+        """Decode the blocks as one joined block, since setting fastavro up costs as much as a hundred records."""
         total, data = sum(block.count for block in blocks), b"".join(block.data for block in blocks)
         header = _MAGIC + b"\x02" + _sized(b"avro.schema") + _sized(self._decoding_schema) + b"\0" + self._sync
         done = 0
@@ -134,6 +134,7 @@ class Reader:
             stream = iter(joined)
             while True:
                 records = list(islice(stream, _CHUNK_RECORDS))
+                # `bytes_` is not documented by fastavro, so pyproject.toml bounds its version and a test pins this.
                 if done + len(records) == total and joined.bytes_.tell() != len(data):
                     raise ValueError("data is left over")
                 yield from self._chunk(records, blocks, done)
@@ -143,11 +144,13 @@ class Reader:
             yield from self._decode_singly(blocks, done)
 
     def _decode_singly(self, blocks: list[_Block], done: int) -> Iterator[Chunk]:
-        """Tell a value that Python cannot hold, such as the year 10000, from damage, which nothing can be read past."""
-        schema, lenient = (
-            fastavro.parse_schema(each, _ignore_default_error=True)
-            for each in (json.loads(self._decoding_schema), self._without(lambda _: True))
-        )
+        """Decode one record at a time after a failure, leaving out the first `done`, which were already yielded.
+
+        Each record is first decoded with no logical types. If that fails, the file is damaged, and the next record
+        cannot be found. If only the full decoding fails, as for the year 10000, the record is bad but can be skipped.
+        """
+        schema = fastavro.parse_schema(json.loads(self._decoding_schema))
+        lenient = fastavro.parse_schema(self._without(lambda _: True))
         numbers = count()
         for block in blocks:
             stream = io.BytesIO(block.data)
@@ -174,7 +177,7 @@ class Reader:
                 raise self._container.damaged("a block holds more than its records", block.position)
 
     def _without(self, is_dropped: Callable[[Any], bool]) -> Any:
-        """The schema, less some of its logical types."""
+        """Return the schema without the logical types whose names satisfy `is_dropped`."""
 
         def strip(node: dict[str, Any]) -> dict[str, Any]:
             name = node.pop("logicalType", None)
@@ -186,7 +189,7 @@ class Reader:
 
     @cached_property
     def _decoding_schema(self) -> bytes:
-        """For a batch, dates and times stay numbers, which is how Arrow holds them."""
+        """The schema that fastavro decodes with. For a batch, dates and times stay numbers, as Arrow holds them."""
         return json.dumps(self._without(lambda name: self._span.form == "batch" and name != "decimal")).encode()
 
     @cached_property
@@ -209,6 +212,11 @@ class Reader:
         yield Chunk(data, blocks[-1].position + 1, partial(_place, blocks, before))
 
 
+def _without_default(node: dict[str, Any]) -> dict[str, Any]:
+    """Drop a field's default. Reading never uses it, and older writers allowed defaults that fastavro refuses."""
+    return {key: value for key, value in node.items() if key != "default"}
+
+
 def _place(blocks: list[_Block], before: int, index: int) -> str:
     index += before
     for block in blocks:
@@ -219,7 +227,7 @@ def _place(blocks: list[_Block], before: int, index: int) -> str:
 
 
 def _long(number: int) -> bytes:
-    """Of a number that is not negative."""
+    """Encode a number that is not negative as an Avro long."""
     number, encoded = number << 1, bytearray()
     while number > 0x7F:
         encoded.append(number & 0x7F | 0x80)
@@ -232,12 +240,14 @@ def _sized(data: bytes) -> bytes:
 
 
 def _decompressor(codec: str) -> Callable[[bytes, int], bytes]:
-    own = {"null": lambda stored, _: stored, "deflate": _inflate, "snappy": _unsnap}
+    own = {"null": lambda stored, _: stored, "deflate": _decompress_deflate, "snappy": _decompress_snappy}
     return own.get(codec) or codecs.get("zstd" if codec == "zstandard" else codec).decompress
 
 
-def _inflate(stored: bytes, limit: int) -> bytes:
-    """Raw deflate, with no checksum."""
+def _decompress_deflate(stored: bytes, limit: int) -> bytes:
+    """Unpack a block of raw deflate data, which has no checksum."""
+    from isal import isal_zlib
+
     stream = isal_zlib.decompressobj(-15)
     try:
         data = stream.decompress(stored, limit + 1)
@@ -250,8 +260,10 @@ def _inflate(stored: bytes, limit: int) -> bytes:
     return data
 
 
-def _unsnap(stored: bytes, limit: int) -> bytes:
-    """Raw Snappy, then the CRC-32 of what it unpacks to."""
+def _decompress_snappy(stored: bytes, limit: int) -> bytes:
+    """Unpack a block of raw Snappy data, which is followed by the CRC-32 of the unpacked bytes."""
+    import cramjam
+
     packed = stored[:-4]
     try:
         if cramjam.snappy.decompress_raw_len(packed) > limit:
