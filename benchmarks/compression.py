@@ -20,6 +20,7 @@ from lzallright import LZOCompressor
 
 import aiomr
 from aiomr import codecs
+from aiomr.storage.files import File
 from benchmarks import data, harness
 from benchmarks.harness import WORKERS, alternate, seconds, table
 
@@ -198,7 +199,7 @@ def readers(scale, repeats):
 def splitting(scale, repeats):
     plain, rows = data.made("text.txt", scale), []
     expected = Counter(map(len, lines_in(plain)))
-    codecs.get("lzo").write_index(str(packed("lzo", scale)))
+    codecs.get("lzo").write_index(File(packed("lzo", scale)))
     with aiomr.Pool(workers=1) as one, aiomr.Pool(workers=2) as two:
         for name in ("none", "bzip2", "lzo"):
             runs = {pool: partial(pool.run_sync, LENGTHS, packed(name, scale)) for pool in (one, two)}

@@ -17,6 +17,7 @@ import pyarrow.json
 import pyarrow.parquet as pq
 
 import aiomr
+from aiomr.storage.files import File
 from benchmarks import data, harness
 
 SCHEMA = pa.schema({"user": pa.string(), "ts": pa.int64(), "url": pa.string()})
@@ -40,7 +41,7 @@ def inputs(scale):
 
     def write_sequencefile(path):
         blocks = ((batch["user"], batch["url"]) for batch in table.to_batches() * 4)
-        aiomr.sequencefile(codec="gzip").write(path, blocks)
+        aiomr.sequencefile(codec="gzip").write(File(path), blocks)
 
     writers = {
         "csv": partial(write_csv, csv.QUOTE_MINIMAL),

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from aiomr.codecs import Damaged
 from aiomr.codecs.lzop import INDEX_SUFFIX, Lzop
 from aiomr.errors import InputError, InputNotFound, printable
+from aiomr.storage.files import File
 from aiomr.storage.listing import list_files
 
 
@@ -22,7 +23,7 @@ def main(argv: Sequence[str]) -> int:
             raise InputNotFound(f"there is no {Lzop.suffix} file in {given}")
         for path in paths:
             try:
-                blocks = Lzop().write_index(path)
+                blocks = Lzop().write_index(File(path))
             except Damaged as error:
                 raise InputError(f"{path} cannot be indexed: {error}") from None
             print(printable(f"{path}{INDEX_SUFFIX}: {blocks} block{'s' * (blocks != 1)}"))

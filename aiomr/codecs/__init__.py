@@ -1,4 +1,4 @@
-"""Compression. One registry serves input, the shuffle and output.
+"""Compresses and decompresses bytes. One registry of codecs serves input, the shuffle and output.
 
 Every worker imports this package, so a codec imports its library only when it is used.
 """
@@ -34,7 +34,15 @@ _by_suffix = {suffix: codec for codec in reversed(_BUILT_IN) for suffix in (code
 
 
 def get(name: str | Codec, level: int | None = None) -> Codec:
-    """The codec with a name such as "zstd", or "zstd:9" to set its level. An extension, such as "gz", names it too."""
+    """Return the codec with a given name. Raise a UsageError if there is none, or if its library is not installed.
+
+    Args:
+        name: A name such as "zstd", a name and a level such as "zstd:9", an extension such as "gz", or a Codec.
+        level: The compression level. It overrides any level in `name`.
+
+    Example:
+        packed = aiomr.codecs.get("zstd", 9).compress(b"some data")
+    """
     if isinstance(name, Codec):
         codec = name
     else:
@@ -48,17 +56,33 @@ def get(name: str | Codec, level: int | None = None) -> Codec:
 
 
 def for_path(path: str | os.PathLike[str]) -> Codec | None:
-    """The codec that a file's extension stands for, in any letter case."""
+    """Return the codec that a file's extension stands for, or None if there is none.
+
+    Args:
+        path: The file's name, in any letter case. The file is not opened.
+
+    Example:
+        assert aiomr.codecs.for_path("log.txt.GZ").name == "gzip"
+    """
     codec = _by_suffix.get(os.path.splitext(path)[1].lower())
     return codec and get(codec)
 
 
 def names() -> list[str]:
+    """Return the names of all codecs, both built in and registered."""
     return list(_by_name)
 
 
 def register(codec: Codec) -> None:
-    """Make a codec known by its name and its extensions, in place of any that had them."""
+    """Make a codec available for input, output and the shuffle. Each later job carries it to the workers.
+
+    Args:
+        codec: An instance of a subclass of Codec. It replaces any codec that has the same name or extension.
+
+    Example:
+        aiomr.codecs.register(Lzma())  # help(aiomr.codecs.Codec) shows this class
+        await aiomr.run(job, "old.lzma", shuffle_codec="lzma")
+    """
     if not isinstance(codec, Codec):
         raise UsageError(f"register() takes an instance of a subclass of aiomr.codecs.Codec, not {brief(codec)}")
     if codec.name.lower() in ("", "none") or ":" in codec.name:
@@ -71,5 +95,5 @@ def register(codec: Codec) -> None:
 
 
 def registered() -> list[Codec]:
-    """The codecs that the program has added. A job carries them to its workers."""
+    """Return the codecs that were added with `register`."""
     return [codec for codec in list(_by_name.values()) if codec not in _BUILT_IN]

@@ -1,4 +1,4 @@
-"""What a codec is: a way to read a compressed file as pieces of bytes, and to write pieces to one."""
+"""The base class of codecs, their errors, and helpers for streams of bytes."""
 
 from __future__ import annotations
 
@@ -7,8 +7,10 @@ import io
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple, Self, TypeVar
 
+from aiomr.checks import Number
 from aiomr.errors import Error, InputError, UsageError
 from aiomr.sizes import format_size
+from aiomr.storage.files import File
 
 PIECE_BYTES = 1 << 18
 CUT_SHORT = "it is cut short"
@@ -17,15 +19,24 @@ T = TypeVar("T")
 
 
 class Damaged(InputError):
-    """Compressed data is cut short or wrong. The message says how; whoever knows the file adds its name."""
+    """Compressed data is cut short or wrong. The message says how, and the caller adds the file's name."""
 
 
 class TooLarge(InputError):
-    """A buffer unpacks to more than its reader allows."""
+    """Compressed data unpacks to more bytes than the caller allows."""
 
 
 class Block(NamedTuple):
-    """Bytes unpacked from the part of a file that begins at `position`. No later block begins before `end`."""
+    """A part of a compressed file that can be unpacked without the parts before it. `Codec.blocks` yields these.
+
+    Args:
+        data: The unpacked bytes.
+        position: The offset in the compressed file at which the block begins.
+        end: The offset at which the block ends. No later block may begin before it.
+
+    Example:
+        yield aiomr.codecs.Block(zlib.decompress(packed), offset, offset + len(packed))
+    """
 
     data: bytes
     position: int
@@ -33,48 +44,72 @@ class Block(NamedTuple):
 
 
 class Codec:
-    """A subclass gives `name`, `suffix`, `read` and `write`. Instances are pickled to the workers."""
+    """A compression format. To add one, subclass this class and pass an instance to `register`, or as `codec=`.
+
+    A subclass sets `name` and `suffix`, and defines `read`, `write` or both. To let several tasks share one file, it
+    also defines `splittable` and `blocks`. Instances are pickled and sent to the workers.
+
+    Attributes:
+        name: The name by which `codec=` and `shuffle_codec=` choose it.
+        suffix: The extension, with its dot, of the files that it reads and writes.
+        other_suffixes: Further extensions of files that it reads.
+        levels: The range of its compression levels. It is empty if there are none.
+        level: The level at which `write` compresses. The class sets the default.
+
+    Example:
+        class Lzma(aiomr.codecs.Codec):
+            name, suffix = "lzma", ".lzma"
+
+            def read(self, file):
+                with lzma.open(file, format=lzma.FORMAT_ALONE) as stream:
+                    while piece := stream.read(1 << 18):
+                        yield piece
+
+            def write(self, file, pieces):
+                with lzma.open(file, "wb", format=lzma.FORMAT_ALONE) as stream:
+                    stream.writelines(pieces)
+    """
 
     name = ""
     suffix = ""
-    other_suffixes: tuple[str, ...] = ()  # that it reads too
+    other_suffixes: tuple[str, ...] = ()
     levels = range(0)
     level: int | None = None
 
     def read(self, file: BinaryIO) -> Iterator[bytes]:
-        """The contents of a file, in pieces of a bounded size. Raises if it is cut short or damaged."""
+        """Yield the unpacked contents of `file` in pieces of a bounded size. Raise if it is cut short or damaged."""
         raise UsageError(f"the codec {self.name} cannot read")
 
     def write(self, file: BinaryIO, pieces: Iterable[bytes]) -> None:
         """Compress the pieces into the file, and leave it open."""
         raise UsageError(f"the codec {self.name} cannot write")
 
-    def splittable(self, path: str) -> bool:
+    def splittable(self, path: File) -> bool:
         """Whether `blocks` works on this file."""
         return False
 
-    def blocks(self, path: str, start: int) -> Iterator[Block]:
-        """Every block whose position is `start` or more, to the end of the file."""
+    def blocks(self, path: File, start: int) -> Iterator[Block]:
+        """Yield every block that begins at the offset `start` or later. `path` is a str that also has `open()`."""
         raise NotImplementedError
 
     def require(self) -> None:
-        """Raise a UsageError if its library is not installed."""
+        """Raise a UsageError if the codec's library is not installed."""
 
     def at_level(self, level: int) -> Self:
-        if type(level) is not int or level not in self.levels:
-            choice = f"levels from {self.levels[0]} to {self.levels[-1]}" if self.levels else "no levels"
-            raise UsageError(f"{self.name} has {choice}, so it cannot take level {level!r}")
+        """Return a copy of the codec that compresses at `level`."""
+        if not self.levels:
+            raise UsageError(f"{self.name} has no levels, so it cannot take level {level!r}")
         leveled = copy.copy(self)
-        leveled.level = level
+        leveled.level = Number(min(self.levels), max(self.levels), is_whole=True).check(f"{self.name} level", level)
         return leveled
 
     def compress(self, data: bytes) -> bytes:
-        """What a file that held `data` would contain."""
+        """Return `data` compressed, as the bytes of a whole file."""
         self.write(file := io.BytesIO(), [data])
         return file.getvalue()
 
     def decompress(self, data: bytes, size: int) -> bytes:
-        """Undo `compress`. Raises Damaged, or TooLarge as soon as there are more than `size` bytes."""
+        """Undo `compress`. Raise Damaged for bad data, and TooLarge as soon as the result passes `size` bytes."""
         pieces, total = [], 0
         for piece in checked(self.read(io.BytesIO(data))):
             if (total := total + len(piece)) > size:
@@ -87,14 +122,14 @@ class Codec:
 
 
 def checked(unpacked: Iterator[T]) -> Iterator[T]:
-    """Each library reports bad data with exceptions of its own. This makes them all Damaged."""
+    """Yield from a codec's reader, and raise Damaged in place of its library's own exceptions for bad data."""
     try:
         yield from unpacked
     except EOFError as error:
         raise Damaged(CUT_SHORT) from error
     except Exception as error:
         if isinstance(error, Error | MemoryError | ImportError) or getattr(error, "errno", None):
-            raise  # no fault of the data
+            raise  # These are already aiomr's own errors, or are not caused by the data.
         raise Damaged(str(error) or type(error).__name__) from error
 
 
@@ -105,7 +140,7 @@ def read_exactly(file: BinaryIO, size: int) -> bytes:
 
 
 def gathered(pieces: Iterable[bytes], size: int) -> Iterator[bytes]:
-    """The same bytes, with small pieces joined until they come to `size`."""
+    """Yield the same bytes, with small pieces joined until they come to at least `size`."""
     held, total = [], 0
     for piece in pieces:
         held.append(piece)
@@ -117,7 +152,7 @@ def gathered(pieces: Iterable[bytes], size: int) -> Iterator[bytes]:
 
 
 def sliced(pieces: Iterable[bytes], size: int) -> Iterator[bytes]:
-    """The same bytes in pieces of exactly `size`, but for the last."""
+    """Yield the same bytes in pieces of exactly `size`. The last piece may be shorter."""
     rest = b""
     for piece in gathered(pieces, size):
         data = rest + piece

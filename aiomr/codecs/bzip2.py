@@ -1,14 +1,15 @@
-"""bzip2, read from any offset.
+"""The bzip2 codec, which can start reading a file at any offset.
 
     file   = stream+
     stream = "BZh" digit block* END:48 crc:32 padding       sizes are in bits, and only a stream starts on a byte
     block  = BLOCK:48 crc:32 data
 
-Blocks stand alone, so a reader finds two markers, wraps the bits between them as a stream, and unpacks that.
-A block's position is the byte in which its marker begins.
+BLOCK and END are fixed bit patterns, called markers here. Blocks do not depend on each other, so the reader finds two
+markers, wraps the bits between them as a stream, and unpacks that. A block's position is the byte in which its marker
+begins.
 
-Data may hold a marker's bits by chance. A block that does not unpack is therefore tried again up to the next
-marker, and a reader whose very first marker leads nowhere starts again from further back.
+Compressed data may contain a marker's bits by chance. A block that does not unpack is therefore extended to the next
+marker and tried again. If the very first marker found starts no valid block, the reader starts again further back.
 """
 
 from __future__ import annotations
@@ -25,6 +26,7 @@ import numpy as np
 
 from aiomr.codecs.base import CUT_SHORT, Block, Damaged
 from aiomr.codecs.members import Members
+from aiomr.storage.files import File
 
 _BLOCK, _END = 0x314159265359, 0x177245385090
 _MARKER_BITS, _CRC_BITS = 48, 32
@@ -49,11 +51,11 @@ class Bzip2(Members):
 
         return bz2.BZ2Decompressor()
 
-    def splittable(self, path: str) -> bool:
+    def splittable(self, path: File) -> bool:
         return True
 
-    def blocks(self, path: str, start: int) -> Iterator[Block]:
-        with open(path, "rb") as file:
+    def blocks(self, path: File, start: int) -> Iterator[Block]:
+        with path.open() as file:
             bits, origin = _Bits(file), start
             while True:
                 try:
@@ -64,10 +66,11 @@ class Bzip2(Members):
 
 
 class _FalseStart(Exception):
-    """The first marker found is either damaged or not a marker. Only the block before it can tell which."""
+    """The first marker found starts a damaged block, or is a chance match. Reading the block before it tells which."""
 
 
 def _blocks(bits: _Bits, origin: int) -> Iterator[Block]:
+    """Yield the blocks from the first marker at or after the byte `origin`, to the end of the file."""
     at = bits.stream_at(0) if origin == 0 else bits.marker_from(origin * 8)
     is_first = origin > 0
     combined = None if is_first else 0  # the stream's CRC so far, if its start was seen
@@ -91,7 +94,7 @@ def _blocks(bits: _Bits, origin: int) -> Iterator[Block]:
 
 
 def _unpack(bits: _Bits, start: int, crc: int) -> tuple[bytes, int]:
-    """The block whose marker is at the bit `start`, and the bit at which it ends."""
+    """Unpack the block whose marker is at the bit `start`. Return its contents, and the bit at which it ends."""
     end = start
     for attempt in range(_MOST_FALSE_MARKERS):
         following = bits.marker_from(end + 1, before=start + _LARGEST_BLOCK * 8)
@@ -108,10 +111,10 @@ def _unpack(bits: _Bits, start: int, crc: int) -> tuple[bytes, int]:
 
 
 def _decoded(stream: bytes) -> bytes | None:
-    """The contents of a stream of one block, or None if it is not valid.
+    """Return the contents of a stream of one block, or None if it is not valid.
 
     indexed_bzip2 is four times as fast as the standard library, but refuses some valid blocks, such as the
-    "randomised" ones that Hadoop writes for repetitive data. So the standard library has the last word.
+    "randomised" ones that Hadoop writes for repetitive data. So the standard library tries any block that it refuses.
     """
     import bz2
 
@@ -126,7 +129,7 @@ def _decoded(stream: bytes) -> bytes | None:
 
 
 class _Bits:
-    """A file, addressed by the bit."""
+    """Reads a file, and finds its markers, by offsets in bits."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
@@ -144,13 +147,14 @@ class _Bits:
         return int.from_bytes(self._bytes(first, last - first)) >> -(start + count) % 8 & (1 << count) - 1
 
     def stream_at(self, offset: int) -> int | None:
-        """The first marker of the stream that must begin at this byte, unless the file ends there."""
+        """Check that a stream begins at this byte, and return the bit of its first marker. Return None at the end."""
         head = self._bytes(offset, 10)
         if head and not _STREAM_START.fullmatch(head):
             raise Damaged(CUT_SHORT if len(head) < 10 else f"there is no bzip2 header at byte {offset}")
         return (offset + 4) * 8 if head else None
 
     def marker_from(self, start: int, before: int | None = None) -> int | None:
+        """Return the first marker at or after the bit `start`. The search ends with the window that holds `before`."""
         stop = self.size if before is None else min(self.size, before // 8)
         for window in range(start // 8 // _SCAN_BYTES, -(-stop // _SCAN_BYTES)):
             if self._scanned[0] != window:
@@ -163,12 +167,16 @@ class _Bits:
 
 
 def _markers(data: bytes) -> list[int]:
-    """The bits at which markers begin. Wherever one lies, it covers a 16-bit word, so the words are sifted first."""
-    is_suspect, suspects = _words_of_markers()
+    """Return the bits at which markers begin.
+
+    Every marker covers a whole aligned 16-bit word. NumPy finds the few words that could be part of one, and only
+    those places are compared in full.
+    """
+    is_candidate, candidates = _words_of_markers()
     words = np.frombuffer(data, "<u2", len(data) // 2)
     found = []
-    for index in np.flatnonzero(is_suspect.take(words)).tolist():
-        for marker, lead in suspects[int(words[index])]:
+    for index in np.flatnonzero(is_candidate.take(words)).tolist():
+        for marker, lead in candidates[int(words[index])]:
             if 0 <= (at := index * 16 - lead) <= len(data) * 8 - _MARKER_BITS:
                 seven_bytes = int.from_bytes(data[at // 8 : at // 8 + 7].ljust(7))
                 if seven_bytes >> 8 - at % 8 & (1 << _MARKER_BITS) - 1 == marker:
@@ -178,12 +186,15 @@ def _markers(data: bytes) -> list[int]:
 
 @cache
 def _words_of_markers() -> tuple[Any, dict[int, list[tuple[int, int]]]]:
-    """Each word that can be the first whole one in a marker, with the marker and the number of bits before it."""
-    suspects = defaultdict(list)
+    """Return two tables of the 16-bit words that can be the first whole word in a marker.
+
+    One is a mask over all words. The other gives each such word's markers, and how many of their bits come before it.
+    """
+    candidates = defaultdict(list)
     for marker in (_BLOCK, _END):
         for lead in range(16):
             word = (marker >> 32 - lead & 0xFFFF).to_bytes(2)
-            suspects[int.from_bytes(word, "little")].append((marker, lead))
-    is_suspect = np.zeros(1 << 16, bool)
-    is_suspect[list(suspects)] = True
-    return is_suspect, suspects
+            candidates[int.from_bytes(word, "little")].append((marker, lead))
+    is_candidate = np.zeros(1 << 16, bool)
+    is_candidate[list(candidates)] = True
+    return is_candidate, candidates

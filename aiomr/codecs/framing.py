@@ -1,4 +1,7 @@
-"""Snappy, LZ4 and LZO compress single buffers, so a file of them needs a framing. Hadoop has its own:
+"""The Snappy, LZ4 and LZO codecs.
+
+These algorithms compress one buffer at a time, so a file needs a framing that says where each buffer ends. Hadoop has
+its own framing, whose terms "block" and "chunk" this module uses:
 
     file  = block*                        integers are big-endian
     block = raw_size:u32 chunk*           as many chunks as unpack to raw_size, which may be 0
@@ -23,16 +26,16 @@ _SNAPPY_MAGIC = b"\xff\x06\x00\x00sNaPpY"
 _LZ4_MAGICS = (b"\x04\x22\x4d\x18", *(bytes([kind]) + b"\x2a\x4d\x18" for kind in range(0x50, 0x60)))  # or skippable
 
 
-class Chunks(Codec):
-    """A codec that packs each chunk of a file apart."""
+class BufferCodec(Codec):
+    """A codec that compresses each chunk of a file as a separate buffer."""
 
-    largest_chunk = 16 << 20  # a length above this is taken for damage, before anything is allocated
+    largest_chunk = 16 << 20  # A greater length counts as damage, so that no memory is allocated for it.
 
     def pack(self, data: bytes) -> bytes:
         raise NotImplementedError
 
     def unpack(self, chunk: bytes, most: int) -> bytes:
-        """`most` is what the chunk may unpack to."""
+        """Decompress a chunk, which should hold at most `most` bytes."""
         raise NotImplementedError
 
     def read_chunk(self, file: BinaryIO, size: int) -> bytes:
@@ -41,8 +44,8 @@ class Chunks(Codec):
         return read_exactly(file, size)
 
 
-class HadoopFraming(Chunks):
-    chunk_bytes = 1 << 17  # packed, however badly, it must fit the buffer of Hadoop's reader
+class HadoopFraming(BufferCodec):
+    chunk_bytes = 1 << 17  # Even a chunk that grows when it is packed must fit the buffer of Hadoop's reader.
 
     def read(self, file: BinaryIO) -> Iterator[bytes]:
         while head := file.read(1):
@@ -92,10 +95,10 @@ class HadoopLz4(HadoopFraming):
         return bytes(lz4.block.decompress(chunk, uncompressed_size=most))
 
 
-class Lzo(Chunks):
-    """LZO1X, in either of its framings."""
+class Lzo(BufferCodec):
+    """The LZO1X algorithm, which both Hadoop's framing and lzop files use."""
 
-    largest_chunk = 1 << 20  # lower, because the library cannot be told where to stop unpacking
+    largest_chunk = 1 << 20  # The limit is lower here because the library cannot be told where to stop unpacking.
 
     def require(self) -> None:
         if not _is_installed("lzallright"):
@@ -111,7 +114,7 @@ class Lzo(Chunks):
 
         try:
             return LZOCompressor.decompress(chunk, most)
-        except LZOError as error:  # whose arguments may hold the whole of the data
+        except LZOError as error:  # Its later arguments may hold all the data, so they stay out of the message.
             raise Damaged(f"a chunk does not unpack ({error.args[0]})") from None
 
 
@@ -121,7 +124,10 @@ class HadoopLzo(Lzo, HadoopFraming):
 
 
 class Snappy(Codec):
-    """The standard frame: chunks of at most 64 KiB with a CRC-32C each, and no end marker."""
+    """Writes Snappy's standard framing, and reads both that and Hadoop's.
+
+    The standard framing has chunks of at most 64 KiB with a CRC-32C each, and no end marker.
+    """
 
     name, suffix, other_suffixes = "snappy", ".snappy", (".sz",)
 
@@ -144,7 +150,7 @@ class Snappy(Codec):
 
 
 class Lz4(Members):
-    """The standard frame."""
+    """Writes LZ4's standard frame format, and reads both that and Hadoop's framing."""
 
     name, suffix = "lz4", ".lz4"
     levels = range(1, 13)

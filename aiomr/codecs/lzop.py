@@ -12,7 +12,7 @@ with the blocks that they meet, so one that is out of date is an error and never
 
 from __future__ import annotations
 
-import os
+import io
 import struct
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
@@ -20,26 +20,40 @@ from itertools import zip_longest
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
-from isal.isal_zlib import adler32, crc32
 
 from aiomr.codecs.base import CUT_SHORT, PIECE_BYTES, Block, Damaged, read_exactly, sliced
 from aiomr.codecs.framing import Lzo
+from aiomr.storage.files import File
 
 INDEX_SUFFIX = ".index"
 
 _MAGIC = b"\x89LZO\x00\r\n\x1a\n"
 _HEADER = struct.Struct(">HHHBBIIQB")
 _OFFSET = np.dtype(">u8")
+
+
+def _adler32(data: bytes) -> int:
+    from isal import isal_zlib
+
+    return isal_zlib.adler32(data)
+
+
+def _crc32(data: bytes) -> int:
+    from isal import isal_zlib
+
+    return isal_zlib.crc32(data)
+
+
 _Checks = dict[int, Callable[[bytes], int]]  # by flag, in the order in which they are stored
-_RAW_CHECKS: _Checks = {0x1: adler32, 0x100: crc32}
-_PACKED_CHECKS: _Checks = {0x2: adler32, 0x200: crc32}
+_RAW_CHECKS: _Checks = {0x1: _adler32, 0x100: _crc32}
+_PACKED_CHECKS: _Checks = {0x2: _adler32, 0x200: _crc32}
 _HEADER_CRC = 0x1000
 _UNSUPPORTED = 0x40 | 0x400 | 0x800  # an extra field, several parts, a filter
 _UNIX = 0x03000000
 
 
 class _Frame(NamedTuple):
-    """A block, still packed."""
+    """A block as it is stored in the file, before it is unpacked."""
 
     position: int
     end: int
@@ -57,27 +71,29 @@ class Lzop(Lzo):
 
     def write(self, file: BinaryIO, pieces: Iterable[bytes]) -> None:
         header = _HEADER.pack(0x1010, 0x2060, 0x0940, 1, 5, _UNIX | 0x1, 0o100644, 0, 0)
-        file.write(_MAGIC + header + adler32(header).to_bytes(4))
+        file.write(_MAGIC + header + _adler32(header).to_bytes(4))
         for piece in sliced(pieces, PIECE_BYTES):
             data = min(piece, self.pack(piece), key=len)
-            file.writelines([struct.pack(">III", len(piece), len(data), adler32(piece)), data])
+            file.writelines([struct.pack(">III", len(piece), len(data), _adler32(piece)), data])
         file.write(bytes(4))
 
-    def splittable(self, path: str) -> bool:
-        return os.path.isfile(path + INDEX_SUFFIX)
+    def splittable(self, path: File) -> bool:
+        return path.with_suffix(INDEX_SUFFIX).exists()
 
-    def blocks(self, path: str, start: int) -> Iterator[Block]:
+    def blocks(self, path: File, start: int) -> Iterator[Block]:
         stale = Damaged(f"it does not match its index. If the file was replaced, run: aiomr lzo-index {path}")
-        offsets = np.fromfile(path + INDEX_SUFFIX, _OFFSET).tolist()
+        with path.with_suffix(INDEX_SUFFIX).open() as file:
+            index = file.read()
+        offsets = np.frombuffer(index, _OFFSET, len(index) // _OFFSET.itemsize).tolist()
         if offsets != sorted(offsets):
             raise stale
         first = bisect_left(offsets, start)
-        with open(path, "rb") as file:
+        with path.open() as file:
             flags = _read_header(file)
             if first == len(offsets) and start:
                 return
             if first:
-                file.seek(min(offsets[first], os.path.getsize(path)))
+                file.seek(min(offsets[first], file.seek(0, io.SEEK_END)))
             try:
                 for frame, offset in zip_longest(self._frames(file, flags), offsets[first:]):
                     if frame is None or frame.position != offset:
@@ -88,23 +104,16 @@ class Lzop(Lzo):
                     raise
                 raise Damaged(f"{error}, or {stale}") from None
 
-    def write_index(self, path: str) -> int:
-        """Gives the number of blocks. The index appears whole or not at all."""
-        with open(path, "rb") as file:
+    def write_index(self, path: File) -> int:
+        """Write a file's index, and return the number of its blocks. The index appears whole or not at all."""
+        with path.open() as file:
             flags, offsets = _read_header(file), []
             for frame in self._frames(file, flags):
                 if any((frame.flags ^ flags) & flag for flag in _RAW_CHECKS | _PACKED_CHECKS):
                     raise Damaged("it joins members with different kinds of checksum")
                 offsets.append(frame.position)
-        folder, name = os.path.split(path)
-        partial = os.path.join(folder, f".{name}.{os.getpid()}")  # hidden from a job that lists the folder
-        try:
-            with open(partial, "wb") as index:
-                index.write(np.array(offsets, _OFFSET).tobytes())
-            os.replace(partial, path + INDEX_SUFFIX)
-        finally:
-            if os.path.exists(partial):
-                os.unlink(partial)
+        with path.with_suffix(INDEX_SUFFIX).replacement() as new, new.create() as index:
+            index.write(np.array(offsets, _OFFSET).tobytes())
         return len(offsets)
 
     def _frames(self, file: BinaryIO, flags: int) -> Iterator[_Frame]:
@@ -139,7 +148,7 @@ class Lzop(Lzo):
 
 
 def _read_header(file: BinaryIO) -> int:
-    """Gives the flags."""
+    """Check the header of a member, and return its flags."""
     position, magic = file.tell(), file.read(len(_MAGIC))
     if magic != _MAGIC:
         raise Damaged(CUT_SHORT if _MAGIC.startswith(magic) else f"there is no lzop header at byte {position}")
@@ -148,7 +157,7 @@ def _read_header(file: BinaryIO) -> int:
     if version < 0x0940 or method not in (1, 2, 3) or flags & _UNSUPPORTED:
         raise Damaged("its header asks for an lzop feature that is not supported, such as --filter")
     header += read_exactly(file, name_length)
-    if _read_u32(file) != (crc32 if flags & _HEADER_CRC else adler32)(header):
+    if _read_u32(file) != (_crc32 if flags & _HEADER_CRC else _adler32)(header):
         raise Damaged("its header fails its checksum")
     return int(flags)
 

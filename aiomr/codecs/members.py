@@ -1,4 +1,7 @@
-"""Codecs whose file is one or more members, each a stream that marks its own end and carries a checksum."""
+"""The gzip, deflate, xz and zstd codecs.
+
+Their files consist of one or more members. A member is a compressed stream that marks its own end and has a checksum.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ _READ_BYTES = 1 << 16
 
 
 class Members(Codec):
-    """Built on a compressor and a decompressor that behave like those of the standard library's `bz2`."""
+    """A codec whose compressor and decompressor behave like those of the standard library's `bz2`."""
 
     padding = b""  # a byte that may be repeated after a member
 
@@ -45,7 +48,7 @@ class Members(Codec):
 
 
 class Deflate(Members):
-    """A zlib stream, as Hadoop's DefaultCodec writes."""
+    """The zlib format, which Hadoop's DefaultCodec writes."""
 
     name, suffix = "deflate", ".deflate"
     levels = range(1, 10)

@@ -1,4 +1,8 @@
-"""What Avro files and SequenceFiles share: length fields that may lie, and sync markers to start reading at."""
+"""Reads the framing that Avro files and SequenceFiles have in common.
+
+Both put a length before each piece of data, and a damaged file may give any length. Both also repeat a sync marker,
+a random string from the file's header, so that a reader can find a place to start in the middle of the file.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,7 @@ T = TypeVar("T")
 
 
 class Container:
-    """A file of `size` bytes, in which no record or block may be larger than `limit`."""
+    """An open file of `size` bytes, in which no record or block may be larger than `limit`."""
 
     def __init__(self, file: BinaryIO, size: int, limit: int) -> None:
         self.file, self.size, self.limit = file, size, limit
@@ -28,11 +32,11 @@ class Container:
     def too_large(self, at: int | None = None) -> InputError:
         return InputError(
             f"a record or block at byte {self.file.tell() if at is None else at} is larger than "
-            f"{format_size(self.limit)}. If the file really has such, raise max_record_size="
+            f"{format_size(self.limit)}. If that is expected, raise max_record_size="
         )
 
     def check(self, length: int) -> int:
-        """Refuse a length that cannot be right for what comes next, before anything is allocated for it."""
+        """Refuse a length that passes the end of the file or the limit, before any memory is allocated for it."""
         if not 0 <= length <= self.size - self.file.tell():
             raise self.damaged(f"{length:,} more bytes are called for, and {self.size - self.file.tell():,} are left")
         if length > self.limit:
@@ -56,7 +60,7 @@ class Container:
             raise self.damaged("a sync marker is missing", at)
 
     def seek_marker(self, marker: bytes, start: int, end: int) -> bool:
-        """Go to the first marker that begins in `range(start, end)`, if there is one."""
+        """Seek to the first marker that begins in `range(start, end)`, and return whether there is one."""
         for at in range(start, end, _SCAN_BYTES):
             self.file.seek(at)
             if (found := self.file.read(min(_SCAN_BYTES, end - at) + len(marker) - 1).find(marker)) >= 0:
@@ -66,7 +70,7 @@ class Container:
 
 
 def grouped(items: Iterable[T], size_of: Callable[[T], int], size: int) -> Iterator[list[T]]:
-    """Lists that each come to `size`, but for the last. It draws no item ahead."""
+    """Yield lists of items whose sizes add up to at least `size`, except for the last. No item is read ahead."""
     held, total = [], 0
     for item in items:
         held.append(item)

@@ -19,6 +19,7 @@ from support.helpers import ROOT, WORDCOUNT, cli, parts_of, records_of, run_scri
 import aiomr
 from aiomr import codecs
 from aiomr.codecs import bzip2, framing, lzop, members
+from aiomr.storage.files import File
 
 DATA = ROOT / "tests" / "data" / "formats"
 MANIFEST = [entry for entry in json.loads((DATA / "manifest.json").read_text()) if entry["format"] == "text"]
@@ -36,7 +37,7 @@ def prose(lines, seed=0):
 def read(path, step=None, **options):
     """The lines of a file, read as spans of `step` bytes if it can be split."""
     source, size = aiomr.text(path, **options), path.stat().st_size
-    step = step if step and source.splittable(str(path)) else size or 1
+    step = step if step and source.splittable(File(path)) else size or 1
     spans = [aiomr.Span(str(path), size, start, min(start + step, size)) for start in range(0, size or 1, step)]
     return [line for span in spans for chunk in source.read(span) for line in chunk.data]
 
@@ -124,7 +125,7 @@ def test_a_higher_level_packs_tighter(name):
     [
         ({"codec": "rar"}, "no codec 'rar'. Choose from gzip"),
         ({"codec": "gzip:fast"}, "no codec"),
-        ({"codec": "gzip", "level": 10}, "levels from 1 to 9"),
+        ({"codec": "gzip", "level": 10}, "gzip level=10 will not do: give a whole number from 1 to 9"),
         ({"codec": "snappy", "level": 1}, "no levels"),
         ({"level": 3}, "needs codec="),
     ],
@@ -264,7 +265,7 @@ def in_small_blocks(folder, name, pieces, monkeypatch):
     monkeypatch.setattr(lzop, "sliced", lambda pieces, size: filter(None, pieces))
     with (path := saved(folder, name, b"")).open("wb") as file:
         codecs.get(name).write(file, pieces)
-    codecs.get(name).write_index(str(path))
+    codecs.get(name).write_index(File(path))
     return path
 
 
@@ -274,7 +275,7 @@ def test_every_line_comes_once_wherever_blocks_and_splits_fall(tmp_path, monkeyp
     rng = random.Random(seed)
     pieces = [bytes(rng.choices(b"ab\r\n", k=rng.randrange(5))) for _ in range(rng.randrange(1, 10))]
     path = in_small_blocks(tmp_path, name, pieces, monkeypatch)
-    assert aiomr.text(path).splittable(str(path))
+    assert aiomr.text(path).splittable(File(path))
     for step in (None, rng.randrange(3, 12), rng.randrange(12, 100)):
         assert read(path, step) == b"".join(pieces).decode().splitlines()
 
@@ -299,7 +300,7 @@ def test_bzip2_blocks_are_found_at_any_bit_and_across_scan_windows(tmp_path, mon
     data = prose(60_000)
     path = saved(tmp_path, "bzip2", bz2.compress(data, 1))
     monkeypatch.setattr(bzip2, "_SCAN_BYTES", 1001)
-    assert len(list(codecs.get("bzip2").blocks(str(path), 0))) > 10
+    assert len(list(codecs.get("bzip2").blocks(File(path), 0))) > 10
     assert read(path, 30_011) == data.decode().splitlines()
     for marker in (bzip2._BLOCK, bzip2._END):
         for at in range(33):
@@ -327,7 +328,7 @@ def test_bzip2_with_randomised_blocks():
 
 def test_a_bzip2_file_that_lacks_its_end_fails_at_any_split(tmp_path):
     packed = bz2.compress(prose(12_000), 1)
-    last = [block.position for block in codecs.get("bzip2").blocks(str(saved(tmp_path, "bzip2", packed)), 0)][-1]
+    last = [block.position for block in codecs.get("bzip2").blocks(File(saved(tmp_path, "bzip2", packed)), 0)][-1]
     for size in (last, last + 7, len(packed) - 10, len(packed) - 1):
         for step in (None, 20_000):
             with pytest.raises(aiomr.InputError, match="cut short"):

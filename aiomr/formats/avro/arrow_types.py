@@ -1,4 +1,4 @@
-"""Between Avro schemas and Arrow types."""
+"""Converts Avro schemas to Arrow types, and back."""
 
 from __future__ import annotations
 
@@ -39,7 +39,10 @@ _SCHEMAS: dict[Any, Any] = {kind: name for name, kind in _PRIMITIVES.items()} | 
 
 
 def to_arrow(schema: Any, named: dict[str, Any], within: tuple[str, ...] = ()) -> pa.DataType:
-    """`schema` has been parsed by fastavro, which has put the types that it defines in `named`."""
+    """Return the Arrow type for a schema that fastavro has parsed.
+
+    `named` holds the named types that fastavro found, and `within` the names of the records that enclose this one.
+    """
     if isinstance(schema, str):
         return _PRIMITIVES[schema] if schema in _PRIMITIVES else to_arrow(named[schema], named, within)
     if isinstance(schema, list):
@@ -74,7 +77,10 @@ def _no_arrow_type(what: str) -> InputError:
 
 
 def from_arrow(kind: pa.DataType, names: Iterator[str]) -> Any:
-    """Every field and item may be null, and that is a field's default. `names` are for the records."""
+    """Return the Avro schema for an Arrow type. Each record takes its name from `names`.
+
+    Every field and list item may be null, and every field's default is null.
+    """
 
     def optional(inner: pa.DataType) -> Any:
         return "null" if inner == NONE else ["null", from_arrow(inner, names)]
@@ -99,7 +105,7 @@ def from_arrow(kind: pa.DataType, names: Iterator[str]) -> Any:
 
 
 def nearest(kind: pa.DataType) -> pa.DataType:
-    """Return the type that Avro has for the same values. `conform` refuses any value that it cannot hold."""
+    """Return the closest type that Avro has. `schemas.conform` later refuses any value that does not fit it."""
     is_a = pa.types
     if is_a.is_struct(kind):
         return pa.struct([(field.name, nearest(field.type)) for field in kind])
@@ -122,7 +128,7 @@ def as_stored(kind: pa.DataType) -> pa.DataType:
 
 
 def with_avro_names(kind: pa.DataType) -> pa.DataType:
-    """A name cannot start with a digit, so a tuple's fields become _0, _1 and so on."""
+    """Rename a tuple's fields to _0, _1 and so on, because an Avro name cannot start with a digit."""
     if pa.types.is_struct(kind):
         return pa.struct([("_" * field.name.isdigit() + field.name, with_avro_names(field.type)) for field in kind])
     return pa.list_(with_avro_names(kind.value_type)) if pa.types.is_list(kind) else kind

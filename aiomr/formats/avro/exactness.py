@@ -1,4 +1,7 @@
-"""Keep fastavro from changing values: it rounds a time to the unit of its field, and does not know nanoseconds."""
+"""Keeps fastavro from changing the values that it writes under a user's schema.
+
+By itself, fastavro rounds a time to the unit of its field and an int to a float, and it does not know nanoseconds.
+"""
 
 from __future__ import annotations
 
@@ -21,8 +24,11 @@ _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
 
 def for_writing(schema: Any) -> Convert | None:
-    """Return a function that readies a record for fastavro, or raises a ValueError if a value would change."""
-    return _Walk(schema).convert
+    """Return a function that prepares a record for fastavro, and raises a ValueError if a value would change.
+
+    Return None if the schema has no floats or times, since its records then need no preparing.
+    """
+    return _ConverterBuilder(schema).convert
 
 
 def _for_leaf(kind: pa.DataType) -> Convert | None:
@@ -58,8 +64,8 @@ def _exact_time(kind: pa.DataType, value: Any) -> Any:
     return value
 
 
-class _Walk:
-    """Builds `convert`, which checks each float and time in a record. It is None if the schema has neither."""
+class _ConverterBuilder:
+    """Builds a converter for each part of a schema, or None for a part that needs none. `convert` is the root's."""
 
     def __init__(self, schema: Any) -> None:
         self._named: dict[str, Any] = {}
@@ -92,7 +98,7 @@ class _Walk:
 
         if schema["name"] not in self._records:
             fields: dict[str, Convert] = {}
-            self._records[schema["name"]] = convert  # for any field that refers back to this record
+            self._records[schema["name"]] = convert  # A recursive field finds this entry, and so ends the recursion.
             fields.update({each["name"]: field for each in schema["fields"] if (field := self._build(each["type"]))})
             self._records[schema["name"]] = convert if fields else None
         return self._records[schema["name"]]

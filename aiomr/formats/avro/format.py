@@ -1,9 +1,8 @@
-"""Avro container files, as a source and as an output."""
+"""The `avro` format, and the writing of its files."""
 
 from __future__ import annotations
 
 import json
-import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, count
@@ -13,6 +12,7 @@ import pyarrow as pa
 
 from aiomr import codecs
 from aiomr.columns import objects
+from aiomr.columns.arrays import Column
 from aiomr.errors import OutputError, UsageError, brief
 from aiomr.formats.avro import arrow_types, exactness
 from aiomr.formats.avro.reader import CODECS, Reader, fastavro
@@ -20,13 +20,31 @@ from aiomr.formats.base import Chunk, Format, Pairs, PathArgument, Segment, Span
 from aiomr.formats.containers import Container
 from aiomr.formats.tables import rows, writing
 from aiomr.sizes import parse_size
+from aiomr.storage.files import File
 
 _BLOCK_BYTES = 1 << 16
-_BLOCK_RECORDS = 16384  # a record of nulls takes no bytes, and readers doubt a block that claims too many
+_BLOCK_RECORDS = 16384  # A record of nulls takes no bytes, and the reader refuses a block with more of them.
 
 
 class avro(Format):
-    """Records as dicts. As a source, `columns` picks the fields to read; as an output, it names them."""
+    """Avro container files, as a job's source or output. It needs the extra: pip install 'aiomr[avro]'.
+
+    A mapper gets each record as a dict, and a batch mapper gets a RecordBatch. Files split between tasks.
+
+    Args:
+        *paths: The files, folders or globs to read, or the one folder to write.
+        columns: For a source, the fields to read; the default is all. For an output, a name for each field of the key
+            and the value, with None to leave one out and "*" for the entries of a dict. The default is key and value.
+        schema: For an output, an Avro record schema, against which each pair is checked. Its field names then serve
+            as `columns`. By default the schema is inferred from the pairs.
+        codec: For an output, "deflate", "snappy", "bzip2", "xz", "zstd" or "none".
+        level: For an output, the compression level of deflate or zstd.
+        max_record_size: For a source, the largest block to read, both stored and unpacked, in bytes or as text.
+
+    Example:
+        totals = aiomr.Job(lambda row: [(row["zip"], row["price"])], aiomr.Sum())
+        await aiomr.run(totals, aiomr.avro("sales/*.avro"), output=aiomr.avro("totals", columns=["zip", "total"]))
+    """
 
     suffix = ".avro"
 
@@ -53,7 +71,7 @@ class avro(Format):
         if schema is not None:
             _check_schema(schema)
 
-    def splittable(self, path: str) -> bool:
+    def splittable(self, path: File) -> bool:
         return True
 
     def files(self) -> list[Segment]:
@@ -62,10 +80,10 @@ class avro(Format):
         return super().files()
 
     def read(self, span: Span) -> Iterator[Chunk]:
-        with open(span.path, "rb") as file:
+        with span.file.open() as file:
             yield from Reader(Container(file, span.size, self.max_record_size), span, self.columns).chunks()
 
-    def write(self, path: str, pairs: Pairs) -> None:
+    def write(self, path: File, pairs: Pairs) -> None:
         if self.schema is not None:
             self._write(path, self.schema, chain.from_iterable(self._records(*block) for block in pairs))
             return
@@ -73,8 +91,8 @@ class avro(Format):
             if schema:
                 self._write_table(path, schema, batches)
 
-    def reconcile(self, parts: Sequence[str]) -> None:
-        """Other tools read a folder by the schema of its first part, and would drop or refuse what differs."""
+    def reconcile(self, parts: Sequence[File]) -> None:
+        """Give all parts one schema. Other tools use the first part's, and would drop or refuse what differs."""
         if self.schema is not None:
             return
         found = {part: sys.intern(text) for part in parts for text, has_rows in [_header(part)] if has_rows}
@@ -88,10 +106,10 @@ class avro(Format):
             schema = writing.with_room(schema, chain.from_iterable(map(_read_whole, unlike)))
             for part, text in found.items():
                 if schemas[text] != schema:
-                    self._write_table(f"{part}-again", schema, _read_whole(part))
-                    os.replace(f"{part}-again", part)
+                    with part.replacement() as new:
+                        self._write_table(new, schema, _read_whole(part))
 
-    def _write_table(self, path: str, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> None:
+    def _write_table(self, path: File, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> None:
         nearest = arrow_types.nearest(pa.struct(schema))
         kind = arrow_types.with_avro_names(nearest)
         inferred = arrow_types.from_arrow(kind, chain(["Pair"], map("Record{}".format, count(1))))
@@ -103,7 +121,8 @@ class avro(Format):
             path, inferred, chain.from_iterable(rows.to_dicts(names, map(rows.to_values, each)) for each in fields)
         )
 
-    def _records(self, keys: Any, values: Any) -> list[dict[str, Any]]:
+    def _records(self, keys: Column, values: Column) -> list[dict[str, Any]]:
+        """Return the pairs as records with the fields of the schema that the user gave."""
         assert self.schema
         names = [field["name"] for field in self.schema["fields"]]
         named = writing.named_columns(keys, values, self.columns or (None if names == ["key", "value"] else names))
@@ -111,9 +130,9 @@ class avro(Format):
             raise OutputError(f"the schema has no field {brief(unknown[0])}")
         return rows.to_dicts(list(named), map(objects.to_list, named.values()))
 
-    def _write(self, path: str, schema: Any, records: Iterator[dict[str, Any]]) -> None:
+    def _write(self, path: File, schema: Any, records: Iterator[dict[str, Any]]) -> None:
         convert = self.schema and exactness.for_writing(self.schema)
-        with open(path, "wb") as file:
+        with path.create() as file:
             writer = fastavro.write.Writer(
                 file,
                 schema,
@@ -121,7 +140,7 @@ class avro(Format):
                 _BLOCK_BYTES,
                 validator=self.schema is not None,
                 compression_level=self.level,
-                options={"disable_tuple_notation": True},
+                options={"disable_tuple_notation": True},  # or fastavro would take a tuple for (union branch, value)
             )
             for number, record in enumerate(records, 1):
                 try:
@@ -133,9 +152,9 @@ class avro(Format):
             writer.flush()
 
 
-def _header(path: str) -> tuple[str, bool]:
+def _header(path: File) -> tuple[str, bool]:
     """Return the text of a file's schema, and whether anything follows its header."""
-    with open(path, "rb") as file:
+    with path.open() as file:
         return fastavro.block_reader(file).metadata["avro.schema"], bool(file.read(1))
 
 
@@ -144,9 +163,9 @@ def _arrow_schema(text: str) -> pa.Schema:
     return pa.schema(arrow_types.to_arrow(fastavro.parse_schema(json.loads(text), named), named))
 
 
-def _read_whole(path: str) -> Iterator[pa.RecordBatch]:
-    size = os.path.getsize(path)
-    source = avro(max_record_size=sys.maxsize // 2)  # whatever a job has written must be read back
+def _read_whole(path: File) -> Iterator[pa.RecordBatch]:
+    size = path.size()
+    source = avro(max_record_size=sys.maxsize // 2)  # The job wrote this part, so no block is too large.
     return (chunk.data for chunk in source.read(Span(path, size, 0, size, "batch")))
 
 

@@ -1,4 +1,4 @@
-"""Read a Parquet row group as batches of a few MB, however far its encodings expand.
+"""Reads a Parquet row group as batches of a few MB, however far its encodings expand.
 
 Arrow reads a given number of rows at a time, whatever their size, and a file's footer gives only the encoded size of
 each column. A dictionary, a shared prefix or a run of equal values can make that a tiny part of the size in memory.
@@ -26,14 +26,16 @@ from aiomr.sizes import format_size
 Reopen: TypeAlias = Callable[..., pq.ParquetFile]  # gives another reader of the file, with other options
 
 _BATCH_BYTES = 4 << 20
-_MOST_BYTES = 16 << 20  # that one read should take at worst
-_STEP_BYTES = 1 << 16  # a read of fewer would spend its time in the call itself
+_MOST_BYTES = 16 << 20  # the most that one read should take
+_STEP_BYTES = 1 << 16  # A smaller read would spend most of its time on the overhead of the call.
 _STEP_ROWS = 128
 _SLOT = 8  # bytes for any value: a number, an offset, or a pointer once it is in Python
 _PROBED_ROWS = 256
 
 
-class _Kind(NamedTuple):
+class _LeafType(NamedTuple):
+    """What the file's schema says about a leaf column."""
+
     path: str
     physical_type: str
     width: int
@@ -50,7 +52,7 @@ class _Leaf:
     width: int  # bytes for each value, apart from its text
     is_repeated: bool
     is_text: bool
-    has_dictionary: bool = False  # of text, and as its only way to repeat any
+    has_dictionary: bool = False  # whether it is text that can repeat only through a dictionary
     longest: int = 0  # the most bytes that one value can repeat from elsewhere in the column
     is_measured: bool = True  # whether `longest` is the length of a real value, and not just an upper limit
 
@@ -63,14 +65,16 @@ class Columns:
         prefixes = tuple(f"{name}." for name in names or ()) or ""
         found = enumerate(map(file.schema.column, range(len(file.schema))))
         self._kinds = {
-            index: _Kind(path, column.physical_type, max(column.length or 0, _SLOT), column.max_repetition_level > 0)
+            index: _LeafType(
+                path, column.physical_type, max(column.length or 0, _SLOT), column.max_repetition_level > 0
+            )
             for index, column in found
             if f"{(path := column.path)}.".startswith(prefixes)
         }
         self._int96 = [kind.path for kind in self._kinds.values() if kind.physical_type == "INT96"]
 
     def batches(self, group: int, most_rows: int, max_record_size: float = math.inf) -> Iterator[pa.RecordBatch]:
-        """Yield the rows of a row group."""
+        """Yield the rows of a row group, in batches of about `most_rows` at most."""
         file, reopen, about = self._file, self._reopen, self._file.metadata.row_group(group)
         if not (rows := about.num_rows):
             return
@@ -94,7 +98,7 @@ class Columns:
                 yield from foreign.in_pieces(batch, 2 * _BATCH_BYTES)
 
 
-def _leaf(kind: _Kind, chunk: Any) -> _Leaf:
+def _leaf(kind: _LeafType, chunk: Any) -> _Leaf:
     is_text, stored = kind.physical_type == "BYTE_ARRAY", chunk.total_uncompressed_size
     leaf = _Leaf(kind.path, chunk.num_values, stored, kind.width, kind.is_repeated, is_text)
     encodings = chunk.encodings if is_text else ()
@@ -105,12 +109,18 @@ def _leaf(kind: _Kind, chunk: Any) -> _Leaf:
 
 
 def _worth_measuring(leaves: list[_Leaf], rows: int, most_rows: int) -> list[_Leaf]:
-    """Return the leaves whose dictionaries, for all that the footer says, could make one read too large."""
+    """Return the leaves whose dictionaries could make one read too large, as far as the footer can tell."""
     share = _MOST_BYTES / max(len(leaves), 1) * max(rows / most_rows, 1)
     return [leaf for leaf in leaves if leaf.has_dictionary and leaf.longest * leaf.values > share]
 
 
 def _rows_per_read(leaves: list[_Leaf], rows: int, most_rows: int) -> int:
+    """Choose how many rows to ask Arrow for at a time.
+
+    `safe` rows fit in memory however the data lies. Where that number is too small to read quickly, `few` rows are
+    read instead: enough to make the call worth its overhead.
+    """
+
     def fitting(budget: int, total: float) -> int:
         """Return how many rows take `budget` bytes, if all of them take `total`."""
         return max(int(budget * rows / (total + 1)), 1)
@@ -129,7 +139,7 @@ def _rows_per_read(leaves: list[_Leaf], rows: int, most_rows: int) -> int:
 
 
 def _measure(leaves: list[_Leaf], reopen: Reopen, group: int) -> None:
-    """Find the longest value in each leaf's dictionary, which Arrow gives whole with any one value."""
+    """Find the longest value in each leaf's dictionary. Arrow returns the whole dictionary when one row is read."""
     if not leaves:
         return
     paths = [leaf.path for leaf in leaves]
@@ -147,7 +157,7 @@ def _measure(leaves: list[_Leaf], reopen: Reopen, group: int) -> None:
 
 
 def _needs_nanoseconds(file: pq.ParquetFile, reopen: Reopen, group: int, paths: list[str], step: int) -> bool:
-    """Whether reading INT96 times in microseconds would cut any. In nanoseconds, a far date would wrap round."""
+    """Whether any INT96 time would lose digits in microseconds. Raise if a far date also rules out nanoseconds."""
 
     def counts(reader: pq.ParquetFile) -> Iterator[arrays.Vector]:
         for batch in reader.iter_batches(step, [group], paths, use_threads=False):

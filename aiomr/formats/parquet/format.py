@@ -1,15 +1,17 @@
-"""Parquet files. A row's position is its share of the way through the file, so progress is even in a row group."""
+"""The `parquet` format.
+
+A row has no byte offset of its own, so positions are spread evenly: row `i` of `n` has the position `i * size // n`.
+A task can therefore report progress, and be split, inside a row group.
+"""
 
 from __future__ import annotations
 
-import os
 from bisect import bisect_left
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from itertools import accumulate, chain, pairwise
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -21,7 +23,9 @@ from aiomr.formats.containers import grouped
 from aiomr.formats.parquet import batches
 from aiomr.formats.parquet.batches import Reopen
 from aiomr.formats.tables import rows, writing
+from aiomr.halving import in_halves
 from aiomr.sizes import parse_size
+from aiomr.storage.files import File
 
 _CODECS = ("none", "snappy", "gzip", "zstd", "lz4", "brotli")
 _CHUNK_ROWS = {"records": 4096, "lines": 4096, "batch": 65536}
@@ -34,7 +38,26 @@ _READING = {
 
 
 class parquet(Format):
-    """Rows as dicts. As a source, `columns` picks the columns to read; as an output, it names the fields."""
+    """Parquet files, as a job's source or output.
+
+    A mapper gets each row as a dict, and a batch mapper gets a RecordBatch. Files split between tasks.
+
+    Args:
+        *paths: The files, folders or globs to read, or the one folder to write.
+        columns: For a source, the columns to read; the default is all. For an output, a name for each field of the key
+            and the value, with None to leave one out and "*" for the entries of a dict. The default is key and value.
+        types: For an output, the types of some columns: str, bytes, int, float, bool, date, datetime, Decimal or an
+            Arrow type. The other columns' types are inferred from the pairs.
+        codec: For an output, "snappy", "gzip", "zstd", "lz4", "brotli" or "none".
+        level: For an output, the compression level. Snappy has none.
+        row_group_size: For an output, the size of a row group in memory, in bytes or as text.
+        max_record_size: For a source, the limit on the mean size of the rows in a row group, in bytes or as text.
+
+    Example:
+        totals = aiomr.Job(lambda row: [(row["zip"], row["price"])], aiomr.Sum())
+        sales = aiomr.parquet("sales", columns=["zip", "price"])
+        await aiomr.run(totals, sales, output=aiomr.parquet("totals", columns=["zip", "total"]))
+    """
 
     suffix = ".parquet"
 
@@ -42,7 +65,7 @@ class parquet(Format):
         self,
         *paths: PathArgument,
         columns: Iterable[str | None] | None = None,
-        types: Mapping[str, Any] | None = None,
+        types: Mapping[str, type | pa.DataType] | pa.Schema | None = None,
         codec: str | None = "snappy",
         level: int | None = None,
         row_group_size: int | str = "32MiB",
@@ -57,7 +80,7 @@ class parquet(Format):
         if level is not None and self.codec in ("none", "snappy"):
             raise UsageError(f"the codec {self.codec} has no levels")
 
-    def splittable(self, path: str) -> bool:
+    def splittable(self, path: File) -> bool:
         return True
 
     async def splits(self, files: list[Segment], planning: Planning) -> AsyncIterator[list[list[Segment]]]:
@@ -67,28 +90,28 @@ class parquet(Format):
             yield await planning.in_thread(partial(_cut_at_row_groups, splits, planning.workers))
 
     def read(self, span: Span) -> Iterator[Chunk]:
-        with _opened(span.path) as file, _reopener(span.path, file) as reopen:
+        with _opened(span.file) as file, _reopener(span.file, file) as reopen:
             names = file.schema_arrow.names
             rows.require_columns(self.columns or (), names)
             if (twice := rows.first_duplicate(name for name in names if name in (self.columns or names))) is not None:
                 raise InputError(f"the file has two columns named {brief(twice)}; pick others with columns=")
             selected = batches.Columns(file, reopen, self.columns)
-            typed = self._typer(file.schema_arrow, span)
+            typed = self._batch_typer(file.schema_arrow, span)
             bounds = _row_bounds(file)
-            ruler = _Ruler(bounds[-1], span.size)
+            positions = _RowPositions(bounds[-1], span.size)
             for group, (row, stop) in enumerate(pairwise(bounds)):
-                if max(row, ruler.row(span.start)) >= min(stop, ruler.row(span.end)):
+                if max(row, positions.row(span.start)) >= min(stop, positions.row(span.end)):
                     continue
                 for batch in map(typed, selected.batches(group, _CHUNK_ROWS[span.form], self.max_record_size)):
-                    first, last = max(row, ruler.row(span.start)), min(row + len(batch), ruler.row(span.end))
+                    first, last = max(row, positions.row(span.start)), min(row + len(batch), positions.row(span.end))
                     if first < last:
-                        yield from _chunks(batch.slice(first - row, last - first), first, ruler, span)
-                    if (row := row + len(batch)) >= ruler.row(span.end):
+                        yield from _chunks(batch.slice(first - row, last - first), first, positions, span)
+                    if (row := row + len(batch)) >= positions.row(span.end):
                         return
                 if row != stop:
                     raise InputError(f"the file is damaged: row group {group} does not have the rows that it states")
 
-    def _typer(self, schema: pa.Schema, span: Span) -> Callable[[pa.RecordBatch], pa.RecordBatch]:
+    def _batch_typer(self, schema: pa.Schema, span: Span) -> Callable[[pa.RecordBatch], pa.RecordBatch]:
         """Return a function that puts a batch's columns in order, and gives them their extension types."""
         has_extensions = any(foreign.unloaded_extensions(schema))
 
@@ -105,24 +128,28 @@ class parquet(Format):
 
         return typed
 
-    def write(self, path: str, pairs: Pairs) -> None:
+    def write(self, path: File, pairs: Pairs) -> None:
         with writing.typed_batches(path, pairs, self.columns, self.types) as (schema, batches):
             if schema:  # DuckDB cannot read a file with no columns
                 self._write_table(path, schema, batches)
 
-    def write_draft(self, path: str, pairs: Pairs) -> None:
-        """Parquet has no struct without fields. Other parts may show its fields, so such a part waits as Arrow."""
+    def write_draft(self, path: File, pairs: Pairs) -> None:
+        """Write a part as Parquet or, if a column holds only empty dicts, as an Arrow file.
+
+        Parquet cannot store a struct with no fields. Other parts may supply the fields, and `reconcile` then rewrites
+        the Arrow file as Parquet.
+        """
         with writing.typed_batches(path, pairs, self.columns, self.types) as (schema, batches):
             if any(map(_has_empty_struct, schema.types)):
-                with pa.OSFile(path, "wb") as file, pa.ipc.new_file(file, schema) as writer:
+                with path.create_for_arrow() as file, pa.ipc.new_file(file, schema) as writer:
                     for batch in batches:
                         writer.write_batch(batch)
             elif schema:
                 self._write_table(path, schema, batches)
 
-    def reconcile(self, parts: Sequence[str]) -> None:
-        """Other tools read a folder by the schema of its first part, and would drop or refuse what differs."""
-        found: dict[str, pa.Schema] = {}
+    def reconcile(self, parts: Sequence[File]) -> None:
+        """Give all parts one schema. Other tools use the first part's, and would drop or refuse what differs."""
+        found: dict[File, pa.Schema] = {}
         schemas: dict[bytes, pa.Schema] = {}  # one copy of each, since there may be thousands of parts
         for part in parts:
             own, has_rows = _describe(part)
@@ -138,13 +165,13 @@ class parquet(Format):
             writing.require_typed(schema, self.types)
             for part, own in found.items():
                 if own != schema or _is_arrow(part):
-                    self._write_table(f"{part}-again", schema, writing.conformed(_read_whole(part), schema))
-                    os.replace(f"{part}-again", part)
+                    with part.replacement() as new:
+                        self._write_table(new, schema, writing.conformed(_read_whole(part), schema))
 
-    def _write_table(self, path: str, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> None:
+    def _write_table(self, path: File, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> None:
         options = {"compression": self.codec, "compression_level": self.level, "write_page_checksum": True}
         try:
-            with pa.OSFile(path, "wb") as file, pq.ParquetWriter(file, schema, **options) as writer:
+            with path.create_for_arrow() as file, pq.ParquetWriter(file, schema, **options) as writer:
                 for group in grouped(batches, lambda batch: batch.nbytes, self.row_group_size):
                     writer.write_table(pa.Table.from_batches(group))
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
@@ -154,8 +181,8 @@ class parquet(Format):
             ) from None
 
 
-class _Ruler:
-    """Between the rows of a file and their positions."""
+class _RowPositions:
+    """Converts a file's row numbers to positions, and back."""
 
     def __init__(self, row_count: int, size: int) -> None:
         self._rows, self._size = row_count, size
@@ -164,12 +191,12 @@ class _Ruler:
         return row * self._size // max(self._rows, 1)
 
     def row(self, position: int) -> int:
-        """The first at or after `position`."""
+        """Return the first row at or after `position`."""
         return -(-position * self._rows // self._size)
 
 
 @contextmanager
-def _opened(path: str) -> Iterator[pq.ParquetFile]:
+def _opened(path: File) -> Iterator[pq.ParquetFile]:
     try:
         with pa.OSFile(path) as handle, pq.ParquetFile(handle, **_READING) as file:
             yield file
@@ -178,8 +205,8 @@ def _opened(path: str) -> Iterator[pq.ParquetFile]:
 
 
 @contextmanager
-def _reopener(path: str, file: pq.ParquetFile) -> Iterator[Reopen]:
-    """Give a function that opens the file with other options. Its footer is not read again."""
+def _reopener(path: File, file: pq.ParquetFile) -> Iterator[Reopen]:
+    """Provide a function that opens the file with other options. Its footer is not read again."""
     with pa.OSFile(path) as handle:
         yield lru_cache(8)(lambda **options: pq.ParquetFile(handle, metadata=file.metadata, **_READING | options))
 
@@ -188,13 +215,13 @@ def _has_empty_struct(kind: pa.DataType) -> bool:
     return kind == pa.struct([]) or any(_has_empty_struct(kind.field(at).type) for at in range(kind.num_fields))
 
 
-def _is_arrow(part: str) -> bool:
-    with open(part, "rb") as file:
+def _is_arrow(part: File) -> bool:
+    with part.open() as file:
         return file.read(6) == b"ARROW1"
 
 
-def _describe(part: str) -> tuple[pa.Schema, bool]:
-    """Return the schema of a draft, and whether it needs keeping."""
+def _describe(part: File) -> tuple[pa.Schema, bool]:
+    """Return the schema of a part from `write_draft`, and whether the part has any rows."""
     if _is_arrow(part):
         with pa.OSFile(part) as handle:
             return pa.ipc.open_file(handle).schema, True
@@ -202,7 +229,7 @@ def _describe(part: str) -> tuple[pa.Schema, bool]:
         return file.schema_arrow, bool(file.metadata.num_rows)
 
 
-def _read_whole(path: str) -> Iterator[pa.RecordBatch]:
+def _read_whole(path: File) -> Iterator[pa.RecordBatch]:
     if _is_arrow(path):
         with pa.OSFile(path) as handle:
             reader = pa.ipc.open_file(handle)
@@ -228,9 +255,9 @@ def _cut_at_row_groups(splits: list[list[Segment]], workers: int) -> list[list[S
 
     @cache
     def edges(path: str, size: int) -> list[int]:
-        with _opened(path) as file:
+        with _opened(File(path)) as file:
             bounds = _row_bounds(file)
-        return [*map(_Ruler(bounds[-1], size).position, bounds[:-1]), size]
+        return [*map(_RowPositions(bounds[-1], size).position, bounds[:-1]), size]
 
     def moved(segment: Segment, cut: int) -> int:
         if cut in (0, segment.size):
@@ -247,19 +274,21 @@ def _cut_at_row_groups(splits: list[list[Segment]], workers: int) -> list[list[S
     return list(filter(None, ([each for each in split if each.start < each.end or not each.size] for split in aligned)))
 
 
-def _chunks(batch: pa.RecordBatch, first: int, ruler: _Ruler, span: Span) -> Iterator[Chunk]:
-    """One chunk, unless Python cannot hold some value. Then the batch is halved until its row stands alone."""
-    place, stop = partial(numbered, "row", first), first + len(batch)
-    try:
-        data = batch if span.form == "batch" else rows.to_dicts(batch.schema.names, map(rows.to_values, batch.columns))
-    except (ValueError, OverflowError) as error:
-        if len(batch) == 1:
-            span.reject(BadRecord(place(0), batch, f"a value has no form in Python: {error}"))
-            return
-    else:
-        yield Chunk(data, ruler.position(stop - 1) + 1, place, lambda: list(map(ruler.position, range(first, stop))))
-        return
-    half = len(batch) // 2
-    for piece, start in ((batch.slice(0, half), first), (batch.slice(half), first + half)):
-        if count := max(0, min(len(piece), ruler.row(span.end) - start)):
-            yield from _chunks(piece.slice(0, count), start, ruler, span)
+def _chunks(batch: pa.RecordBatch, first: int, positions: _RowPositions, span: Span) -> Iterator[Chunk]:
+    """Yield a batch, whose first row is number `first`, as chunks. Reject each row that Python cannot hold."""
+
+    def convert(numbers: range) -> Chunk | None:
+        # The task may have given up the end of its span since the last chunk.
+        if not (numbers := range(numbers.start, min(numbers.stop, positions.row(span.end)))):
+            return None
+        data = batch.slice(numbers.start - first, len(numbers))
+        if span.form != "batch":
+            data = rows.to_dicts(data.schema.names, map(rows.to_values, data.columns))
+        place = partial(numbered, "row", numbers.start)
+        return Chunk(data, positions.position(numbers[-1]) + 1, place, lambda: list(map(positions.position, numbers)))
+
+    def reject(row: int, error: Exception) -> None:
+        problem = f"a value has no form in Python: {error}"
+        span.reject(BadRecord(f"row {row + 1}", batch.slice(row - first, 1), problem))
+
+    return filter(None, in_halves(range(first, first + len(batch)), convert, reject, (ValueError, OverflowError)))

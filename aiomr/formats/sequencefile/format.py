@@ -1,4 +1,4 @@
-"""Hadoop's SequenceFiles, whose records are (key, value). Integers are big-endian.
+"""The `sequencefile` format, and the writing of its files. In this layout, integers are big-endian.
 
     file   = "SEQ\\x06" key_class:Text value_class:Text compressed:u8 blocked:u8 [codec:Text]
              count:i32 (Text Text)[count] sync[16] (escape | record)*      or, if blocked, (escape block)*
@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import Any, BinaryIO
 
@@ -30,18 +30,37 @@ from aiomr.formats.containers import Container, grouped
 from aiomr.formats.lines.fields import may_hide_tuples
 from aiomr.formats.sequencefile import writables
 from aiomr.formats.sequencefile.layout import CODEC_CLASSES, Header, Reader, Records, hadoop_codec
+from aiomr.halving import in_halves
 from aiomr.shuffle.block import PairBlock
 from aiomr.sizes import parse_size
+from aiomr.storage.files import File
 
 _SYNC_INTERVAL = 100_000
 _BLOCK_BYTES = 1_000_000
 
 
 class sequencefile(Format):
-    """`errors` says what to do with Text that is not UTF-8. With `raw`, a Writable of an unknown class comes as bytes.
+    """Hadoop's SequenceFiles, as a job's source or output.
 
-    An output's classes follow from its pairs, unless they are named. With a `codec`, `compression` is "block"
-    unless it is "record".
+    A mapper gets each record as a (key, value) tuple, and a batch mapper gets a RecordBatch with the columns key and
+    value. Files split between tasks.
+
+    Args:
+        *paths: The files, folders or globs to read, or the one folder to write.
+        errors: For a source, what to do with Text that is not UTF-8, as for `open`. By default it is a bad record.
+        raw: For a source, whether to give a Writable of an unknown class as its bytes, instead of refusing the file.
+        key_class: For an output, the Writable class of the keys, such as "Text" or "IntWritable". By default it
+            follows from their type.
+        value_class: The same for the values.
+        codec: For an output, "deflate", "gzip", "bzip2", "snappy", "lz4", "lzo" or "zstd". The default is none.
+        compression: For an output, "block", "record" or "none". With a codec, the default is "block".
+        level: For an output, the codec's compression level.
+        max_record_size: For a source, the largest record or block to read, both stored and unpacked, in bytes or as
+            text.
+
+    Example:
+        totals = aiomr.Job(lambda pair: [pair], aiomr.Sum())
+        await aiomr.run(totals, aiomr.sequencefile("counts"), output=aiomr.sequencefile("totals", codec="zstd"))
     """
 
     def __init__(
@@ -72,37 +91,46 @@ class sequencefile(Format):
         if self.codec:
             hadoop_codec(self.codec, level)
 
-    def splittable(self, path: str) -> bool:
+    def splittable(self, path: File) -> bool:
         return True
 
-    def header(self, path: str) -> Header:
-        """A file's classes, compression and metadata."""
-        with open(path, "rb") as file:
-            return Header.read(Container(file, os.path.getsize(path), self.max_record_size))
+    def header(self, path: str | os.PathLike[str]) -> Header:
+        """Read a file's classes, compression and metadata.
+
+        Args:
+            path: The file. It need not be one of this format's own paths.
+
+        Example:
+            assert aiomr.sequencefile().header("totals/part-00000").key_class == "Text"
+        """
+        return self._header(File(os.fspath(path)))
+
+    def _header(self, path: File) -> Header:
+        with path.open() as file:
+            return Header.read(Container(file, path.size(), self.max_record_size))
 
     def read(self, span: Span) -> Iterator[Chunk]:
-        with open(span.path, "rb") as file:
+        with span.file.open() as file:
             for records in Reader(Container(file, span.size, self.max_record_size), self.raw).read(span):
-                yield from self._chunks(records, 0, len(records.keys), span)
+                yield from self._chunks(records, span)
 
-    def _chunks(self, records: Records, start: int, stop: int, span: Span) -> Iterator[Chunk]:
-        """One chunk, unless some Text does not decode. Then they are halved until that record stands alone."""
-        sides = records.keys[start:stop], records.values[start:stop]
-        try:
-            keys, values = (self._convert(side, span) for side in sides)
-        except UnicodeError as error:
-            if stop - start == 1:
-                problem = f"its Text is not UTF-8 ({error.reason}). Pass errors='replace' to read it anyway"  # type: ignore[attr-defined]
-                span.reject(BadRecord(records.place(start), tuple(objects.to_list(side)[0] for side in sides), problem))
-                return
-        else:
+    def _chunks(self, records: Records, span: Span) -> Iterator[Chunk]:
+        """Yield the records as chunks. Reject each one whose Text does not decode."""
+        sides = records.keys, records.values
+
+        def convert(rows: range) -> Chunk:
+            keys, values = (self._convert(side[rows.start : rows.stop], span) for side in sides)
             data = (
                 pa.record_batch([keys, values], ["key", "value"]) if span.form == "batch" else list(zip(keys, values))
             )
-            yield Chunk(data, records.end, lambda index: records.place(start + index))
-            return
-        yield from self._chunks(records, start, (start + stop) // 2, span)
-        yield from self._chunks(records, (start + stop) // 2, stop, span)
+            return Chunk(data, records.end, lambda index: records.place(rows.start + index))
+
+        def reject(row: int, error: Any) -> None:
+            pair = tuple(objects.to_list(side[row : row + 1])[0] for side in sides)
+            problem = f"its Text is not UTF-8 ({error.reason}). Pass errors='replace' to read it anyway"
+            span.reject(BadRecord(records.place(row), pair, problem))
+
+        return in_halves(range(len(records.keys)), convert, reject, UnicodeError)
 
     def _convert(self, column: Column, span: Span) -> Any:
         if column.type == TEXT and self.errors != "surrogateescape" and not batches.is_utf8(column):
@@ -111,14 +139,15 @@ class sequencefile(Format):
             )
         return column if span.form == "batch" else objects.to_list(column)
 
-    def write(self, path: str, pairs: Pairs) -> None:
+    def write(self, path: File, pairs: Pairs) -> None:
         pairs = ((_plain(keys), _plain(values)) for keys, values in pairs)
         block = next(pairs, None)
-        if block is None and not all(self.classes):  # Hadoop refuses a folder whose parts differ in class
-            return
+        if block is None and not all(self.classes):
+            return  # A guessed class might differ from the other parts', and Hadoop would then refuse the folder.
         classes = [name or _class_for(block[side]) for side, name in enumerate(self.classes)]  # type: ignore[index]
 
         def needed() -> list[str]:
+            """Return the classes that hold the current block too. Only an inferred LongWritable can widen."""
             return [
                 _common_class({own, _class_for(column)}) if own == "LongWritable" and not given else own
                 for own, given, column in zip(classes, self.classes, block or ())
@@ -131,40 +160,44 @@ class sequencefile(Format):
                 block = next(pairs, None)
 
         self._write(path, classes, blocks_that_fit())
-        while block is not None:  # a float has come after ints
+        while block is not None:  # A float has come after ints, so what was written must become doubles.
             classes = needed()
             self._rewrite(path, classes, blocks_that_fit())
 
-    def reconcile(self, parts: Sequence[str]) -> None:
+    def reconcile(self, parts: Sequence[File]) -> None:
+        """Give all parts the same classes, by rewriting ints as doubles where other parts have floats."""
         if all(self.classes):
             return
-        found = {part: [header.key_class, header.value_class] for part in parts for header in [self.header(part)]}
+        found = {part: [header.key_class, header.value_class] for part in parts for header in [self._header(part)]}
         classes = [_common_class(set(side)) for side in zip(*found.values())]
         for part, own in found.items():
             if own != classes:
                 self._rewrite(part, classes, iter(()))
 
-    def _rewrite(self, path: str, classes: list[str], more: Pairs) -> None:
+    def _rewrite(self, path: File, classes: list[str], more: Pairs) -> None:
         """Write a part again with other classes, and with some more pairs at its end."""
-        size, source = os.path.getsize(path), sequencefile(errors="surrogateescape", max_record_size=sys.maxsize // 2)
+        size, source = path.size(), sequencefile(errors="surrogateescape", max_record_size=sys.maxsize // 2)
         chunks = source.read(Span(path, size, 0, size, "batch"))
-        self._write(f"{path}-again", classes, chain(((each.data[0], each.data[1]) for each in chunks), more))
-        os.replace(f"{path}-again", path)
+        with path.replacement() as new:
+            self._write(new, classes, chain(((each.data[0], each.data[1]) for each in chunks), more))
 
-    def _write(self, path: str, classes: list[str], blocks: Pairs) -> None:
+    def _write(self, path: File, classes: list[str], blocks: Pairs) -> None:
         key_class, value_class = classes
         header = Header(key_class, value_class, self.compression, self.codec, {}, os.urandom(16))
         compress = hadoop_codec(self.codec, self.level).compress if self.codec else None
         encoded = (
             (writables.encode(key_class, keys), writables.encode(value_class, values)) for keys, values in blocks
         )
-        with open(path, "wb") as file:
+        with path.create() as file:
             file.write(header.to_bytes())
-            (_write_blocks if self.compression == "block" else _write_records)(file, header.escape, compress, encoded)
+            if compress and self.compression == "block":
+                _write_blocks(file, header.escape, compress, encoded)
+            else:
+                _write_records(file, header.escape, compress, encoded)
 
 
 def _plain(column: Column) -> Column:
-    """With Python's numbers in place of NumPy's."""
+    """Return the column with Python's numbers in place of NumPy's."""
     if not may_hide_tuples(column):
         return column
     return to_column(
@@ -192,7 +225,7 @@ def _common_class(names: set[str]) -> str:
     return min(names)  # which is DoubleWritable, if there are two
 
 
-def _write_records(file: BinaryIO, escape: bytes, compress: Any, encoded: Pairs) -> None:
+def _write_records(file: BinaryIO, escape: bytes, compress: Callable[[bytes], bytes] | None, encoded: Pairs) -> None:
     unsynced = 0
     for keys, values in encoded:
         if compress:
@@ -210,7 +243,7 @@ def _write_records(file: BinaryIO, escape: bytes, compress: Any, encoded: Pairs)
             unsynced, start = unsynced + stop - start, stop
 
 
-def _write_blocks(file: BinaryIO, escape: bytes, compress: Any, encoded: Pairs) -> None:
+def _write_blocks(file: BinaryIO, escape: bytes, compress: Callable[[bytes], bytes], encoded: Pairs) -> None:
     def vints(numbers: Any) -> bytes:
         return arrays.spans(writables.to_vints(np.asarray(numbers)))[1].tobytes()
 

@@ -26,7 +26,7 @@ _CHUNK_RECORDS = 8192
 # A SequenceFile always uses Hadoop's framing, so its codecs go without the "hadoop-" prefix, and lzop is not one.
 _NAME_FOR_CLASS = {cls: name.removeprefix("hadoop-") for cls, name in CODEC_FOR_CLASS.items() if name != "lzo"}
 CODEC_CLASSES = {name: cls for cls, name in _NAME_FOR_CLASS.items()}
-_CODEC_NAMES = {cls.rpartition(".")[2]: name for cls, name in _NAME_FOR_CLASS.items()}  # forks use other packages
+_CODEC_NAMES = {cls.rpartition(".")[2]: name for cls, name in _NAME_FOR_CLASS.items()}  # without the package
 
 
 def hadoop_codec(name: str, level: int | None = None) -> codecs.Codec:

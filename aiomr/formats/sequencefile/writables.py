@@ -1,4 +1,4 @@
-"""Hadoop's Writables, to and from columns. Numbers are big-endian.
+"""Converts Hadoop's serialised objects, called Writables, to columns and back. Numbers are big-endian.
 
 A VInt from -112 to 127 is one byte. Otherwise its first byte is -112 - n for a value of n more bytes, or -120 - n
 for the complement of one. Text is a VInt length and UTF-8; BytesWritable is an int32 length and bytes.
@@ -37,7 +37,7 @@ NAME_FOR = {
 
 
 def vint_size(first: int) -> int:
-    """Given its first byte, unsigned."""
+    """Return the number of bytes in a VInt, given its first byte as an unsigned number."""
     return 1 if not 128 <= first < 144 else 137 - first if first < 136 else 145 - first
 
 
@@ -45,7 +45,7 @@ _VINT_SIZES = np.array(list(map(vint_size, range(256))))
 
 
 def vints_at(data: Vector, starts: Vector) -> tuple[Vector, Vector]:
-    """The value and the size of the VInt at each start. One that runs past the data has a wrong value."""
+    """Return the value and the size of the VInt at each start. The caller must check that none runs past the data."""
     first = data.take(starts, mode="clip") if len(data) else np.zeros(len(starts), np.uint8)
     values, sizes = first.view(np.int8).astype(np.int64), _VINT_SIZES[first]
     if len(long := np.flatnonzero(sizes > 1)):
@@ -56,7 +56,7 @@ def vints_at(data: Vector, starts: Vector) -> tuple[Vector, Vector]:
 
 
 def read_vints(data: bytes) -> Vector:
-    """VInts that lie end to end."""
+    """Decode a series of VInts that fills `data`."""
     vector = np.frombuffer(data, np.uint8)
     is_start, after = np.ones(len(data), bool), 0
     for at in np.flatnonzero(_VINT_SIZES[vector] > 1).tolist():
@@ -80,13 +80,13 @@ def to_vints(values: Vector) -> Column:
 
 
 def pieces(data: Vector, starts: Vector, stops: Vector, kind: pa.DataType = BYTES) -> Column:
-    """`data[start:stop]` for each, in one copy. The pieces are in order and do not overlap."""
+    """Return a column with each `data[start:stop]` as a row. The pieces must be in order, and must not overlap."""
     with_gaps = arrays.from_spans(kind, np.column_stack([starts, stops]).ravel(), data)
     return arrays.take(with_gaps, np.arange(0, 2 * len(starts), 2))
 
 
 def decode(name: str, data: Vector, starts: Vector, stops: Vector) -> Column:
-    """The objects in `data[start:stop]`. Those of a class that is not in NAMES are given as their bytes."""
+    """Decode each `data[start:stop]` as a Writable of the class `name`. A class that is not in NAMES gives bytes."""
 
     def require(is_right: Vector) -> None:
         if not is_right.all():
@@ -118,7 +118,7 @@ def decode(name: str, data: Vector, starts: Vector, stops: Vector) -> Column:
 
 
 def encode(name: str, column: Column) -> Column:
-    """The bytes of each row. Anything can be Text; other classes take only the values that they can hold."""
+    """Serialise each row as the class `name`. Any value can be Text; other classes refuse what they cannot hold."""
     if name == "Text":
         text = column_text(column)
         return arrays.join(to_vints(lengths_of(text)), text)
