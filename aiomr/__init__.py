@@ -1,4 +1,10 @@
-"""MapReduce for one machine, built on asyncio."""
+"""MapReduce for one machine, built on asyncio.
+
+Describe a computation with `Job`, and run it with `run`, `run_sync` or a `Pool`:
+
+    job = aiomr.Job(lambda line: [(word, 1) for word in line.split()], aiomr.Sum())
+    counts = aiomr.run_sync(job, "books/*.txt").to_dict()
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
 from types import MethodType
 from typing import Any, ClassVar, Literal, TypeAlias
@@ -20,7 +20,7 @@ from aiomr.shuffle.block import PairBlock
 class Program:
     """A mapper, combiner or reducer that takes a task's whole stream at once, such as an external command.
 
-    It sees where its task begins and ends, so its input is never packed with other files or split further.
+    It can tell where its task begins and ends, so its input is never packed with other files or split further.
     """
 
     form: ClassVar[Form] = "lines"
@@ -29,7 +29,7 @@ class Program:
         raise NotImplementedError
 
     def combine(self, blocks: Iterator[PairBlock]) -> Pairs:
-        """Called with the sorted blocks of one partition of one spill."""
+        """Combine the sorted blocks of one partition of one spill."""
         raise NotImplementedError
 
     def reduce(self, blocks: Iterator[PairBlock]) -> Pairs:
@@ -47,7 +47,17 @@ class KeyColumns:
 
 
 class batched:
-    """Marks a mapper that takes a batch of records, as Arrow data, and returns `(keys, values)` as columns."""
+    """Mark a mapper that takes many records at once as Arrow data, so that no Python runs for each record.
+
+    Args:
+        mapper: A function of one batch, which is an Arrow array of lines or a `RecordBatch` of rows. It returns
+            `(keys, values)` as two columns of equal length, or None.
+
+    Example:
+        @aiomr.batched
+        def sales(rows):
+            return rows["city"], rows["amount"]
+    """
 
     def __init__(self, mapper: Callable[[Any], Any]) -> None:
         _check_function("batch mapper", mapper)
@@ -64,19 +74,34 @@ class batched:
 
 
 def identity(key: Any, values: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
-    """The reducer that passes pairs through, which makes a job a sort."""
+    """Yield each pair unchanged. As a reducer, this makes a job a sort."""
     for value in values:
         yield key, value
 
 
 @dataclass(frozen=True)
 class TotalOrder:
-    """Partitions by ranges of keys, so that the parts, taken in order, are sorted."""
+    """A partitioner that gives each partition a range of keys, so that the parts, taken in order, are sorted.
+
+    Example:
+        sort = aiomr.Job(mapper, aiomr.identity, partitioner=aiomr.TotalOrder())
+    """
 
 
 @dataclass(frozen=True)
 class Join:
-    """Reduces named sources to `(key, (left, right))` for each match, with None for a side that has none."""
+    """A reducer that matches the keys of named sources, and yields `(key, (left, right))` for each match.
+
+    With more than two sources, the tuple has a value from each.
+
+    Args:
+        how: "inner" keeps the keys that every source has, "left" all keys of the first, and "outer" all keys.
+            A source that lacks the key gives None.
+
+    Example:
+        job = aiomr.Job({"users": by_id, "orders": by_user}, aiomr.Join("left"))
+        result = aiomr.run_sync(job, {"users": "users.txt", "orders": "orders.txt"})
+    """
 
     how: Literal["inner", "left", "outer"] = "inner"
 
@@ -85,13 +110,37 @@ class Join:
             raise UsageError(f"a Join is 'inner', 'left' or 'outer', not {brief(self.how)}")
 
 
-Mapper: TypeAlias = Callable[[Any], Any] | Program
-Reducer: TypeAlias = Callable[[Any, Iterator[Any]], Any] | Aggregator | Program
+Pair: TypeAlias = tuple[Any, Any]
+Emitted: TypeAlias = Iterable[Pair] | AsyncIterable[Pair] | Awaitable[Iterable[Pair] | None] | None
+Mapper: TypeAlias = Callable[[Any], Emitted] | batched | Program
+Reducer: TypeAlias = Callable[[Any, Iterator[Any]], Emitted] | Aggregator | Program
 
 
 @dataclass(frozen=True)
 class Job:
-    """A mapper, or a dict of one for each named source; a reducer, or None for a map-only job; and the rest."""
+    """A computation: map each record to `(key, value)` pairs, group the pairs by key, and reduce each group.
+
+    `first | second` makes a `Pipeline`. Any of the functions may be called more than once for the same data.
+
+    Args:
+        mapper: `mapper(record)` yields or returns pairs. It may be async, `batched`, a `Command`, or an object with
+            `__call__` and optionally `setup` and `finish`. A dict of mappers reads a dict of sources.
+        reducer: `reducer(key, values)` yields or returns the final pairs; `values` is an iterator. It may also be an
+            aggregator such as `Sum()`, a `Join` or a `Command`. Without one, the mapper's pairs are the output.
+        combiner: Shrinks a key's values before they reach the reducer. It has a reducer's form, must keep the key,
+            and may run any number of times, or not at all.
+        partitioner: `partitioner(key, count)` returns the key's partition, from 0 to `count - 1`. It may also be
+            `TotalOrder()` or `KeyFields`. By default a hash of the key decides.
+        sort_key: `sort_key(key)` returns what to order the keys by. Without a partitioner it implies `TotalOrder()`.
+        sort_values: True sorts each key's values for the reducer, and a function sorts them by what it returns.
+
+    Example:
+        def words(line):
+            for word in line.split():
+                yield word, 1
+
+        job = aiomr.Job(words, aiomr.Sum())
+    """
 
     mapper: Mapper | Mapping[str, Mapper]
     reducer: Reducer | Join | None = None
@@ -151,19 +200,19 @@ class Job:
 
     @property
     def active_combiner(self) -> Reducer | None:
-        """What combines the pairs: the combiner, or else a reducer that brings its own."""
+        """The combiner or, failing that, a reducer that does its own combining."""
         if isinstance(self.reducer, Aggregator):
             return self.reducer if self.reducer.combines else None
         return self.combiner
 
     @property
     def name(self) -> str:
-        """Such as "words -> Sum"."""
+        """A name for messages and reports, such as "words -> Sum"."""
         stages = [", ".join(map(_name, self.mappers))] + ([] if self.reducer is None else [_name(self.reducer)])
         return " -> ".join(stages)
 
     def parts(self) -> list[tuple[str, object]]:
-        """The user's code, by role."""
+        """List the user's functions, each with its role, such as "mapper"."""
         roles = ("reducer", "combiner", "partitioner", "sort_key", "sort_values")
         others = [(role, getattr(self, role)) for role in roles if getattr(self, role) is not None]
         return [*(("mapper", mapper) for mapper in self.mappers), *others]
@@ -174,7 +223,14 @@ class Job:
 
 @dataclass(frozen=True)
 class Pipeline:
-    """Jobs in a row, made with `|`. Each later mapper gets the `(key, value)` pairs of the job before it."""
+    """Jobs in a row, made with `|`. Each later mapper gets the `(key, value)` pairs of the job before it.
+
+    Args:
+        jobs: The jobs, in the order in which they run.
+
+    Example:
+        frequencies = aiomr.Job(words, aiomr.Sum()) | aiomr.Job(lambda pair: [(pair[1], 1)], aiomr.Sum())
+    """
 
     jobs: tuple[Job, ...]
 

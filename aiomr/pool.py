@@ -11,7 +11,7 @@ from typing import Any, Self, Unpack
 from aiomr.errors import UsageError, WorkerError
 from aiomr.host.blocking import LoopThread
 from aiomr.host.coordinator import Coordinator, to_the_end
-from aiomr.host.running import Running
+from aiomr.host.running import Running, Sources
 from aiomr.job import Job, Pipeline
 from aiomr.result import Result, SyncResult
 from aiomr.settings import Options, PoolOptions, PoolSettings, RunOptions, RunSettings, divide, documents
@@ -19,9 +19,14 @@ from aiomr.settings import Options, PoolOptions, PoolSettings, RunOptions, RunSe
 
 @documents(PoolOptions)
 class Pool:
-    """Workers that concurrent jobs share. It starts on `async with`, `await pool` or its first job.
+    """Worker processes that stay ready between jobs, and that concurrent jobs share.
 
-    It belongs to the event loop that started it. Under a plain `with` it has a loop of its own, for `run_sync`.
+    A pool starts on `async with`, on `await pool`, or with its first job, and belongs to the event loop that started
+    it. Under a plain `with` it runs a loop of its own, and jobs are run with `run_sync`.
+
+    Example:
+        async with aiomr.Pool(workers=4) as pool:
+            result = await pool.run(job, "logs/*.gz")
     """
 
     def __init__(self, **options: Unpack[PoolOptions]) -> None:
@@ -33,11 +38,14 @@ class Pool:
         self._thread: LoopThread | None = None
 
     @documents(RunOptions)
-    def submit(self, job: Job | Pipeline, source: Any, **options: Unpack[RunOptions]) -> Running:
-        """Start a job, and return at once. It runs the code and the values that the host has at this moment."""
+    def submit(self, job: Job | Pipeline, source: Sources, **options: Unpack[RunOptions]) -> Running:
+        """Start a job, and return at once with a `Running`, which can be awaited, watched or cancelled.
+
+        The job runs the code and the values that this process has at this moment. The arguments are those of `run`.
+        """
         return self._submit(job, source, options, is_awaited=False)
 
-    def _submit(self, job: Job | Pipeline, source: Any, options: RunOptions, *, is_awaited: bool) -> Running:
+    def _submit(self, job: Job | Pipeline, source: Sources, options: RunOptions, *, is_awaited: bool) -> Running:
         self._check_loop()
         running = Running(self._open, job, source, RunSettings.parse(options), self._settings, is_awaited=is_awaited)
         self._running.add(running)
@@ -45,11 +53,20 @@ class Pool:
         return running
 
     @documents(RunOptions)
-    async def run(self, job: Job | Pipeline, source: Any, **options: Unpack[RunOptions]) -> Result:
+    async def run(self, job: Job | Pipeline, source: Sources, **options: Unpack[RunOptions]) -> Result:
+        """Run a job on this pool's workers, and return its `Result`.
+
+        Args:
+            job: A `Job`, or several joined with `|`.
+            source: The path, folder or glob of text files, or a list of them; a format such as `aiomr.csv(path)`;
+                `aiomr.items(iterable)`; a data frame; or an earlier Result. A job with a dict of mappers takes a
+                dict of these, with the same names.
+        """
         return await self._submit(job, source, options, is_awaited=True)
 
     @documents(RunOptions)
-    def run_sync(self, job: Job | Pipeline, source: Any, **options: Unpack[RunOptions]) -> SyncResult:
+    def run_sync(self, job: Job | Pipeline, source: Sources, **options: Unpack[RunOptions]) -> SyncResult:
+        """Like `run`, but block until the job has ended. The pool must have been opened by a plain `with`."""
         if not self._thread:
             raise UsageError(
                 "pool.run_sync() is for a pool opened by `with aiomr.Pool() as pool`; else await pool.run()"
@@ -59,7 +76,7 @@ class Pool:
         return self._thread.call(self.run(job, source, **options)).blocking()
 
     async def start(self) -> Self:
-        """Wait until the workers are ready."""
+        """Start the workers, and wait until they are ready."""
         self._check_loop()
         try:
             coordinator = await self._open()
@@ -124,8 +141,8 @@ class Pool:
         if not self._coordinator or not self._opening:
             self._coordinator = Coordinator(self._settings)
             self._opening = asyncio.create_task(self._coordinator.open())
-            self._forsaken = weakref.finalize(self, _close_soon, self._coordinator)
-            self._forsaken.atexit = False  # at exit, the workers' lifelines see to them
+            self._on_drop = weakref.finalize(self, _close_soon, self._coordinator)
+            self._on_drop.atexit = False  # a worker dies with the host in any case
         if not self._opening.done():
             await asyncio.wait([self._opening])
         self._opening.result()
@@ -137,13 +154,13 @@ class Pool:
             each.cancel()
         await asyncio.gather(*running, return_exceptions=True)
         if self._coordinator and self._opening:
-            self._forsaken.detach()
+            self._on_drop.detach()
             await asyncio.wait([self._opening])
             await self._coordinator.close()
 
 
 def _close_soon(coordinator: Coordinator) -> None:
-    """For a Pool that was dropped without being closed."""
+    """Stop the workers of a Pool that was dropped without being closed."""
     if coordinator.is_forked:
         return
     with suppress(RuntimeError):  # its loop has closed, which has ended the workers already
@@ -151,8 +168,18 @@ def _close_soon(coordinator: Coordinator) -> None:
 
 
 @documents(Options)
-async def run(job: Job | Pipeline, source: Any, **options: Unpack[Options]) -> Result:
-    """Run one job on workers of its own."""
+async def run(job: Job | Pipeline, source: Sources, **options: Unpack[Options]) -> Result:
+    """Start workers, run one job on them, and return its `Result`. For many jobs, a `Pool` is quicker.
+
+    Args:
+        job: A `Job`, or several joined with `|`.
+        source: The path, folder or glob of text files, or a list of them; a format such as `aiomr.csv(path)`;
+            `aiomr.items(iterable)`; a data frame; or an earlier Result. A job with a dict of mappers takes a
+            dict of these, with the same names.
+
+    Example:
+        result = await aiomr.run(job, "logs/*.gz", output="counts")
+    """
     for_pool, for_run = divide(options)
     pool = Pool(**for_pool)
     try:
@@ -162,8 +189,18 @@ async def run(job: Job | Pipeline, source: Any, **options: Unpack[Options]) -> R
 
 
 @documents(Options)
-def run_sync(job: Job | Pipeline, source: Any, **options: Unpack[Options]) -> SyncResult:
-    """`run`, for code that is not async. It needs no `__main__` guard, and works in a notebook too."""
+def run_sync(job: Job | Pipeline, source: Sources, **options: Unpack[Options]) -> SyncResult:
+    """Like `run`, but for code that is not async. It needs no `__main__` guard, and works in a notebook too.
+
+    Args:
+        job: A `Job`, or several joined with `|`.
+        source: The path, folder or glob of text files, or a list of them; a format such as `aiomr.csv(path)`;
+            `aiomr.items(iterable)`; a data frame; or an earlier Result. A job with a dict of mappers takes a
+            dict of these, with the same names.
+
+    Example:
+        counts = aiomr.run_sync(job, aiomr.items(["a b", "a"])).to_dict()
+    """
     thread = LoopThread()
     try:
         return thread.call(run(job, source, **options)).blocking()

@@ -54,7 +54,7 @@ def _remove(folder: ScratchFolder | None, size: int) -> Closing:
 
 @dataclass(eq=False)
 class ResultFiles:
-    """The files of a finished job. They are removed when this is, or earlier by `release`."""
+    """The files of a finished job. They are removed by `release`, or else when this object is collected."""
 
     files: Sequence[StoredFile] = ()
     folder: ScratchFolder | None = None
@@ -66,7 +66,7 @@ class ResultFiles:
 
 
 class BaseResult:
-    """It outlives its pool and can be read any number of times. `for` works on every kind, but blocks."""
+    """What `Result` and `SyncResult` share. A plain `for` yields the pairs of either, but blocks while it reads."""
 
     def __init__(self, kept: ResultFiles, history: History) -> None:
         self._kept = kept
@@ -79,14 +79,17 @@ class BaseResult:
 
     @property
     def counters(self) -> dict[str, float]:
+        """The totals of `aiomr.increment`, in which each task counts once however often it ran."""
         return self.history.counters
 
     @property
     def stats(self) -> Stats:
+        """The records, bytes and seconds of each phase of the job."""
         return self.history.stats
 
     @property
     def skipped(self) -> list[Skipped]:
+        """The records that `skip_bad_records` passed over, each with its place and its error."""
         return self.history.skipped
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
@@ -103,10 +106,11 @@ class BaseResult:
         self.close()
 
     def as_source(self) -> Source:
+        """Return the pairs as the source of another job. Passing the Result itself does the same."""
         return StoredPairs(self._files(), self._kept.classes, owner=self)
 
     def report(self, path: str | os.PathLike[str] | None = None) -> Report:
-        """The job tracker's page, which a notebook shows inline. With a `path`, it is saved there too."""
+        """Return the job tracker's page, which a notebook shows inline. With a `path`, it is saved there too."""
         from aiomr.report import Report  # workers import this module, and never need that one
 
         report = Report(self.history)
@@ -200,7 +204,16 @@ class BaseResult:
 
 
 class Result(BaseResult):
-    """What `run` gives. `async for` yields the pairs, partition by partition, reading only as they are taken."""
+    """The pairs of a finished job, or the folder that it wrote, with its `counters`, `stats` and `history`.
+
+    The pairs stay in temporary files until the Result is closed or dropped. They outlive the pool, and can be read any
+    number of times. `async for` yields them partition by partition, and reads only as they are taken.
+
+    Example:
+        async with await pool.run(job, "logs/*.gz") as result:
+            async for key, value in result:
+                print(key, value)
+    """
 
     async def __aiter__(self) -> AsyncIterator[tuple[Any, Any]]:
         lists = self._lists()
@@ -209,14 +222,15 @@ class Result(BaseResult):
                 yield pair
 
     async def to_dict(self) -> dict[Any, Any]:
-        """Refuses a key that comes twice."""
+        """Return the pairs as a dict. A key that comes twice raises a UsageError."""
         return await asyncio.to_thread(self._to_dict)
 
     async def to_arrow(self) -> pa.Table:
-        """A table with the columns `key` and `value`."""
+        """Return the pairs as an Arrow table, with the columns `key` and `value`."""
         return await asyncio.to_thread(self._to_arrow)
 
     async def to_pandas(self) -> pandas.DataFrame:
+        """Return the pairs as a DataFrame, with the columns `key` and `value`."""
         return await asyncio.to_thread(self._to_pandas)
 
     async def __aenter__(self) -> Self:
@@ -226,19 +240,27 @@ class Result(BaseResult):
         await self.close()
 
     def blocking(self) -> SyncResult:
+        """Return the same result as a `SyncResult`."""
         return SyncResult(self._kept, self.history)
 
 
 class SyncResult(BaseResult):
-    """What `run_sync` gives: a Result whose methods block."""
+    """A `Result` whose methods block, as `run_sync` returns it.
+
+    Example:
+        with aiomr.run_sync(job, "logs/*.gz") as result:
+            for key, value in result:
+                print(key, value)
+    """
 
     def to_dict(self) -> dict[Any, Any]:
-        """Refuses a key that comes twice."""
+        """Return the pairs as a dict. A key that comes twice raises a UsageError."""
         return self._to_dict()
 
     def to_arrow(self) -> pa.Table:
-        """A table with the columns `key` and `value`."""
+        """Return the pairs as an Arrow table, with the columns `key` and `value`."""
         return self._to_arrow()
 
     def to_pandas(self) -> pandas.DataFrame:
+        """Return the pairs as a DataFrame, with the columns `key` and `value`."""
         return self._to_pandas()

@@ -14,7 +14,7 @@ Listener: TypeAlias = Callable[[Event | Log], None]
 
 
 class Backend:
-    """Every method is called on the event loop, and so is `listener`."""
+    """Starts workers and carries messages to and from them. Every method, and `listener`, runs on the event loop."""
 
     in_process = False  # jobs need no pickling, and a debugger may hold a task up
 
@@ -23,11 +23,11 @@ class Backend:
         self.listener = listener
 
     async def open(self) -> None:
-        """Announce the nodes."""
+        """Tell the listener which nodes there are."""
         raise NotImplementedError
 
     def start_worker(self, worker: int, node: str) -> None:
-        """WorkerReady follows, or WorkerLost."""
+        """Begin to start a worker. The listener will hear WorkerReady or WorkerLost."""
         raise NotImplementedError
 
     def send(self, worker: int, request: Request) -> None:
@@ -44,13 +44,13 @@ class Backend:
         raise NotImplementedError
 
     def poll(self) -> None:
-        """Called often while jobs run. Raises WorkerError if they can no longer end."""
+        """Look for frozen workers. It is called often while jobs run, and raises WorkerError if they cannot end."""
 
     async def admit(
         self, folder: str, inputs: Sequence[str], staging: str | None, environment: HostEnvironment
     ) -> HostEnvironment:
-        """Check that every node sees the paths of the job in `folder`, and give the surroundings to run it in."""
+        """Check that every node sees the files of the job whose scratch is `folder`, and return its environment."""
         return environment
 
     async def remove(self, folder: str, node: str | None = None) -> None:
-        """Remove what one node, or each, keeps in place of a folder of the coordinator's scratch."""
+        """Remove one node's copy, or every node's, of a folder of the coordinator's scratch."""

@@ -42,7 +42,7 @@ HASH_SEED = (
 
 
 class WorkerProcess:
-    """Starts when it is made. `ended` completes once the process is reaped and WorkerLost has been reported."""
+    """Starts a worker when it is made. `ended` completes once the process is reaped and WorkerLost is reported."""
 
     def __init__(
         self, worker: int, listener: Callable[[protocol.Reply | WorkerLost], None], hash_seed: str = HASH_SEED
@@ -69,7 +69,7 @@ class WorkerProcess:
         self._kill_group()
 
     def check(self, timeout: float) -> None:
-        """Kill it if it is frozen. Silence alone shows nothing: a long call may be holding the GIL."""
+        """Kill the worker if it is frozen. Silence alone shows nothing: a long call may be holding the GIL."""
         silence = time.monotonic() - self._heard
         if silence > timeout and self._process and not self.kill_reason:
             with suppress(psutil.Error):

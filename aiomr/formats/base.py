@@ -29,11 +29,20 @@ _CHUNK_BYTES = 1 << 18
 
 
 class BadRecord(InputError):
-    """One record cannot be read, but those after it can."""
+    """Stands for one record that a format cannot read, though it can read those after it.
+
+    A format yields it from `read_records`, or passes it to `Span.reject`. The job then fails with its place, unless
+    `skip_bad_records` allows it to be passed over.
+
+    Args:
+        place: Where the record is in its file, such as "line 12".
+        record: The record as it was found. A shortened repr of it is shown.
+        problem: What is wrong with it.
+    """
 
     def __init__(self, place: str, record: object, problem: str) -> None:
         super().__init__(problem)
-        self.place = place  # such as "line 12"
+        self.place = place
         self.record = brief(record)
 
 
@@ -43,11 +52,20 @@ def _raise(bad: BadRecord) -> NoReturn:
 
 @dataclass
 class Span:
-    """The part of a file to read: the records that begin in `start <= position < end`.
+    """The part of a file that `Format.read` is to read: the records that begin in `start <= position < end`.
 
     A format chooses what a record's position is. It only has to lie in `range(size)`, and not fall from one record
     to the next. `end` shrinks when the task is split, though never below the `end` of a chunk already given, so a
     reader looks at it afresh after each chunk.
+
+    Args:
+        path: The file's path. `span.file` opens it.
+        size: The file's size in bytes.
+        start: The first position to read.
+        end: The first position not to read.
+        form: What the mapper takes: "records", a "batch" of Arrow data, or "lines" as bytes. See `convert`.
+        reject: Takes a `BadRecord`. It raises, or returns if the record may be skipped.
+        detail: What the source noted about this part of the file when the job was planned.
     """
 
     path: str
@@ -55,8 +73,8 @@ class Span:
     start: int
     end: int
     form: Form = "records"
-    reject: Callable[[BadRecord], None] = _raise  # returns if the record may be skipped
-    detail: Any = None  # what the source put in the Segment
+    reject: Callable[[BadRecord], None] = _raise
+    detail: Any = None
 
     @property
     def file(self) -> File:
@@ -64,18 +82,25 @@ class Span:
         return File(self.path)
 
     def convert(self, records: list[Any]) -> Any:
-        """Python objects in the form that is asked for."""
+        """Return a list of Python objects in the form that the mapper takes."""
         return batches.to_batch(to_column(records)) if self.form == "batch" else records
 
 
 @dataclass
 class Chunk:
-    """Some records, a few hundred kB of them, in the form that the span asks for."""
+    """Some records, a few hundred kB of them, as `Format.read` yields them.
+
+    Args:
+        data: The records, as `Span.convert` returns them.
+        end: A position beyond these records, and beyond any others that the reader is now bound to yield.
+        place: Says where the record at an index is, such as "line 12". It is called only for errors.
+        positions: Returns the position of each record. With it, a task can be split within the chunk.
+    """
 
     data: Any
-    end: int  # the records so far, and all that the reader has committed itself to, lie before this position
-    place: Callable[[int], str]  # where the record at an index is, such as "line 12"; called only for errors
-    positions: Callable[[], Sequence[int]] | None = None  # of each record; lets a task be split within the chunk
+    end: int
+    place: Callable[[int], str]
+    positions: Callable[[], Sequence[int]] | None = None
 
 
 @dataclass(frozen=True)
@@ -93,7 +118,7 @@ class Segment:
 
     @property
     def width(self) -> int:
-        """Its share of the split's range. An empty file takes up room too, so that it belongs to one task."""
+        """The segment's share of its split's range. An empty file takes up room too, so that it has one task."""
         return max(self.end - self.start, 1)
 
 
@@ -118,34 +143,46 @@ class Source:
     """Where records come from."""
 
     def snapshot(self) -> Source:
-        """The source as it is now, which later changes in the host do not reach. It is called at `submit`."""
+        """Return a copy that later changes in the host do not reach. It is called at `submit`."""
         return self
 
     def needs(self) -> Sequence[Any]:
-        """The user's classes that its records are known to hold, and that must therefore travel with the job."""
+        """List the user's classes that the records are known to hold, which must travel with the job."""
         return ()
 
     def files(self) -> list[Segment]:
-        """The user's files that it will read, each whole. Raises if any is missing. Runs in a thread."""
+        """List the user's files as whole segments, or raise if one is missing. It runs in a thread."""
         return []
 
     def splits(self, files: list[Segment], planning: Planning) -> AsyncIterator[list[list[Segment]]]:
-        """Its splits in input order, some at a time. The next are asked for when the workers run short."""
+        """Yield the splits in input order, some at a time. More are asked for when the workers run short."""
         raise NotImplementedError
 
     def reader(self) -> Source:
-        """What workers get in its place: enough to `read`, and no data."""
+        """Return what workers get in place of this source: enough to `read`, and no data."""
         return self
 
     def read(self, span: Span) -> Iterator[Chunk]:
+        """Yield the records of a span. It runs in a worker."""
         raise NotImplementedError
 
 
 class Format(Source):
-    """Files of one kind, as a source or as an output.
+    """Files of one kind, as a source or as an output. Subclass it to add a format of your own.
 
-    A subclass gives `read_records`, `write_pairs` or both, which deal in Python objects. To split a file between
-    tasks or to work on columns, it gives `read` or `write` in their place.
+    A subclass defines `read_records`, `write_pairs` or both, which deal in Python objects. To let tasks share a file,
+    it defines `splittable` and `read` instead.
+
+    Args:
+        *paths: As a source, files, folders or globs, or lists of them. As an output, one folder.
+
+    Example:
+        class Words(aiomr.Format):
+            def read_records(self, file):
+                for line in file:
+                    yield from line.decode().split()
+
+        result = aiomr.run_sync(job, Words("books/*.txt"))
     """
 
     _folder: str | None = None  # from which relative paths start, if not the working folder
@@ -159,14 +196,15 @@ class Format(Source):
 
     @property
     def suffix(self) -> str:
-        """Of the parts that it writes."""
+        """The end of the name of each part that is written, such as ".csv"."""
         return ""
 
     def read_records(self, file: BinaryIO) -> Iterable[Any]:
-        """The records of a whole file. A BadRecord among them stands for one that could not be read."""
+        """Yield the records of a whole file. A BadRecord among them stands for one that could not be read."""
         raise UsageError(f"{type(self).__name__} can be written, but not read")
 
     def write_pairs(self, file: BinaryIO, pairs: Iterator[tuple[Any, Any]]) -> None:
+        """Write the `(key, value)` pairs of one part to a file."""
         raise UsageError(f"{type(self).__name__} can be read, but not written")
 
     def read(self, span: Span) -> Iterator[Chunk]:
@@ -175,10 +213,9 @@ class Format(Source):
 
         records: list[Any] = []
         number = given = 0
-        # The second handle tells the position even after the format has closed the first.
-        with open(span.path, "rb", buffering=0) as raw, open(raw.fileno(), "rb", closefd=False) as file:
+        with span.file.open() as file:
             for record in self.read_records(file):
-                is_bad, position = isinstance(record, BadRecord), raw.tell()
+                is_bad, position = isinstance(record, BadRecord), given if file.closed else file.tell()
                 if records and (is_bad or len(records) >= _CHUNK_RECORDS or position - given > _CHUNK_BYTES):
                     yield chunk(given := position)
                     records = []
@@ -188,6 +225,7 @@ class Format(Source):
             yield chunk(span.end)
 
     def write(self, path: File, pairs: Pairs) -> None:
+        """Write a finished file from blocks of Arrow columns."""
         with path.create() as file:
             self.write_pairs(file, chain.from_iterable(zip(*map(objects.iterate, block)) for block in pairs))
 
@@ -233,12 +271,12 @@ class Format(Source):
 
 
 def numbered(noun: str, before: int, index: int) -> str:
-    """The place of a chunk's record, given how many come before the chunk."""
+    """Name the place of a chunk's record, given how many records come before the chunk."""
     return f"{noun} {before + index + 1}"
 
 
 def pack(files: Iterable[Segment], size: int, *, separate: bool = False) -> list[list[Segment]]:
-    """Splits of about `size`: large files are cut, and small ones are put together."""
+    """Make splits of about `size`, by cutting large files and putting small ones together."""
     splits: list[list[Segment]] = []
     room = 0
     for file in files:

@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 
 class CallQueue:
-    """Functions for one particular thread to run. A database cursor, for one, works in no thread but its own."""
+    """Runs functions in one particular thread. A database cursor, for example, works only in its own thread."""
 
     def __init__(self, *, is_served: bool = False) -> None:
         self._queue: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = queue.SimpleQueue()
@@ -52,11 +52,13 @@ class CallQueue:
         self._queue.put(None)
 
 
-# Those of the thread that is blocked, waiting for this task.
+# The queue of the thread that is blocked, waiting for the current task.
 callers_queue: ContextVar[CallQueue | None] = ContextVar("caller", default=None)
 
 
 class LoopThread:
+    """Runs an event loop from the moment it is made until `stop`."""
+
     def __init__(self) -> None:
         self._loop = uvloop.new_event_loop()
         self._is_stopping = False

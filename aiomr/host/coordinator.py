@@ -1,4 +1,4 @@
-"""The asyncio shell around the scheduler: it feeds it events, and carries out its commands through a back end."""
+"""Connects the scheduler to the event loop: events go in, and its instructions are carried out by a back end."""
 
 from __future__ import annotations
 
@@ -39,6 +39,8 @@ class JobLink(Protocol):
 
 
 class Coordinator:
+    """Owns one pool's scheduler, back end, scratch folder and threads."""
+
     scratch: Scratch
 
     def __init__(self, settings: PoolSettings) -> None:
@@ -58,7 +60,7 @@ class Coordinator:
 
     @property
     def is_forked(self) -> bool:
-        """Whether this is a copy in a fork of the host, which has none of its threads and must leave its workers be."""
+        """Whether this is a copy in a fork of the host. A copy has no threads, and must leave the workers alone."""
         return os.getpid() != self._process
 
     def refuse_fork(self) -> None:
@@ -108,7 +110,7 @@ class Coordinator:
         return self.loop.run_in_executor(self.executor, copy_context().run, guarded)
 
     async def share(self, broadcast: Broadcast[Any]) -> str:
-        """The file of a broadcast. It is written once, and removed with the broadcast or the pool."""
+        """Return the path of a broadcast's file. It is written once, and removed with the broadcast or the pool."""
         if broadcast not in self._shared:
             folder = self.scratch.new_folder()
             self._shared[broadcast] = folder, self.in_thread(partial(broadcast.write_to, folder.path))

@@ -44,6 +44,8 @@ _SPLITS_PER_STEP = 1000  # so that a huge input does not hold up the event loop
 
 
 class Execution:
+    """Runs one job. It is the coordinator's `JobLink` for that job, and owns the job's temporary files."""
+
     def __init__(
         self,
         coordinator: Coordinator,

@@ -1,4 +1,4 @@
-"""Takes, at the moment of `submit`, all that a job is to run with, so that nothing the host does later reaches it."""
+"""Fix, at the moment of `submit`, all that a job runs with, so that nothing the host does later reaches it."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Prepared:
 def prepare(
     jobs: tuple[Job, ...], sources: list[Source], settings: RunSettings, pool: PoolSettings, *, is_awaited: bool
 ) -> list[Prepared]:
-    """`is_awaited` says that the caller waits for the job, so that an inline one may share its globals."""
+    """Pickle each job of a pipeline. If the caller waits for it (`is_awaited`), an inline job shares its globals."""
     prepared: list[Prepared] = []
     readers = [source.reader() for source in sources]
     needs = [need for source in sources for need in source.needs()]
@@ -52,6 +52,6 @@ def prepare(
 
 
 def _source_texts(job: Job) -> dict[str, str]:
-    """The files that define the job's generator functions. Only the host has the cells of a notebook."""
+    """Read the files that define the job's generator functions. Only the host has the cells of a notebook."""
     functions = (part for _, part in job.parts() if inspect.isgeneratorfunction(part) and inspect.isfunction(part))
     return {file: "".join(linecache.getlines(file)) for file in {each.__code__.co_filename for each in functions}}

@@ -9,11 +9,11 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 from aiomr.errors import Error, UsageError, as_exception, brief
 from aiomr.formats.base import Format, Source
-from aiomr.formats.sources import as_source
+from aiomr.formats.sources import SourceLike, as_source
 from aiomr.history import History, Progress
 from aiomr.host.coordinator import Coordinator, to_the_end
 from aiomr.host.execution import Execution
@@ -25,15 +25,26 @@ from aiomr.settings import PoolSettings, RunSettings
 from aiomr.shipping.environment import HostEnvironment
 from aiomr.storage.commit import Committer
 
+Sources: TypeAlias = SourceLike | Mapping[str, SourceLike]
+
 
 class Running:
-    """Await it for the Result. Cancelling the task that awaits it cancels the job too."""
+    """A job that `Pool.submit` has started. Await it for the `Result`.
+
+    Cancelling the task that awaits it cancels the job too. `history` fills in while the job runs.
+
+    Example:
+        running = pool.submit(job, "logs/*.gz")
+        async for progress in running.progress():
+            print(f"{progress.fraction:.0%}")
+        result = await running
+    """
 
     def __init__(
         self,
         start: Callable[[], Awaitable[Coordinator]],
         job: Job | Pipeline,
-        source: Any,
+        source: Sources,
         settings: RunSettings,
         pool: PoolSettings,
         *,
@@ -47,7 +58,7 @@ class Running:
         self._settings = settings
         self._environment = HostEnvironment.capture()
         self._execution: Execution | None = None
-        self._step = 0
+        self._position = 0
         self._process = os.getpid()
         self._began = time.monotonic()
         self._latest = Progress("map", 0.0, 0.0, 0.0, 0.0, 0, 0, 0)
@@ -70,13 +81,15 @@ class Running:
         return self._task.cancel()
 
     def done(self) -> bool:
+        """Whether the job has ended, in any way, and has cleaned up."""
         return self._task.done()
 
     def add_done_callback(self, callback: Callable[[], object]) -> None:
+        """Have `callback()` called on the event loop once the job is done."""
         self._task.add_done_callback(lambda _: callback())
 
     async def progress(self, interval: float = 0.1) -> AsyncIterator[Progress]:
-        """The state of the job now and then, until it ends. A slow consumer just sees fewer."""
+        """Yield the job's `Progress` every `interval` seconds until it ends. A slow consumer just sees fewer."""
         while not self.done():
             self._refuse_fork()
             if (now := self._snapshot()).phase != "done":  # which is said once, when the job can be awaited
@@ -93,13 +106,13 @@ class Running:
             self.history.state = "cancelled"
 
     def _snapshot(self) -> Progress:
-        if self.history.state == "succeeded" and self._step == len(self._jobs) - 1 and not self._execution:
+        if self.history.state == "succeeded" and self._position == len(self._jobs) - 1 and not self._execution:
             tasks = len(self.history.committed)
             self._latest = Progress("done", 1.0, 1.0, 1.0, 0.0, tasks, 0, tasks)
         elif now := self._execution and self._execution.progress():
             # Lost work, and items that are still arriving, would otherwise move the bar backwards.
             self._latest = replace(
-                now, fraction=max((self._step + now.fraction) / len(self._jobs), self._latest.fraction)
+                now, fraction=max((self._position + now.fraction) / len(self._jobs), self._latest.fraction)
             )
         return replace(self._latest, seconds=time.monotonic() - self._began)
 
@@ -111,24 +124,24 @@ class Running:
                 self.history.state, self.history.error = "failed", str(prepared)
                 raise prepared
             async with self._watched():
-                return await self._run_steps(await start(), prepared, sources)
+                return await self._run_jobs(await start(), prepared, sources)
         except Error as error:
             error.history = self.history
             raise
         finally:
             self._execution = None
 
-    async def _run_steps(self, coordinator: Coordinator, steps: list[Prepared], sources: list[Source]) -> Result:
-        if len(steps) > 1 and (output := steps[-1].output):  # before any work, not after most of it
+    async def _run_jobs(self, coordinator: Coordinator, jobs: list[Prepared], sources: list[Source]) -> Result:
+        if len(jobs) > 1 and (output := jobs[-1].output):  # before any work, not after most of it
             await coordinator.in_thread(lambda: self._check_output(output, sources))
         result = None
-        for self._step, step in enumerate(steps):
+        for self._position, prepared in enumerate(jobs):
             if result:
                 earlier = [*result.history.earlier, replace(result.history, earlier=[])]
-                self.history, sources = History(step.job.name, earlier=earlier), [result.as_source()]
-                skips_left = step.settings.skip_bad_records - len(result.skipped)
-                step.settings = replace(step.settings, skip_bad_records=skips_left)
-            self._execution = Execution(coordinator, step, sources, self.history, self._environment)
+                self.history, sources = History(prepared.job.name, earlier=earlier), [result.as_source()]
+                skips_left = prepared.settings.skip_bad_records - len(result.skipped)
+                prepared.settings = replace(prepared.settings, skip_bad_records=skips_left)
+            self._execution = Execution(coordinator, prepared, sources, self.history, self._environment)
             try:
                 kept = await self._execution.run()
             finally:
@@ -139,8 +152,8 @@ class Running:
         return result
 
     def _check_output(self, output: Format, sources: list[Source]) -> None:
-        staging = Committer(output.paths[0], overwrite=self._settings.overwrite, folder=self._environment.folder)
-        staging.check(file.path for source in sources for file in source.files())
+        committer = Committer(output.paths[0], overwrite=self._settings.overwrite, folder=self._environment.folder)
+        committer.check(file.path for source in sources for file in source.files())
 
     @asynccontextmanager
     async def _watched(self) -> AsyncIterator[None]:

@@ -70,7 +70,7 @@ class Search:
         self.passed_over: list[str] = []
 
     def files(self) -> list[Listed]:
-        """Each file once. Raises if nothing matches, or if all the data is passed over."""
+        """List each file once. Raises if nothing matches, or if all the data is passed over."""
         if is_url(self.given):
             raise InputNotFound(
                 f"the input {brief(self.given)} is a URL. Only local files can be read; copy it to this machine first"

@@ -6,20 +6,18 @@ import os
 import re
 import stat
 from pathlib import Path
-from urllib.parse import unquote
 
 from aiomr import system
 from aiomr.errors import UsageError, brief
+from aiomr.storage.listing import from_file_url
 
-_FILE_URL = re.compile(r"file:(?://(?:localhost)?(?=/)|(?=/[^/]))(.*)", re.IGNORECASE | re.DOTALL)
 _SCHEME = re.compile(r"\s*(?:\w+::)*[a-zA-Z][\w+.-]*:")  # with any that fsspec chains before it
 _ROOM_FOR_NAMES = 80  # of a staging folder and a part within it, in bytes
 
 
 def local_path(given: str, what: str) -> str:
     """Return the path that a user's name stands for. A `file:` URL is converted, and any other URL is refused."""
-    if match := _FILE_URL.fullmatch(given):
-        given = unquote(match[1], errors="surrogateescape")
+    given = from_file_url(given)
     # pathlib turns "s3://bucket" into "s3:/bucket", and may then put the working folder in front of it.
     names = given.split("/")
     schemes = [index for index, name in enumerate(names) if _SCHEME.fullmatch(name)]

@@ -26,7 +26,7 @@ _NOTE = "replacing.json"
 
 
 class Scratch:
-    """Lives until the pool and every Result that holds it have let go, or the program exits."""
+    """The folder of one pool. It lasts until the pool and all its Results have let go, or the program exits."""
 
     def __init__(self, parent: str | None) -> None:
         parent = parent or tempfile.gettempdir()
@@ -65,7 +65,7 @@ class Scratch:
 
 
 class ScratchFolder:
-    """One job's part of the scratch. `remove()` runs at the latest when it is garbage collected."""
+    """One job's part of the scratch. `remove()` runs at the latest when this object is collected."""
 
     def __init__(self, scratch: Scratch, number: int) -> None:
         self.path = os.path.join(scratch.path, str(number))

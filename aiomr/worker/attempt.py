@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 
 def _cpu_seconds() -> float:
-    """Of this process, and of the children that it has waited for."""
+    """The CPU time of this process, and of the children that it has waited for."""
     children = resource.getrusage(resource.RUSAGE_CHILDREN)
     return time.process_time() + children.ru_utime + children.ru_stime
 
@@ -36,7 +36,7 @@ class Abandoned(BaseException):
 
 
 class WorkerAttempt:
-    """The worker's main thread runs it. `progress`, `propose` and `abandon` are called from another."""
+    """One attempt, as its worker sees it. `progress`, `propose` and `abandon` are called from a second thread."""
 
     plan: Plan
     loader: Loader

@@ -1,4 +1,4 @@
-"""Take orders and run them, one at a time. The same in a worker process and in an inline worker's thread."""
+"""Run assignments one at a time, in a worker process or in the thread of the inline back end."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from aiomr.worker.reduce_task import ReduceTask
 
 
 class Runner:
-    """`serve` runs in one thread; the other methods are called from another."""
+    """Runs attempts in the thread that calls `serve`. The other methods are called from another thread."""
 
     def __init__(self, send: Callable[[Reply], None], *, own_process: bool) -> None:
         self.attempt: WorkerAttempt | None = None
