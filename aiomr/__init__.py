@@ -47,7 +47,7 @@ if TYPE_CHECKING:
     from aiomr.lab.combiners import check_combiner
     from aiomr.lab.comparison import compare
     from aiomr.lab.simulation import simulate
-    from aiomr.report import Report
+    from aiomr.report.page import Report
 else:
     # Loaded on first use, because every worker imports this package and most jobs need none of them.
     _LAZY = {
@@ -61,7 +61,7 @@ else:
         "check_combiner": "aiomr.lab.combiners",
         "compare": "aiomr.lab.comparison",
         "simulate": "aiomr.lab.simulation",
-        "Report": "aiomr.report",
+        "Report": "aiomr.report.page",
     }
 
     def __getattr__(name):

@@ -24,7 +24,7 @@ from aiomr.storage.scratch import ScratchFolder
 if TYPE_CHECKING:
     import pandas
 
-    from aiomr.report import Report
+    from aiomr.report.page import Report
 
 _PREVIEWED = 10  # pairs
 _QUICK_TO_REMOVE = 8 << 20  # bytes
@@ -111,7 +111,7 @@ class BaseResult:
 
     def report(self, path: str | os.PathLike[str] | None = None) -> Report:
         """Return the job tracker's page, which a notebook shows inline. With a `path`, it is saved there too."""
-        from aiomr.report import Report  # workers import this module, and never need that one
+        from aiomr.report.page import Report  # workers import this module, and never need that one
 
         report = Report(self.history)
         if path is not None:

@@ -1,0 +1,86 @@
+"""The job tracker: one page that shows how a run went. It is drawn from a History alone, and has no scripts."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from aiomr.errors import OutputError, UsageError, brief
+from aiomr.history import History
+from aiomr.report import data, stragglers
+from aiomr.report.figures import duration, meter, panel, tiles
+from aiomr.report.markup import Content, Html, escape, fragment, page, table, tag
+from aiomr.report.timeline import span_of, timeline
+
+
+class Report:
+    """The page for a history, which may be of a failed job, a pipeline or a simulation. A notebook shows it inline."""
+
+    def __init__(self, history: History) -> None:
+        if not isinstance(history, History):
+            hint = "an error has none if its job never started" if history is None else f"not {brief(history)}"
+            raise UsageError(f"a Report takes result.history, error.history or History.load(path); {hint}")
+        self.history = history
+
+    @property
+    def html(self) -> str:
+        """The whole document."""
+        return str(page(f"{self.history.name} · aiomr", _body(self.history)))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        try:
+            Path(path).write_text(self.html, encoding="utf-8")
+        except OSError as error:
+            raise OutputError(f"cannot write the report to {path} ({error.strerror})") from error
+
+    def _repr_html_(self) -> str:
+        return str(fragment(_body(self.history)))
+
+    def __repr__(self) -> str:
+        return f"<Report of {self.history.name!r}: {self.history.state}>"
+
+
+def _body(history: History) -> Iterator[Content]:
+    jobs = [*history.earlier, history]
+    badges = [history.state, *["simulated"] * history.simulated]
+    yield tag(
+        "header",
+        tag("h1", " | ".join(job.name for job in jobs) or "job"),
+        (tag("span", badge, class_=f"badge is-{badge}") for badge in badges),
+    )
+    if history.simulated:
+        yield tag("p", "No job ran: these figures come from a model, in virtual time.", class_="note")
+    if history.error:
+        yield tag("pre", history.error, class_="error")
+    if history.earlier:
+        yield _pipeline(jobs)
+        for number, job in enumerate(jobs, 1):
+            yield tag("h2", f"Job {number} of {len(jobs)}: {job.name}", class_="step"), _job(job)
+        yield data.counters(history)
+    else:
+        yield _job(history, data.counters(history))
+    yield data.skipped(history)
+
+
+def _pipeline(jobs: list[History]) -> Html:
+    longest = max(job.seconds for job in jobs)
+    rows = [
+        (number, job.name, job.state, duration(job.seconds), meter(job.seconds, longest, "map"))
+        for number, job in enumerate(jobs, 1)
+    ]
+    listing = table(("Job", "Name", "State", "Time", ""), rows, ("number", "code", None, "number", "wide"))
+    return panel("Pipeline", f"{duration(jobs[-1].total_seconds)} in all.", listing)
+
+
+def _job(history: History, counters: Html | None = None) -> Html:
+    stats = history.stats
+    counts = {"workers": history.workers, "map tasks": stats.map_tasks, "reduce tasks": stats.reduce_tasks}
+    counts |= {"backups": stats.backups, "splits": stats.splits, "retries": stats.retries, "spills": stats.spills}
+    figures = {"elapsed": duration(span_of(history))} | {name: f"{count:,}" for name, count in counts.items()}
+    summary = tiles(figures | {"CPU time": duration(stats.cpu_seconds), "wasted": duration(stats.wasted_seconds)})
+    if not history.attempts:
+        return escape([summary, tag("p", "No task was started.", class_="note")])
+    small = (data.partitions(history), data.hot_keys(history), data.stages(stats), counters, data.phases(stats))
+    wide = (timeline(history), stragglers.events(history), stragglers.progress(history))
+    return escape([summary, wide, tag("div", small, class_="columns")])
