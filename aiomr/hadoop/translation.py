@@ -15,9 +15,9 @@ from aiomr.hadoop.aggregate import aggregate
 from aiomr.hadoop.arguments import Arguments
 from aiomr.hadoop.command.cache import DistributedCache
 from aiomr.hadoop.command.environment import job_variables
-from aiomr.hadoop.command.folding import FoldingMapper, UnfoldingReducer
 from aiomr.hadoop.command.launching import split_command
 from aiomr.hadoop.command.program import Command
+from aiomr.hadoop.command.repeats import FoldingMapper, UnfoldingReducer
 from aiomr.hadoop.hashing import HashPartitioner
 from aiomr.hadoop.keyfields import KeyFields
 from aiomr.hadoop.outputs import LazyOutputFormat, TextOutputFormat
