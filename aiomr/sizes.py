@@ -1,4 +1,4 @@
-"""Sizes as people write them."""
+"""Parses and prints sizes in bytes, such as 64MB."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE
 
 
 def parse_size(size: int | str) -> int:
-    """Bytes, from a number or from text such as "64MB" (10**6) or "64MiB" (2**20)."""
+    """Return the bytes in a number, or in text such as "64MB" (10**6) or "64MiB" (2**20)."""
     if match := _SIZE.fullmatch(str(size)):
         number, prefix, binary = match.groups()
         power = "kmgt".index(prefix.lower()) + 1 if prefix else 0

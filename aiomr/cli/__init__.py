@@ -21,7 +21,7 @@ _COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Exit codes: 0 success, 1 the job failed, 2 bad usage, and 128 plus the number of a signal."""
+    """Run a subcommand. Return 0 for success, 1 if the job failed, 2 for bad usage, or 128 plus a signal's number."""
     argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser(prog="aiomr", description="MapReduce for one machine.")
     parser.add_argument("--version", action="version", version=f"aiomr {__version__}")
@@ -38,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("aiomr: interrupted", file=sys.stderr)
         return 128 + signal.SIGINT
-    except BrokenPipeError:  # as under `| head`
+    except BrokenPipeError:  # the reader has gone, as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return 128 + signal.SIGPIPE
     except OSError as error:

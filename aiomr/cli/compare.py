@@ -1,4 +1,4 @@
-"""`aiomr compare`."""
+"""`aiomr compare`: times a job under several settings."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def main(argv: Sequence[str]) -> int:
         if name in settings or name in ("job", "source", "repeats", "check", "pool"):
             raise UsageError(f"{name} cannot be varied, as it is given elsewhere; list all its values in one --vary")
         settings[name] = choices
-    for path in arguments.save:  # now, and not when the work is done
+    for path in arguments.save:  # check them now, so that a mistake does not waste the runs
         kind_of(path)
         if not Path(path).parent.is_dir():
             raise UsageError(f"the folder for {path} does not exist")
@@ -80,6 +80,7 @@ def main(argv: Sequence[str]) -> int:
 
 
 def _alternatives(given: str) -> tuple[str, dict[str, Any]]:
+    """Parse the SETTING=A,B of --vary into the setting's name, and its values by their labels."""
     name, _, values = given.partition("=")
     name, words = name.strip().replace("-", "_"), inputs.names(values)
     if not name or not all(words):

@@ -40,22 +40,24 @@ def add_input_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", metavar="INPUT", nargs="+", help="files, folders or globs, or - for standard input")
     add = parser.add_argument_group("input").add_argument
     add("-f", "--format", choices=FORMATS, type=str.lower, default="text", help="default: text")
-    add("--encoding", help="default: utf-8")
+    add("--encoding", help="the text encoding of the input (default: utf-8)")
     add("--errors", help="what to do with bytes that do not decode, such as replace")
     add("--whole-files", action="store_true", default=None, help="each text file is one record")
-    add("--delimiter", type=delimiter, help="of a CSV file, such as ';' or tab (default: the one in its header)")
+    add("--delimiter", type=delimiter, help="between CSV fields, such as ';' or tab (default: the one in its header)")
     add("--quoting", action=argparse.BooleanOptionalAction, help='whether " encloses CSV fields (default: yes)')
-    add("--decimal", metavar="MARK", help="in a CSV file's numbers (default: a point)")
-    add("--header", action=argparse.BooleanOptionalAction, help="whether a CSV file has one (default: yes)")
-    add("--skip-rows", type=int, metavar="N", help="above a CSV file's header (default: any title)")
+    add("--decimal", metavar="MARK", help="the decimal mark in a CSV file (default: a point)")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether a CSV file has a header (default: yes)")
+    add(
+        "--skip-rows", type=int, metavar="N", help="rows to skip above a CSV header (default: a title, if one is found)"
+    )
     add("--columns", type=names, metavar="A,B", help="the columns to read; with --no-header, the names of them all")
-    add("--types", type=_types, metavar="A=int,B=date", help=f"of some columns: {', '.join(_TYPES)}")
-    add("--max-record-size", metavar="SIZE", help="default: 64MB")
+    add("--types", type=_types, metavar="A=int,B=date", help=f"column types, from {', '.join(_TYPES)}")
+    add("--max-record-size", metavar="SIZE", help="the largest record to accept (default: 64MB)")
 
 
 @contextmanager
 def open_source(arguments: argparse.Namespace) -> Iterator[Format]:
-    """The source can be read any number of times, because standard input is saved to a file first."""
+    """Make the source that the flags describe. Standard input is saved to a file, so that it can be read again."""
     options = {name: getattr(arguments, name) for name in _OPTIONS}
     paths = ["-" if path == "/dev/stdin" else path for path in arguments.inputs]
     source = make_format(arguments.format, paths, **options)
@@ -63,7 +65,7 @@ def open_source(arguments: argparse.Namespace) -> Iterator[Format]:
         raise UsageError("standard input (-) can be read only once")
     with ExitStack() as stack:
         if "-" in source.paths:
-            saved = os.path.join(stack.enter_context(spare_folder(arguments)), "stdin")
+            saved = os.path.join(stack.enter_context(scratch_folder(arguments)), "stdin")
             with open(saved, "wb") as file:
                 shutil.copyfileobj(sys.stdin.buffer, file)
             source.paths[source.paths.index("-")] = saved
@@ -72,7 +74,7 @@ def open_source(arguments: argparse.Namespace) -> Iterator[Format]:
 
 @contextmanager
 def open_sources(arguments: argparse.Namespace, job: Job | Pipeline) -> Iterator[Format | dict[str, Format]]:
-    """For a job with named sources, each input is NAME=PATH."""
+    """Like `open_source`, but for a job with named sources it takes inputs as NAME=PATH, and gives a dict."""
     mapper = (job.jobs[0] if isinstance(job, Pipeline) else job).mapper
     with ExitStack() as stack:
         if not isinstance(mapper, Mapping):
@@ -87,7 +89,7 @@ def open_sources(arguments: argparse.Namespace, job: Job | Pipeline) -> Iterator
 
 
 def make_format(name: str, paths: Any, **options: Any) -> Format:
-    """Options that are None were not given."""
+    """Make the format of this name. An option that is None was not given, and is left out."""
     cls: type[Format] = getattr(aiomr, name)
     given = {option: value for option, value in options.items() if value is not None}
     known = {option for base in cls.__mro__[:-2] for option in inspect.signature(base).parameters}
@@ -100,8 +102,8 @@ def make_format(name: str, paths: Any, **options: Any) -> Format:
 
 
 @contextmanager
-def spare_folder(arguments: argparse.Namespace) -> Iterator[str]:
-    """A temporary folder. Should this process be killed, the next job removes it."""
+def scratch_folder(arguments: argparse.Namespace) -> Iterator[str]:
+    """Make a temporary folder. If this process is killed, the next job removes it."""
     scratch = Scratch(getattr(arguments, "scratch", None))
     try:
         yield scratch.path

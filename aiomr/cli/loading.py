@@ -14,7 +14,7 @@ _MODULE = "__aiomr_job__"
 
 
 def load_job(spec: str) -> Job | Pipeline:
-    """With no `:JOB`, the file must define just one."""
+    """Run the file and return the named job. With no `:JOB`, the file must define exactly one."""
     path, name = (spec, "") if os.path.isfile(spec) or ":" not in spec else spec.rsplit(":", 1)
     if not os.path.isfile(path):
         raise UsageError(f"there is no file {path!r}. Name the job as FILE.py:JOB")

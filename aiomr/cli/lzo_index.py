@@ -1,4 +1,4 @@
-"""`aiomr lzo-index`."""
+"""`aiomr lzo-index`: indexes .lzo files, so that several tasks can read one."""
 
 from __future__ import annotations
 

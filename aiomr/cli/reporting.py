@@ -13,8 +13,8 @@ from aiomr.result import SyncResult
 
 
 def run_reported(job: Job | Pipeline, source: Any, report: str | None, **options: Any) -> SyncResult:
-    """`run_sync`, saving the job's page at `report` whether it succeeds or fails."""
-    if report and not Path(report).parent.is_dir():  # now, and not when the work is done
+    """Call `run_sync`, and save the HTML report at `report` whether the job succeeds or fails."""
+    if report and not Path(report).parent.is_dir():  # check it now, so that a mistake does not waste the run
         raise UsageError(f"the folder for the report {report} does not exist")
     if report and Path(report).is_file() and Path(report).suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"the report would replace {report}, which is not an HTML file; choose another name")

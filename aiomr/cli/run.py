@@ -1,4 +1,4 @@
-"""`aiomr run`."""
+"""`aiomr run`: runs a job from a Python file."""
 
 from __future__ import annotations
 
@@ -65,24 +65,25 @@ def main(argv: Sequence[str]) -> int:
         if arguments.output:
             history = run(output=output).history
         else:
-            with inputs.spare_folder(arguments) as folder:
+            with inputs.scratch_folder(arguments) as folder:
                 history = _run_to_stream(run, output, Path(folder, "output"), results)
     if not arguments.quiet:
         print(summarize(history), file=sys.stderr)
     return 0
 
 
-def _run_to_stream(run: Callable[..., SyncResult], output: Format, spare: Path, to: BinaryIO) -> History:
+def _run_to_stream(run: Callable[..., SyncResult], output: Format, scratch: Path, to: BinaryIO) -> History:
+    """Run the job, write its output at the path `scratch`, and copy that to a stream as if it were one file."""
     if isinstance(output, text) and not output.suffix:  # plain parts can be laid end to end, so the workers write them
-        output.paths = [str(spare)]
+        output.paths = [str(scratch)]
         result = run(output=output)
-        files = sorted(spare.glob("part-*"))
+        files = sorted(scratch.glob("part-*"))
     else:
         with run() as result:
-            output.write(File(spare), result.as_source().pairs())  # type: ignore[attr-defined]
-        if isinstance(output, StreamFormat) and output.codec and not spare.exists():
-            spare.write_bytes(output.codec.compress(b""))  # no bytes at all would be a damaged stream
-        files = [spare] if spare.exists() else []
+            output.write(File(scratch), result.as_source().pairs())  # type: ignore[attr-defined]
+        if isinstance(output, StreamFormat) and output.codec and not scratch.exists():
+            scratch.write_bytes(output.codec.compress(b""))  # no bytes at all would be a damaged stream
+        files = [scratch] if scratch.exists() else []
     for file in files:
         _copy(file, to)
     return result.history

@@ -1,4 +1,4 @@
-"""`aiomr streaming`."""
+"""`aiomr streaming`: runs a Hadoop Streaming command line."""
 
 from __future__ import annotations
 
@@ -30,9 +30,9 @@ generic options, which come first:
 streaming options:
   -input PATH            files, folders or globs; may be repeated
   -output DIR            a new folder for the parts
-  -mapper COMMAND        no shell is involved
-  -combiner COMMAND
-  -reducer COMMAND       or aggregate, or NONE (default: pass the pairs through)
+  -mapper COMMAND        a program, which is run without a shell
+  -combiner COMMAND      a program
+  -reducer COMMAND       a program, aggregate or NONE (default: pass pairs on)
   -numReduceTasks N      default: 1
   -partitioner CLASS     HashPartitioner or KeyFieldBasedPartitioner
   -inputformat CLASS     TextInputFormat, KeyValueTextInputFormat,
@@ -68,7 +68,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str]) -> int:
-    """Exit codes, as Hadoop's: 0 success, 1 bad usage or a failed job, 5 an input is missing or the output exists."""
+    """Return Hadoop's exit code: 0, 5 if an input is missing or the output exists, or 1 for any other error."""
     try:
         _run(argv)
     except Error as error:
@@ -96,7 +96,7 @@ def _show_statuses() -> None:
 
 
 def closing_summary(history: History) -> str:
-    """aiomr's summary, then the counters as Hadoop lists them."""
+    """Give aiomr's summary of the job, followed by the counters as Hadoop lists them."""
     stats, groups = history.stats, defaultdict[str, dict[str, float]](dict)
     framework = groups["Map-Reduce Framework"]
     framework |= {"Map input records": stats.map.records_in, "Map output records": stats.map.records_out}

@@ -21,6 +21,7 @@ def summarize(history: History) -> str:
 
 
 def job_lines(history: History) -> list[str]:
+    """Describe one job of a pipeline: its state, its records and bytes, and its tasks."""
     stats = history.stats
     lines = [f"{history.name}: {history.state} in {stats.seconds:.2f} s (workers: {history.workers})"]
     flows = {"map": stats.map, "combine": stats.combine, "shuffle": stats.shuffle, "reduce": stats.reduce}

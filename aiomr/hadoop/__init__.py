@@ -1,1 +1,1 @@
-"""Hadoop Streaming: external programs as the parts of a job, and a Hadoop command line as a whole job."""
+"""Hadoop Streaming: runs external programs in a job, and translates Hadoop's command lines into jobs."""

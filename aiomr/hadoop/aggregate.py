@@ -13,11 +13,11 @@ from aiomr.hadoop.java import as_long, float_text, string_order
 
 
 def _total(numbers: Iterator[float]) -> float:
-    return reduce(operator.add, numbers, 0.0)  # `sum` would round better than Java does
+    return reduce(operator.add, numbers, 0.0)  # from Python 3.12, `sum` rounds differently from Java
 
 
 def _histogram(values: Iterator[str]) -> str:
-    """The number of distinct items; then the least, middle, greatest, mean and deviation of their counts."""
+    """Give the number of distinct items, then the minimum, median, maximum, mean and deviation of their counts."""
     totals: Counter[str] = Counter()
     for value in values:
         item, _, count = value.rpartition("\t") if "\t" in value else (value, "", "1")

@@ -1,4 +1,4 @@
-"""The words of a Hadoop Streaming command line, sorted into options and properties."""
+"""Parses a Hadoop Streaming command line into options and properties."""
 
 from __future__ import annotations
 
@@ -22,9 +22,11 @@ _OPTIONS = _GENERIC | _SWITCHES | _LISTS | _SINGLE
 
 @dataclass
 class Arguments:
+    """A parsed command line. `options` maps each option's name, without the dash, to all of its values."""
+
     properties: Properties = field(default_factory=Properties)
     options: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    others: list[str] = field(default_factory=list)  # the words that mean nothing to Hadoop
+    others: list[str] = field(default_factory=list)  # words that are not Hadoop's, such as aiomr's own flags
 
     def first(self, option: str) -> str | None:
         """Where an option that takes one value is repeated, Hadoop uses the first."""
@@ -32,7 +34,7 @@ class Arguments:
 
     @property
     def variables(self) -> dict[str, str]:
-        """Of -cmdenv. Hadoop cuts at spaces, and drops any piece that is not NAME=VALUE."""
+        """The variables that -cmdenv sets. Hadoop cuts at spaces, and drops any piece that is not NAME=VALUE."""
         pieces = (piece.partition("=") for piece in " ".join(self.options["cmdenv"]).split(" "))
         return {name: value for name, equals, value in pieces if name and equals}
 

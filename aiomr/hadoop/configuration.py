@@ -24,7 +24,7 @@ class Entry(NamedTuple):
 
 
 def read_configuration(path: str, including: tuple[str, ...] = ()) -> Iterator[Entry]:
-    """The entries of a file, in order. `including` lists the files whose includes have led to this one."""
+    """Read the entries of a file, in order. `including` lists the files whose includes have led to this one."""
     if (real := os.path.realpath(path)) in including:
         raise UsageError(f"the configuration file {path} includes itself. Remove that include")
     try:
@@ -50,7 +50,7 @@ def _entries(elements: Iterable[ElementTree.Element], path: str, including: tupl
 
 
 def _property(element: ElementTree.Element) -> Iterator[Entry]:
-    """To Hadoop, an empty element says nothing, while an empty attribute is an empty value."""
+    """Yield the entry, if it has a name. Hadoop ignores an empty element, but takes an empty attribute as a value."""
     fields = element.attrib | {_tag(child): text for child in element if (text := "".join(child.itertext()))}
     if name := fields.get("name", "").strip():
         yield Entry(name, fields.get("value"), fields.get("final") == "true")

@@ -1,4 +1,4 @@
-"""Between lines of bytes and columns, without decoding and without a Python step for each line."""
+"""Converts between a program's lines of bytes and columns, with no decoding and no Python loop over the lines."""
 
 from __future__ import annotations
 
@@ -17,10 +17,11 @@ from aiomr.formats.sequencefile import writables
 from aiomr.sizes import format_size
 
 LONGEST_RECORD = 1 << 30  # Hadoop takes any line that fits in memory
-_BLOCK_BYTES = 1 << 18  # enough to hide the cost of each call, and little enough to stay in cache
+_SLICE_BYTES = 1 << 18  # enough to hide the cost of each call, and little enough to stay in cache
 
 
 def separator_bytes(separator: str, what: str = "a separator") -> bytes:
+    """Check and encode a separator that the user gave. `what` names it in the error."""
     if not isinstance(separator, str) or not separator or "\n" in separator or "\r" in separator:
         raise UsageError(f"{what} must be one or more characters and no line break, not {brief(separator)}")
     return field_text(separator)
@@ -28,7 +29,7 @@ def separator_bytes(separator: str, what: str = "a separator") -> bytes:
 
 @dataclass(frozen=True)
 class RecordLines:
-    """Records as a mapper reads them. A record may hold line feeds, so the lines do not tell how many there are."""
+    """A mapper's input bytes, with the number of records. That is not the number of lines if a record holds an LF."""
 
     data: bytes
     records: int
@@ -63,36 +64,36 @@ class Rows:
         return cls(data, offsets[1:].astype(np.int64) - 1, separator)
 
     def _first_separators(self, found: Vector) -> Vector:
-        """The index in `found` of each row's first separator. Where all rows have as many, no search is needed."""
+        """Find each row's first separator in `found`. If all rows have the same number of them, skip the search."""
         each, extra = divmod(len(found), len(self.ends) or 1)
         if each and not extra and (found[::each] >= self.starts).all() and (found[each - 1 :: each] < self.ends).all():
             return np.arange(0, len(found), each)
         return found.searchsorted(self.starts)
 
     def end_of(self, field: int) -> Vector:
-        """Where each row's field ends, counting from 1; or where the row ends, if it has fewer."""
+        """The offset at which this field (from 1) ends in each row. A row with fewer fields gives its own end."""
         skipped = min(field - 1, len(self._separators))
         ends: Vector = np.minimum(self._separators.take(self._firsts + skipped, mode="clip"), self.ends)
         return ends
 
     def start_of(self, field: int) -> Vector:
-        """Where each row's field starts; or somewhere past the row's end, if it has fewer."""
+        """The offset at which this field starts in each row. For a row with fewer fields, it is past the row's end."""
         return self.starts if field == 1 else self.end_of(field - 1) + self._width
 
     def between(self, starts: Vector, stops: Vector) -> Column:
-        """The given stretch of each row."""
+        """Copy `data[start:stop]` for each row into a column."""
         return writables.pieces(self.data, starts, stops, TEXT)
 
     def cut(self, key_fields: int) -> tuple[Column, Column]:
-        """Keys and values. A row with too few separators is all key."""
+        """Cut each row into a key of `key_fields` fields and a value. A row with too few separators is all key."""
         cuts = self.end_of(key_fields)
         return self.between(self.starts, cuts), self.between(np.minimum(cuts + self._width, self.ends), self.ends)
 
 
-def whole_lines(stream: Iterable[bytes], size: int = _BLOCK_BYTES) -> Iterator[bytes]:
-    """Blocks in which every line ends in LF, from bytes in which LF, CRLF or a lone CR ends one.
+def whole_lines(stream: Iterable[bytes], size: int = _SLICE_BYTES) -> Iterator[bytes]:
+    """Regroup a stream into buffers of whole lines. LF, CRLF and a lone CR each end a line, and all become LF.
 
-    A block ends with the line that takes it past `size`, so the blocks do not depend on how the bytes arrive.
+    A buffer ends with the line that takes it past `size`, so the buffers do not depend on how the bytes arrive.
     """
     held: list[bytes] = []
     room, follows_cr = size, False
@@ -111,13 +112,13 @@ def whole_lines(stream: Iterable[bytes], size: int = _BLOCK_BYTES) -> Iterator[b
 
 
 def slice_bounds(filled: Vector) -> Iterator[tuple[int, int]]:
-    """Ranges of rows that each come to about a block's size. `filled` is the running total of their sizes, from 0."""
-    starts = np.unique(filled.searchsorted(np.arange(0, filled[-1], _BLOCK_BYTES), "right") - 1).tolist()
+    """Divide rows into ranges of about `_SLICE_BYTES`. `filled` is the running total of their sizes, from 0."""
+    starts = np.unique(filled.searchsorted(np.arange(0, filled[-1], _SLICE_BYTES), "right") - 1).tolist()
     return zip(starts, [*starts[1:], len(filled) - 1])
 
 
 def as_text(column: Column, separator: bytes = b"\t") -> Column:
-    """Any column as bytes, with the fields of tuples joined by `separator`."""
+    """Convert any column to text, with the fields of tuples joined by `separator`."""
     fields = spread(column)
     if any(map(may_hide_tuples, fields)):
         return arrays.from_bytes([joined(item, separator) for item in objects.iterate(column)])
@@ -125,10 +126,11 @@ def as_text(column: Column, separator: bytes = b"\t") -> Column:
 
 
 def joined(item: object, separator: bytes = b"\t") -> bytes:
+    """Convert one Python object to text, as `as_text` does a column."""
     return separator.join(map(field_text, spread_value(item)))
 
 
 def lines_of(keys: Column, values: Column, separator: bytes) -> memoryview:
-    """Key, separator, value and line feed for each pair, even where the value is empty."""
+    """Write each pair as key, separator, value and LF. The separator is there even if the value is empty."""
     lines = arrays.join(as_text(keys), separator, as_text(values), b"\n")
     return arrays.spans(lines)[1].data

@@ -1,4 +1,4 @@
-"""Hadoop's input formats: which files, where they are split, and how a record looks to a mapper."""
+"""Hadoop's input formats. Each decides which files are read, where they are split, and what a mapper sees."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import re
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import replace
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
@@ -31,6 +30,8 @@ Records = Iterator[tuple[Chunk, Column, Column]]  # keys and values, and the chu
 
 
 class IdentityMapper(Program):
+    """Passes on the keys and values of an InputFormat unchanged."""
+
     form = "batch"
 
     def __str__(self) -> str:
@@ -42,11 +43,14 @@ class IdentityMapper(Program):
 
 
 class InputFormat(Source):
-    """Gives a command its lines, and the IdentityMapper its pairs. A subclass gives `format` and `records`."""
+    """A source of Hadoop's records, which are pairs. A Command gets them as lines, and IdentityMapper as columns.
 
-    format: Format
+    A subclass sets `format` and implements `records`.
+    """
+
+    format: Format  # aiomr's format for the same files, which does the reading
     has_offsets_as_keys = False
-    ignores_key = False
+    ignores_key = False  # whether a Command gets only the values
 
     def __init__(self, patterns: list[str], properties: Properties) -> None:
         self._patterns = patterns
@@ -79,6 +83,7 @@ class InputFormat(Source):
         yield await planning.in_thread(largest_first)
 
     def cut(self, file: Segment, size: int) -> Iterator[Segment]:
+        """Cut one file into splits of about `size` bytes."""
         start = 0
         while file.divisible and (file.size - start) / size > _SLOP:
             yield replace(file, start=start, end=(start := start + size))
@@ -96,6 +101,8 @@ class InputFormat(Source):
 
 
 class TextInputFormat(InputFormat):
+    """The key is a line's byte offset, and the value is the line."""
+
     has_offsets_as_keys = ignores_key = True
     format: text
 
@@ -120,7 +127,7 @@ class TextInputFormat(InputFormat):
             yield chunk, arrays.from_numpy(np.array(chunk.offsets(), np.int64)), chunk.data
 
     def _delimited(self, span: Span) -> Records:
-        """A whole file, in which the delimiter and nothing else ends a record."""
+        """Read a whole file, in which only `textinputformat.record.delimiter` ends a record."""
         held, offset = bytearray(), 0
 
         def records_of(pieces: list[bytes], end: int) -> tuple[Chunk, Column, Column]:
@@ -146,13 +153,15 @@ class TextInputFormat(InputFormat):
 
 
 class KeyValueTextInputFormat(InputFormat):
+    """Each line is cut into key and value at its first separator."""
+
     format: text
 
     def __init__(self, patterns: list[str], properties: Properties) -> None:
         super().__init__(patterns, properties)
         self.format = text(max_record_size=LONGEST_RECORD)
         separator = properties.separator("mapreduce.input.keyvaluelinerecordreader.key.value.separator")
-        self._between = separator_bytes(separator)[:1]  # Hadoop looks at no more
+        self._between = separator_bytes(separator)[:1]  # Hadoop uses only the first byte
 
     def records(self, span: Span) -> Records:
         for chunk in self.format.lines(span).chunks(bytes):
@@ -160,6 +169,8 @@ class KeyValueTextInputFormat(InputFormat):
 
 
 class NLineInputFormat(TextInputFormat):
+    """Each split has a fixed number of lines."""
+
     ignores_key = False
 
     def __init__(self, patterns: list[str], properties: Properties) -> None:
@@ -176,12 +187,13 @@ class NLineInputFormat(TextInputFormat):
             yield replace(file, start=max(start - 1, 0), end=max(stop - 1, 1), detail=(start, stop))
 
     def read(self, span: Span) -> Iterator[Chunk]:
-        return InputFormat.read(self, span)
+        return InputFormat.read(self, span)  # TextInputFormat's shortcut would bypass `records`
 
     def records(self, span: Span) -> Records:
         # An empty first line has the same position as the second line, so a span alone cannot tell them apart.
+        # `cut` therefore puts the split's exact byte offsets in `detail`.
         for chunk, offsets, lines in super().records(span):
-            own: Any = slice(*arrays.to_numpy(offsets).searchsorted(span.detail).tolist())
+            own = slice(*arrays.to_numpy(offsets).searchsorted(span.detail).tolist())
             yield chunk, offsets[own], lines[own]
 
 

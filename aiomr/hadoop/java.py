@@ -1,4 +1,4 @@
-"""Values as Java prints them."""
+"""Java's ways of printing, adding and comparing values, where they differ from Python's."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import numpy as np
 
 
 def float_text(number: float | np.floating) -> str:
-    """The shortest digits that identify the number, at its own precision: 3.0, but 1.0E7 outside [0.001, 1e7)."""
+    """Print the fewest digits that identify the number, as in 3.0. Outside [0.001, 1e7), use the form 1.0E7."""
     plain = float(number)
     if not np.isfinite(plain):
         return "NaN" if np.isnan(plain) else "Infinity" if plain > 0 else "-Infinity"
@@ -17,10 +17,10 @@ def float_text(number: float | np.floating) -> str:
 
 
 def as_long(number: int) -> int:
-    """Java's 64-bit integers wrap around."""
+    """Wrap a number round, as Java's 64-bit integers do."""
     return (number + 2**63) % 2**64 - 2**63
 
 
 def string_order(text: str) -> bytes:
-    """Java compares strings by their UTF-16 code units."""
+    """A sort key that orders strings as Java does, by their UTF-16 code units."""
     return text.encode("utf-16-be", "surrogatepass")

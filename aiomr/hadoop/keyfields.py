@@ -1,4 +1,4 @@
-"""Hadoop's KeyFieldBasedPartitioner and KeyFieldBasedComparator, a column of keys at a time."""
+"""Hadoop's KeyFieldBasedPartitioner and KeyFieldBasedComparator, working on a whole column of keys at a time."""
 
 from __future__ import annotations
 
@@ -18,23 +18,23 @@ from aiomr.hadoop.fields import Rows, as_text, separator_bytes
 from aiomr.hadoop.hashing import Hasher, partitions_by, slices, string_hashes
 from aiomr.job import KeyColumns
 
-_RANGE = re.compile(r"(\d{1,9})(?:\.(\d{1,9}))?([nr]*)(?:,(\d{1,9})(?:\.(\d{1,9}))?([nr]*))?")
+_KEY_SPEC = re.compile(r"(\d{1,9})(?:\.(\d{1,9}))?([nr]*)(?:,(\d{1,9})(?:\.(\d{1,9}))?([nr]*))?")
 _NUMBER = r"^(?P<sign>-?)0*(?P<whole>[0-9]*)(?:\.(?P<fraction>[0-9]*[1-9]))?"
 _MANY_DIGITS = 120  # from here on, the count of digits does not fit in a number's first byte
 
 
 @dataclass(frozen=True)
-class _Range:
-    """One `-k` option. Everything counts from 1; a last field of 0 is the key's end, a last byte of 0 the field's."""
+class _KeySpec:
+    """One `-k` option, which selects some bytes of a key. Fields and bytes count from 1."""
 
     field: int = 1
     byte: int = 1
-    last_field: int = 0
-    last_byte: int = 0
+    last_field: int = 0  # 0 means up to the key's end
+    last_byte: int = 0  # 0 means up to the last field's end
     flags: str = ""
 
     def locate(self, rows: Rows) -> tuple[Vector, Vector]:
-        """Where it starts and stops in each row. It is missing from the rows in which it starts at their end."""
+        """Find where the selected bytes start and stop in each row. In a row that lacks them, both are its end."""
         starts = np.minimum(rows.start_of(self.field) + (self.byte - 1), rows.ends)
         if not self.last_field:
             return starts, rows.ends
@@ -42,10 +42,11 @@ class _Range:
         return starts, np.clip(stops, starts, rows.ends)
 
     def ranks(self, rows: Rows) -> Column:
+        """Give each row a value that sorts as this option asks."""
         starts, stops = self.locate(rows)
         text, is_present = rows.between(starts, stops).view(BYTES), starts < rows.ends
         ranks = _number_ranks(text) if "n" in self.flags else arrays.join(b"+", text)
-        if not is_present.all():  # then it comes before even an empty field
+        if not is_present.all():  # a missing field sorts before an empty one, which has at least the +
             ranks = pc.if_else(arrays.from_numpy(is_present), ranks, arrays.literal(b""))
         return objects.instances(desc, objects.dicts([ranks], ["value"])) if "r" in self.flags else ranks
 
@@ -53,7 +54,18 @@ class _Range:
 class KeyFields(KeyColumns):
     """A partitioner or `sort_key` given by options like those of `sort`, such as "-k2,2n -k3,3nr".
 
-    It places and orders keys as Hadoop does. A key that is not text counts as its text, and a tuple as its fields.
+    It partitions and orders keys as Hadoop's KeyFieldBasedPartitioner and KeyFieldBasedComparator do. A key that is
+    not a str is converted to text first, and the items of a tuple become its fields.
+
+    Args:
+        options: Any number of `-kF[.C][nr][,F[.C][nr]]`. Each selects the key's bytes from field F, byte C, up to the
+            second field and byte, counted from 1. `n` compares numbers, and `r` reverses the order. A bare `-n`, `-r`
+            or `-nr` applies to each `-k` that has no letter of its own. With no options, the whole key is used.
+        separator: What separates the fields of a key.
+
+    Example:
+        by_second_number = aiomr.KeyFields("-k2,2n", separator=".")
+        job = aiomr.Job(lambda address: [(address, 1)], aiomr.Sum(), sort_key=by_second_number)
     """
 
     def __init__(self, options: str = "", separator: str = "\t") -> None:
@@ -61,7 +73,7 @@ class KeyFields(KeyColumns):
             raise UsageError(f'KeyFields takes options such as "-k1,1 -k2,2nr", not {brief(options)}')
         self.options, self.separator = options, separator
         self._separator = separator_bytes(separator, "the separator of key fields")
-        self._ranges = _parse(options)
+        self._specs = _parse(options)
 
     def __repr__(self) -> str:
         return f"KeyFields({self.options!r}, separator={self.separator!r})"
@@ -72,33 +84,33 @@ class KeyFields(KeyColumns):
     def _hashes(self, text: Column) -> Vector:
         rows = Rows.of_column(text, self._separator)
         hasher, hashes = Hasher(rows.data.view(np.int8)), np.zeros(len(text), np.uint32)
-        for each in self._ranges:
+        for each in self._specs:
             hashes = hasher.extend(hashes, *each.locate(rows))
         return hashes
 
     def ranks(self, keys: Column) -> Column:
         pieces = (Rows.of_column(piece, self._separator) for piece in slices(as_text(keys, self._separator)))
-        return objects.concat([objects.tuples([each.ranks(rows) for each in self._ranges]) for rows in pieces])
+        return objects.concat([objects.tuples([each.ranks(rows) for each in self._specs]) for rows in pieces])
 
 
-def _parse(options: str) -> list[_Range]:
-    ranges, shared_flags = [], ""
+def _parse(options: str) -> list[_KeySpec]:
+    specs, shared_flags = [], ""
     words = iter(options.split())
     for word in words:
         if word.startswith("-k"):
-            ranges.append(_parse_range(word[2:] or next(words, "")))
+            specs.append(_parse_spec(word[2:] or next(words, "")))
         elif word in ("-n", "-r", "-nr"):
             shared_flags += word[1:]
         else:
             message = "%r in the key field options %r has no effect, as in Hadoop, which knows -k, -n, -r and -nr"
             logging.getLogger(__package__).warning(message, word, options)
-    return [replace(each, flags=each.flags or shared_flags) for each in ranges or [_Range()]]
+    return [replace(each, flags=each.flags or shared_flags) for each in specs or [_KeySpec()]]
 
 
-def _parse_range(text: str) -> _Range:
-    if match := _RANGE.fullmatch(text):
+def _parse_spec(text: str) -> _KeySpec:
+    if match := _KEY_SPEC.fullmatch(text):
         field, byte, flags, last_field, last_byte, last_flags = match.groups("")
-        parsed = _Range(int(field), int(byte or 1), int(last_field or 0), int(last_byte or 0), flags + last_flags)
+        parsed = _KeySpec(int(field), int(byte or 1), int(last_field or 0), int(last_byte or 0), flags + last_flags)
         if parsed.field and parsed.byte:
             return parsed
     raise UsageError(
@@ -108,9 +120,10 @@ def _parse_range(text: str) -> _Range:
 
 
 def _number_ranks(text: Column) -> Column:
-    """Bytes that sort as the decimal numbers at the start of `text` do, exactly. No number counts as zero.
+    """Encode the decimal number at the start of each text as bytes that sort in its exact numeric order.
 
-    A number is its count of whole digits, its digits, and a byte below any digit; all inverted if it is negative.
+    The bytes are the count of digits before the point, then all the digits, then a byte that is below any digit. For a
+    negative number they are all inverted. Text that starts with no number counts as zero.
     """
     coded = text.dictionary_encode()
     signs, wholes, fractions = objects.fields(pc.extract_regex(coded.dictionary, _NUMBER))

@@ -12,7 +12,7 @@ from aiomr.storage.files import File
 
 
 class TextOutputFormat(StreamFormat):
-    """Key, separator and value, whatever bytes they hold."""
+    """Writes a line of key, separator and value for each pair. Unlike `aiomr.text`, it refuses no bytes in them."""
 
     def __init__(self, path: str, separator: str, codec: str | None) -> None:
         super().__init__(path, codec=codec)
@@ -23,7 +23,7 @@ class TextOutputFormat(StreamFormat):
 
 
 class LazyOutputFormat(Format):
-    """Another format, but with no part for a task that has no pairs."""
+    """Wraps another format, so that a task with no pairs writes no part."""
 
     def __init__(self, inner: Format) -> None:
         super().__init__(inner.paths)
@@ -35,4 +35,4 @@ class LazyOutputFormat(Format):
 
     def write(self, path: File, pairs: Pairs) -> None:
         if first := next(pairs, None):
-            self._inner.write(File(path), chain([first], pairs))
+            self._inner.write(path, chain([first], pairs))

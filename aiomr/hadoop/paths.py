@@ -1,4 +1,4 @@
-"""Paths as Hadoop takes them: URIs, lists with commas, and globs with {a,b}."""
+"""Hadoop's notation for paths: URIs, lists with commas, and globs with {a,b}. `storage.listing` does the listing."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ _INNERMOST_BRACES = re.compile(r"(?<!\\)\{([^{}]*)\}")
 
 
 def local_path(given: str, error: type[Error]) -> str:
+    """Strip `file:` from a path, or raise `error` if it is remote. As in Hadoop, %-escapes are left as they are."""
     if scheme := _LOCAL.match(given):
         return given[scheme.end() :]
     if is_url(given):
@@ -50,7 +51,7 @@ class HadoopSearch(Search):
 
     def matches(self) -> list[str]:
         folder, parts = os.sep if os.path.isabs(self.given) else "", self.given.lstrip(os.sep).split(os.sep)
-        # Braces may span several parts, so those that exist as they are spelled are set aside first.
+        # Take the leading folders that exist literally, so that a brace or * in their names is not read as a glob.
         while parts and os.path.lexists(longer := os.path.join(folder, parts[0])):
             folder, parts = longer, parts[1:]
         globs = [each.split(os.sep) for each in _expand(os.sep.join(parts))] if parts else []
@@ -93,7 +94,7 @@ class HadoopSearch(Search):
 
 
 def _expand(pattern: str) -> list[str]:
-    """The globs that `pattern` stands for, in Python's notation."""
+    """Expand the braces of a Hadoop glob, and translate each result to Python's notation."""
     if braces := _INNERMOST_BRACES.search(pattern):
         before, after = pattern[: braces.start()], pattern[braces.end() :]
         return [each for choice in braces[1].split(",") for each in _expand(before + choice + after)]

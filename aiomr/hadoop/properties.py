@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Callable
 from typing import TypeVar
 
+from aiomr.checks import Number
 from aiomr.errors import UsageError, brief
 from aiomr.hadoop.configuration import read_configuration
 from aiomr.hadoop.fields import separator_bytes
@@ -29,7 +30,7 @@ _SYSTEM: dict[str, Callable[[], str]] = {
     "line.separator": lambda: os.linesep,
 }
 
-# For each property that has one or the other: its default, and its name in Hadoop 1.
+# Each property's default and its name in Hadoop 1. Properties that have neither are not listed.
 _KNOWN: dict[str, tuple[str | None, str | None]] = {
     "dfs.blocksize": (None, "dfs.block.size"),
     "fs.defaultFS": (None, "fs.default.name"),
@@ -106,6 +107,8 @@ _DEFAULTS = {name: default for name, (default, _) in _KNOWN.items() if default i
 
 
 class Properties:
+    """Hadoop's `Configuration`: text values by name, with defaults and `${name}` substitution."""
+
     def __init__(self) -> None:
         self._given: dict[str, str] = {}
         self._old_names: set[str] = set()  # those that were used
@@ -117,30 +120,32 @@ class Properties:
         self._given[_NEW_NAMES.get(name, name)] = value
 
     def __contains__(self, name: str) -> bool:
-        """Whether it was given, as opposed to having a default."""
+        """Whether the user set the property. A default does not count."""
         return name in self._given
 
     def __getitem__(self, name: str) -> str:
-        """Its value, with each `${name}` filled in; empty if it has none."""
+        """The property's value with each `${name}` filled in, or an empty string if it has no value."""
         value = self._raw(name) or ""
         for _ in range(_MOST_SUBSTITUTIONS):
-            known = (found for found in _REFERENCE.finditer(value) if self._referent(found[1]) is not None)
+            known = (found for found in _REFERENCE.finditer(value) if self._resolve(found[1]) is not None)
             if (found := next(known, None)) is None:
                 return value
-            value = f"{value[: found.start()]}{self._referent(found[1])}{value[found.end() :]}"
+            value = f"{value[: found.start()]}{self._resolve(found[1])}{value[found.end() :]}"
         raise UsageError(f"the property {name} takes too many ${{...}} substitutions. Does it refer to itself?")
 
     def _raw(self, name: str) -> str | None:
         name = _NEW_NAMES.get(name, name)
         return self._given.get(name, _DEFAULTS.get(name))
 
-    def _referent(self, name: str) -> str | None:
+    def _resolve(self, name: str) -> str | None:
+        """The text that `${name}` stands for, or None if the name is unknown."""
         if variable := _VARIABLE.fullmatch(name):
             value, default = os.environ.get(variable[1]), variable[3]
             return (value or default) if variable[2] else os.environ.get(variable[1], default)
         return _SYSTEM[name]() if name in _SYSTEM else self._raw(name)
 
     def assign(self, assignment: str) -> None:
+        """Set a property from the NAME=VALUE that follows -D."""
         name, equals, value = assignment.partition("=")
         if not equals or not name.strip():
             raise UsageError(f"{brief(assignment)} sets no property. Write NAME=VALUE, in quotes if it holds a space")
@@ -155,7 +160,7 @@ class Properties:
                 self._final.add(_NEW_NAMES.get(name, name))
 
     def flag(self, name: str) -> bool:
-        """As in Hadoop, an empty value stands for the default."""
+        """Read a property as true or false. As in Hadoop, an empty value stands for the default."""
         default = _DEFAULTS.get(name, "")
         return self._parsed(name, lambda text: bool(("false", "true").index(text.lower() or default)), "true or false")
 
@@ -164,8 +169,7 @@ class Properties:
         return value
 
     def integer(self, name: str, least: int = 0) -> int:
-        if (number := self._parsed(name, int, "a whole number")) < least:
-            raise UsageError(f"{name} must be {least} or more, not {number}")
+        number: int = Number(least, is_whole=True).check(name, self._parsed(name, int, "a whole number"))
         return number
 
     def number(self, name: str) -> float:
@@ -178,5 +182,5 @@ class Properties:
             raise UsageError(f"{name} must be {kind}, not {brief(self[name])}") from None
 
     def names(self) -> list[str]:
-        """Every property that has a value, with the old names that were used."""
+        """The name of every property that has a value, and any old names that the user wrote."""
         return [*_DEFAULTS, *self._old_names, *self._given]

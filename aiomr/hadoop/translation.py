@@ -1,11 +1,11 @@
-"""A Hadoop Streaming command line as a Job, its source, and the settings to run it with."""
+"""Translates a Hadoop Streaming command line into a Job, its source, and the settings to run it with."""
 
 from __future__ import annotations
 
 import os
 import re
 import shutil
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from aiomr.errors import UsageError
 from aiomr.formats.base import Format
@@ -17,7 +17,7 @@ from aiomr.hadoop.command.cache import DistributedCache
 from aiomr.hadoop.command.environment import job_variables
 from aiomr.hadoop.command.launching import split_command
 from aiomr.hadoop.command.program import Command
-from aiomr.hadoop.command.repeats import FoldingMapper, UnfoldingReducer
+from aiomr.hadoop.command.repeats import CountingMapper, RepeatingReducer
 from aiomr.hadoop.hashing import HashPartitioner
 from aiomr.hadoop.keyfields import KeyFields
 from aiomr.hadoop.outputs import LazyOutputFormat, TextOutputFormat
@@ -59,7 +59,7 @@ def translate(arguments: Arguments) -> Translation:
     properties[_INPUTS] = ",".join(map(_uri, patterns))
     properties["mapreduce.output.fileoutputformat.outputdir"] = _uri(arguments.options["output"][0])
     source = _source(arguments, patterns)
-    has_offsets_as_keys = source.has_offsets_as_keys and not _line(arguments, "mapper")
+    has_offsets_as_keys = source.has_offsets_as_keys and not _command_text(arguments, "mapper")
     job, output = _job(arguments, has_offsets_as_keys), _output(arguments, has_offsets_as_keys)
     return Translation(job, source, {**settings.run_options(properties), "output": output})
 
@@ -76,7 +76,7 @@ def _refuse_unsupported(arguments: Arguments) -> None:
 
 
 def _known_class(option: str, given: str, known: list[str]) -> str:
-    """The last part of the class's name, which alone is enough."""
+    """Return the short name of a Java class, which may be given with or without its package. Refuse an unknown one."""
     given = given.strip()
     for name in known:
         if given in (name, short := name.rpartition(".")[2]):
@@ -111,7 +111,7 @@ def _output(arguments: Arguments, has_offsets_as_keys: bool) -> Format:
             path,
             key_class="LongWritable" if has_offsets_as_keys else "Text",
             value_class="Text",
-            codec=codec and codec.removeprefix("hadoop-"),  # within a SequenceFile, there is no other framing
+            codec=codec and codec.removeprefix("hadoop-"),  # a SequenceFile's codecs always use Hadoop's framing
             compression=codec and properties[_COMPRESS + ".type"].strip(),
         )
     return LazyOutputFormat(output) if arguments.options["lazyOutput"] else output
@@ -129,8 +129,8 @@ def _job(arguments: Arguments, has_offsets_as_keys: bool) -> Job:
     if not properties.integer("mapreduce.job.reduces"):
         return Job(_command(arguments, "mapper", Command) or inputs.IdentityMapper())
     is_aggregate = (arguments.first("reducer") or "").lower() == "aggregate"
-    folds = _line(arguments, "mapper") and _line(arguments, "reducer") and not is_aggregate
-    mapping, reducing = (FoldingMapper, UnfoldingReducer) if folds else (Command, Command)
+    counts_repeats = _command_text(arguments, "mapper") and _command_text(arguments, "reducer") and not is_aggregate
+    mapping, reducing = (CountingMapper, RepeatingReducer) if counts_repeats else (Command, Command)
     mapper = _command(arguments, "mapper", mapping) or inputs.IdentityMapper()
     reducer: Reducer = aggregate if is_aggregate else _command(arguments, "reducer", reducing) or identity
     combiner = None if is_aggregate else _command(arguments, "combiner", reducing)
@@ -143,8 +143,8 @@ def _job(arguments: Arguments, has_offsets_as_keys: bool) -> Job:
     return Job(mapper, reducer, combiner=combiner, partitioner=partitioner, sort_key=sort_key)
 
 
-def _line(arguments: Arguments, role: str) -> str | None:
-    """The command that plays a role, or None where the pairs pass through."""
+def _command_text(arguments: Arguments, role: str) -> str | None:
+    """The command given as the mapper, combiner or reducer (the `role`), or None if pairs pass through unchanged."""
     line, identity_class = arguments.first(role), _LIB + ("IdentityMapper" if role == "mapper" else "IdentityReducer")
     if line is None and (named := arguments.properties[f"mapred.{role}.class"].strip()) not in ("", identity_class):
         raise UsageError(f"mapred.{role}.class={named} is not supported. Give a command with -{role}")
@@ -156,27 +156,28 @@ def _line(arguments: Arguments, role: str) -> str | None:
 
 
 def _command(arguments: Arguments, role: str, kind: type[Command]) -> Command | None:
-    if (line := _line(arguments, role)) is None:
+    if (line := _command_text(arguments, role)) is None:
         return None
     properties = arguments.properties
     stage = "map" if role == "mapper" else "reduce"  # a combiner is a reducer to Hadoop
     files, archives = _shipped(arguments, "files", "cacheFile"), _shipped(arguments, "archives", "cacheArchive")
     files += arguments.options["file"]
     cache = DistributedCache.parse(files, archives)
-    options: dict[str, Any] = {
-        "separator": properties.separator(f"stream.{stage}.output.field.separator"),
-        "key_fields": max(properties.integer(f"stream.num.{stage}.output.key.fields"), 1),
-        "input_separator": properties.separator(f"stream.{stage}.input.field.separator"),
-        "env": job_variables(properties, "reduce" if role == "reducer" else "map") | arguments.variables,
-        "files": files + [name for name in _mentioned(line) if name not in cache.files | cache.archives],
-        "archives": archives,
-        "check": properties.flag("stream.non.zero.exit.is.failure"),
-        "reporter_prefix": properties["stream.stderr.reporter.prefix"],
-    }
-    return kind(line, **options)
+    return kind(
+        line,
+        separator=properties.separator(f"stream.{stage}.output.field.separator"),
+        key_fields=max(properties.integer(f"stream.num.{stage}.output.key.fields"), 1),
+        input_separator=properties.separator(f"stream.{stage}.input.field.separator"),
+        env=job_variables(properties, "reduce" if role == "reducer" else "map") | arguments.variables,
+        files=files + [name for name in _mentioned(line) if name not in cache.files | cache.archives],
+        archives=archives,
+        check=properties.flag("stream.non.zero.exit.is.failure"),
+        reporter_prefix=properties["stream.stderr.reporter.prefix"],
+    )
 
 
 def _shipped(arguments: Arguments, generic: str, old: str) -> list[str]:
+    """Collect the files or the archives to ship, from the generic option, its old form and the properties."""
     lists = [
         arguments.first(generic) or arguments.properties[f"tmp{generic}"],
         *arguments.options[old],
@@ -186,7 +187,7 @@ def _shipped(arguments: Arguments, generic: str, old: str) -> list[str]:
 
 
 def _mentioned(line: str) -> list[str]:
-    """What a command names in the current folder. Hadoop's local mode finds those without their being shipped."""
+    """The files and folders of the current folder that a command names. Hadoop's local mode needs no -files there."""
     words = split_command(line)
     if words and os.sep not in words[0] and shutil.which(words[0]):
         del words[0]

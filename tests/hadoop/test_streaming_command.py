@@ -218,7 +218,7 @@ def test_a_file_name_is_never_run(pool):
     [
         ({"command": " "}, "a command is"),
         ({"command": ["cat", 1]}, "a command is"),
-        ({"command": "cat", "key_fields": 0}, "key fields"),
+        ({"command": "cat", "key_fields": 0}, "key_fields=0"),
         ({"command": "cat", "separator": ""}, "separator"),
         ({"command": "cat", "files": ["none"]}, "does not exist"),
         ({"command": "cat", "files": ["small#../x"]}, "without a slash"),

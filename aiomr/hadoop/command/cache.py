@@ -1,4 +1,4 @@
-"""A task's folder, with the files and archives that were shipped to it."""
+"""Hadoop's distributed cache: puts the files and archives of `-files` and `-archives` in each task's folder."""
 
 from __future__ import annotations
 
@@ -26,14 +26,14 @@ _TARS = (".tar", ".tar.gz", ".tgz")
 
 @dataclass(frozen=True)
 class DistributedCache:
-    """What each task's folder holds: by name there, a path that every worker can read."""
+    """Each dict maps a name in the task's folder to a path that every worker can read."""
 
     files: dict[str, str] = field(default_factory=dict)
     archives: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def parse(cls, files: Iterable[str | os.PathLike[str]], archives: Iterable[str | os.PathLike[str]]) -> Self:
-        """Each is a path, with `#name` after it if the task is to know it by another name."""
+        """Check the files and archives. Each is a path, or PATH#NAME to give it another name in the task's folder."""
         cache = cls()
         for listed, named in ((files, cache.files), (archives, cache.archives)):
             for given in [listed] if isinstance(listed, str | os.PathLike) else listed:
@@ -43,8 +43,8 @@ class DistributedCache:
                 named[name] = path
         return cache
 
-    def lay_out(self, program: str) -> str:
-        """The running task's folder, filled in on first use. Its mapper and combiner share it."""
+    def localize(self, program: str) -> str:
+        """Fill the running task's folder, and return its path. The task's mapper and combiner share the folder."""
         folder = Path(context().folder, "task")
         folder.mkdir(exist_ok=True)
         for name, path in (self.files | self.archives).items():
@@ -73,7 +73,7 @@ def _name_and_path(given: str) -> tuple[str, str]:
 
 
 def _unpacked(archive: str) -> Path:
-    """Its contents, which the job's first task on this machine unpacks for all the others."""
+    """Return a folder with the archive's contents. The job's first task on a node unpacks it for all the others."""
     own = Path(context().folder)
     shared = own.with_name("archive-" + hashlib.sha256(os.fsencode(archive)).hexdigest()[:16])
     if shared.exists():
@@ -89,7 +89,8 @@ def _unpacked(archive: str) -> Path:
         return private
 
 
-def _inside(name: str) -> PurePosixPath:
+def _entry_path(name: str) -> PurePosixPath:
+    """Check that an archive's entry stays inside the folder that it is unpacked in."""
     path = PurePosixPath(name)
     if path.is_absolute() or os.pardir in path.parts:
         raise ValueError(f"its entry {brief(name)} would land outside the task's folder")
@@ -99,18 +100,21 @@ def _inside(name: str) -> PurePosixPath:
 def _unzip(archive: str, folder: Path) -> None:
     with zipfile.ZipFile(archive) as opened:
         for entry in opened.infolist():
-            _inside(entry.filename)
+            _entry_path(entry.filename)
             os.chmod(opened.extract(entry, folder), 0o755)
             context().keep_alive()
 
 
 def _untar(archive: str, folder: Path) -> None:
-    """Links may point anywhere, as a virtual environment's do. They come last, so nothing is written through one."""
+    """Unpack a tar file. Its symbolic links may point anywhere, as a virtual environment's do.
+
+    The links are made last, so that no entry is written through one.
+    """
     links: dict[PurePosixPath, str] = {}
 
     def admit(entry: tarfile.TarInfo, destination: str) -> tarfile.TarInfo | None:
         context().keep_alive()
-        path = _inside(entry.name)
+        path = _entry_path(entry.name)
         if entry.issym():
             links[path] = entry.linkname
             return None

@@ -17,10 +17,10 @@ from aiomr.task_context import context
 _PIPE_BYTES = 1 << 20
 _READ_BYTES = 1 << 18
 _POLL_SECONDS = 0.05
-# Programs move 4 kB at a time. After so small a step, a short nap saves waking up for each of the next.
+# Most programs read and write 4 kB at a time. Sleeping after a small transfer lets the next one be larger.
 _SMALL_STEP = 1 << 14
-_NAP_SECONDS = 0.001
-# How long what a program leaves behind may go on printing, as the reader in `cmd > >(sort)` does.
+_SLEEP_SECONDS = 0.001
+# How long a program's own children may go on printing after it exits, as `sort` does in `cmd > >(sort)`.
 _GRACE_SECONDS = 1.0
 # Hadoop buffers this much, so a program that ignores a shorter input never breaks its pipe.
 _MAY_GO_UNREAD = 1 << 17
@@ -28,7 +28,10 @@ _MAY_GO_UNREAD = 1 << 17
 
 @contextmanager
 def _process_group() -> Iterator[int]:
-    """A new group, which is killed on leaving, or by its leader as soon as this process dies."""
+    """Make a process group that is killed when the `with` block ends, or when this process dies.
+
+    Its leader is a shell that waits for a pipe from this process to close, and then kills the group.
+    """
     watch = ["/bin/sh", "-c", "trap '' HUP INT TERM; read line; kill -9 0"]
     quiet = subprocess.DEVNULL
     with subprocess.Popen(watch, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, process_group=0) as leader:
@@ -39,22 +42,29 @@ def _process_group() -> Iterator[int]:
 
 
 def _kill(group: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):  # only the dead are left in it
+    with suppress(ProcessLookupError, PermissionError):  # all of its processes have exited already
         os.killpg(group, signal.SIGKILL)
 
 
 class Child:
-    """A running program. On leaving `with`, it is gone, and so is whatever it started."""
+    """A running program. Leaving the `with` block kills it, and whatever it started."""
 
     def __init__(self, words: Sequence[str], folder: str | None, environment: Mapping[str, str]) -> None:
-        self.left_input = False
+        self.left_input_unread = False
         self._unsent = memoryview(b"")
         self._offered = 0
         with ExitStack() as stack:
             self._group = stack.enter_context(_process_group())
             pipe = subprocess.PIPE
             self._process = process = subprocess.Popen(
-                words, 0, None, pipe, pipe, pipe, cwd=folder, env=environment, process_group=self._group
+                words,
+                bufsize=0,
+                stdin=pipe,
+                stdout=pipe,
+                stderr=pipe,
+                cwd=folder,
+                env=environment,
+                process_group=self._group,
             )
             stack.enter_context(process)
             stack.callback(process.kill)  # it may have left the group
@@ -81,8 +91,8 @@ class Child:
     def status(self) -> int:
         return self._process.returncode
 
-    def filter(self, source: Iterator[bytes | memoryview], hear: Callable[[bytes], None]) -> Iterator[bytes]:
-        """What it prints, until it ends. `source` is drawn on as it reads, and `hear` gets its standard error."""
+    def filter(self, source: Iterator[bytes | memoryview], on_stderr: Callable[[bytes], None]) -> Iterator[bytes]:
+        """Feed `source` to the program as fast as it reads, and yield its standard output until it ends."""
         task, deadline = context(), None
         while deadline is None or (self._is_printing and time.monotonic() < deadline):
             if self._is_printing or not self._stdin.closed:
@@ -90,22 +100,22 @@ class Child:
             else:
                 with suppress(subprocess.TimeoutExpired):
                     self._process.wait(_POLL_SECONDS)
-            sent, printed, said = self._send(source), self._receive(self._stdout), self._receive(self._stderr)
-            if said:
-                hear(said)
+            sent, printed, logged = self._send(source), self._receive(self._stdout), self._receive(self._stderr)
+            if logged:
+                on_stderr(logged)
             if printed:
                 yield printed
-            if step := sent + len(printed) + len(said):
+            if step := sent + len(printed) + len(logged):
                 task.keep_alive()
             if 0 < step < _SMALL_STEP:
-                time.sleep(_NAP_SECONDS)
+                time.sleep(_SLEEP_SECONDS)
             task.checkpoint()
             if deadline is None and self._process.poll() is not None:
                 deadline = time.monotonic() + _GRACE_SECONDS
         _kill(self._group)
         self._give_up_sending(source)
-        # No more than a pipe can hold, in case a process that has left the group is still writing.
-        hear(self._receive(self._stderr, _PIPE_BYTES))
+        # Read no more than a pipe can hold, in case a process that has left the group is still writing.
+        on_stderr(self._receive(self._stderr, _PIPE_BYTES))
         if printed := self._receive(self._stdout, _PIPE_BYTES):
             yield printed
 
@@ -114,11 +124,12 @@ class Child:
         return not (self._stdout.closed and self._stderr.closed)
 
     def _send(self, source: Iterator[bytes | memoryview]) -> int:
+        """Write as much input as the pipe takes without blocking, and return the number of bytes."""
         while not self._unsent and not self._stdin.closed:
             if (data := next(source, None)) is None:
                 self._shut(self._stdin)
                 break
-            if self._offered > _MAY_GO_UNREAD:  # only now, or a large pipe would hide that nothing reads it
+            if self._offered > _MAY_GO_UNREAD:  # enlarged earlier, the pipe would hide that nothing reads it
                 system.enlarge_pipe(self._stdin.fileno(), _READ_BYTES)
             self._unsent = memoryview(data)
             self._offered += len(data)
@@ -133,6 +144,7 @@ class Child:
         return sent
 
     def _give_up_sending(self, source: Iterator[bytes | memoryview]) -> None:
+        """Close standard input, and note whether so much input was left that Hadoop would see a broken pipe."""
         if self._stdin.closed:
             return
         self._shut(self._stdin)
@@ -142,7 +154,7 @@ class Child:
                 return
             unsent += len(data)
             self._offered += len(data)
-        self.left_input = True
+        self.left_input_unread = True
 
     def _receive(self, pipe: IO[bytes], most: int = _READ_BYTES) -> bytes:
         data = None if pipe.closed else pipe.read(most)

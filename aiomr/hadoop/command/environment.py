@@ -1,4 +1,4 @@
-"""The variables that tell a script about its job and its task, under Hadoop's names."""
+"""The environment variables that tell a script about its job and its task, under Hadoop's names."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _INPUT_LISTS = ("mapreduce.input.fileinputformat.inputdir", "mapred.input.dir")
 _ASSIGNMENT = re.compile(r"(?:^|,)\s*([A-Za-z_]\w*)=((?:(?!,\s*[A-Za-z_]\w*=).)*)", re.DOTALL)
 
 
-def variable_name(property_name: str) -> str:
+def _variable_name(property_name: str) -> str:
     return re.sub("[^A-Za-z0-9]", "_", property_name)
 
 
@@ -30,8 +30,8 @@ def job_variables(properties: Properties, stage: str) -> dict[str, str]:
     for name in properties.names():
         value = properties[name] if limit < 0 else properties[name][:limit]
         if len(os.fsencode(name + value)) <= _LONGEST_VARIABLE:
-            variables[variable_name(name)] = value
-        elif name not in _INPUT_LISTS:  # which are left out, because a part of the list would pass for the whole
+            variables[_variable_name(name)] = value
+        elif name not in _INPUT_LISTS:  # a long input list is left out: cut short, it would pass for the whole
             raise UsageError(
                 f"the property {name} is longer than {format_size(128 << 10)}, so it cannot be passed to a script. "
                 f"Ship it as a file with -files, or cut it short with -D {_TRUNCATE}=20000"
@@ -40,7 +40,7 @@ def job_variables(properties: Properties, stage: str) -> dict[str, str]:
 
 
 def _container_variables(properties: Properties, stage: str) -> dict[str, str]:
-    """Those of `mapreduce.STAGE.env`, which is a list such as A=1,B=$HOME, and of `mapreduce.STAGE.env.NAME`."""
+    """The variables set by `mapreduce.STAGE.env` (a list such as A=1,B=$HOME) and `mapreduce.STAGE.env.NAME`."""
     listing = own if (own := f"mapreduce.{stage}.env") in properties else "mapred.child.env"
     given = dict(_ASSIGNMENT.findall(properties[listing]))
     given |= {name[len(own) + 1 :]: properties[name] for name in properties.names() if name.startswith(own + ".")}
@@ -54,9 +54,10 @@ def side_folder(task: Context) -> str:
 
 
 def task_variables(task: Context) -> dict[str, str]:
+    """The variables that describe one attempt, each under its new and its old name."""
     is_map = task.partition is None
     number = (task.split if is_map else task.partition) or 0
-    job = f"local{zlib.crc32(os.fsencode(os.path.dirname(task.folder)))}_0001"  # attempts' folders lie in their job's
+    job = f"local{zlib.crc32(os.fsencode(os.path.dirname(task.folder)))}_0001"  # the parent folder is the job's
     name = f"{job}_{'m' if is_map else 'r'}_{number:06}"
     facts: list[tuple[str, str, object]] = [
         ("mapreduce_job_id", "mapred_job_id", f"job_{job}"),
@@ -74,4 +75,4 @@ def task_variables(task: Context) -> dict[str, str]:
             ("mapreduce_map_input_start", "map_input_start", start),
             ("mapreduce_map_input_length", "map_input_length", end - start),
         ]
-    return {variable: str(value) for *variables, value in facts for variable in map(str, variables)}
+    return {variable: str(value) for new, old, value in facts for variable in (new, old)}

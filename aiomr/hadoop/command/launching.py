@@ -1,4 +1,4 @@
-"""From a command to the words that start it. No shell takes part."""
+"""Turns a command into the arguments that start its program, without a shell."""
 
 from __future__ import annotations
 
@@ -16,12 +16,15 @@ _LONGEST_FIRST_LINE = 256
 
 
 def split_command(command: str) -> list[str]:
-    """As Hadoop does: at spaces and at quote marks, with no escapes and no empty words."""
+    """Split a command into words as Hadoop does: at spaces and at quote marks, with no escapes and no empty words."""
     return [word for found in _WORD.findall(command) if (word := "".join(found))]
 
 
 def resolve(words: Sequence[str], folder: str, search_path: str) -> list[str]:
-    """`words` with the program's full path, sought in `folder` and then on the search path."""
+    """Replace the program's name by its full path, looking in `folder` and then on the search path.
+
+    A script that is not executable gets its interpreter put in front.
+    """
     name, *arguments = words
     path = os.path.join(folder, name)
     if not os.path.isfile(path):
@@ -35,7 +38,7 @@ def resolve(words: Sequence[str], folder: str, search_path: str) -> list[str]:
 
 
 def _interpreter(name: str, path: str, folder: str) -> list[str]:
-    """What a script's #! line names, checked because the system's own complaints about it mislead."""
+    """Read the interpreter from a script's #! line. Check it here, because the system's errors for it mislead."""
     if not os.access(path, os.R_OK):
         return []
     with open(path, "rb") as file:
@@ -56,7 +59,7 @@ def _interpreter(name: str, path: str, folder: str) -> list[str]:
 
 
 def explain_refusal(name: str, error: OSError) -> Exception:
-    """Why the system would not start a program. An error that may pass, such as a lack of memory, is left as it is."""
+    """Explain why a program would not start. An error that a retry may cure, such as ENOMEM, is returned as it is."""
     if error.errno not in (errno.ENOEXEC, errno.EACCES):
         return error
     problem = "has no #! line" if error.errno == errno.ENOEXEC else "has no #! line, or may not be executed"

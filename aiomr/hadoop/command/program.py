@@ -1,4 +1,4 @@
-"""An external program as a mapper, combiner or reducer, speaking Hadoop Streaming's lines."""
+"""`Command`: an external program as a mapper, combiner or reducer, using Hadoop Streaming's line protocol."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from aiomr import system
+from aiomr.checks import POSITIVE_COUNT
 from aiomr.columns import objects
 from aiomr.columns.arrays import BYTES, TEXT, Column
 from aiomr.errors import UsageError, brief
@@ -19,7 +20,7 @@ from aiomr.hadoop.command import launching
 from aiomr.hadoop.command.cache import DistributedCache
 from aiomr.hadoop.command.child import Child
 from aiomr.hadoop.command.environment import side_folder, task_variables
-from aiomr.hadoop.command.stderr import Listener
+from aiomr.hadoop.command.stderr import StderrReader
 from aiomr.hadoop.fields import RecordLines, Rows, as_text, joined, lines_of, separator_bytes, whole_lines
 from aiomr.job import Program
 from aiomr.shuffle.block import PairBlock
@@ -27,11 +28,28 @@ from aiomr.task_context import context
 
 
 class Command(Program):
-    """A program that reads lines and prints lines. Each task starts it once, and no shell is involved.
+    """An external program as a mapper, combiner or reducer, as in Hadoop Streaming.
 
-    A printed line is cut into a str key and a str value at its `key_fields`-th `separator`. As a combiner or
-    reducer, it reads the sorted pairs as key, `input_separator`, value. It runs in the current folder, unless
-    `files` or `archives` are given: then each task has a folder of its own that holds them.
+    A mapper reads one record on each line of its standard input. A combiner or reducer reads one pair on each line,
+    sorted by key. Each line that the program prints becomes a str key and a str value. No shell is involved.
+
+    Args:
+        command: The program and its arguments: a list of words, or a str that is split at spaces and quote marks.
+        separator: What separates the fields of a printed line.
+        key_fields: How many of those fields make up the key. The rest of the line is the value.
+        input_separator: What stands between key and value in the lines that a combiner or reducer reads.
+        env: Environment variables to add for the program.
+        files: Files or folders that the program needs, each as PATH or PATH#NAME. With `files` or `archives`, each
+            task runs in a folder of its own that holds them. Otherwise it runs in the current folder.
+        archives: Zip or tar files to unpack in the task's folder, named in the same way.
+        check: Whether an exit status other than 0 fails the attempt.
+        reporter_prefix: The start of those lines on standard error that set the status or add to a counter, as in
+            "reporter:counter:GROUP,NAME,1".
+
+    Example:
+        job = aiomr.Job(aiomr.Command(["awk", "{ print $1 }"]), aiomr.Count())
+        result = aiomr.run_sync(job, aiomr.items(["GET /a", "GET /b", "PUT /a"]))
+        assert result.to_dict() == {"GET": 2, "PUT": 1}
     """
 
     def __init__(
@@ -48,11 +66,10 @@ class Command(Program):
         reporter_prefix: str = "reporter:",
     ) -> None:
         self.words = _words(command)
-        if type(key_fields) is not int or key_fields < 1:
-            raise UsageError(f"the number of key fields must be a whole number from 1 up, not {brief(key_fields)}")
+        self._key_fields: int = POSITIVE_COUNT.check("key_fields", key_fields)
         self._name = command if isinstance(command, str) else shlex.join(self.words)
         self._separator, self._input_separator = separator_bytes(separator), separator_bytes(input_separator)
-        self._key_fields, self._check, self._reporter_prefix = key_fields, check, reporter_prefix
+        self._check, self._reporter_prefix = check, reporter_prefix
         self._env = {name: str(value) for name, value in (env or {}).items()}
         self._cache = (
             None if files is None and archives is None else DistributedCache.parse(files or (), archives or ())
@@ -66,7 +83,7 @@ class Command(Program):
 
     def map(self, chunks: Iterator[Chunk]) -> Pairs:
         lines = map(self._input_lines, chunks)
-        first = next(lines, b"")  # only now does the task know its file
+        first = next(lines, b"")  # the program's environment names the file, which is known only after a read
         yield from self._run("mapper", chain([first], lines))
 
     def combine(self, blocks: Iterator[PairBlock]) -> Pairs:
@@ -81,7 +98,7 @@ class Command(Program):
             if pair:
                 pairs.append(pair)
                 size += pair[0].nbytes + pair[1].nbytes
-            # Each look-up hashes all of `given`, so it waits for as much output as that, and no longer.
+            # Each look-up hashes all of `given`, so gather about that much output first. More would waste memory.
             if pairs and (not pair or size > given.nbytes + (1 << 20)):
                 keys, values = (objects.concat(side) for side in zip(*pairs))
                 pairs, size = [], 0
@@ -91,7 +108,7 @@ class Command(Program):
         lines = filter(len, chain.from_iterable(map(self._lines, blocks)))
         if (first := next(lines, None)) is not None:
             yield from self._run("reducer", chain([first], lines))
-        else:  # as in Hadoop: it runs, and may fail, but nothing that it prints counts
+        else:  # as in Hadoop, a reducer with no input runs and may fail, but its output and counters are dropped
             for _ in self._run("reducer", lines, counts=False):
                 pass
 
@@ -101,7 +118,7 @@ class Command(Program):
         return chunk.data if isinstance(chunk.data, bytes) else self._record_lines(chunk)
 
     def _record_lines(self, chunk: Chunk) -> bytes:
-        """Records that are not lines, as lines. Tuples spread over fields, and dicts and lists become JSON."""
+        """Write Python records as lines. Tuples spread over fields, and dicts and lists become JSON."""
         lines = [joined(record).removesuffix(b"\n").removesuffix(b"\r") for record in chunk.data]
         data = b"\n".join([*lines, b""])
         if data.count(b"\n") > len(lines):
@@ -128,7 +145,7 @@ class Command(Program):
         return UsageError(f"{what} holds a line break, so `{self}` would read it as two. Escape it, as JSON does")
 
     def _original_keys(self, printed: Column, given: Column) -> Column:
-        """The keys that a combiner was given, for the text that it printed, so that they keep their type and order."""
+        """Map the keys that a combiner printed back to those it was given, so that they keep their type and order."""
         places = pc.index_in(printed.view(BYTES), value_set=as_text(given))
         if places.null_count:
             (changed,) = objects.to_list(printed.filter(places.is_null())[:1])
@@ -139,13 +156,13 @@ class Command(Program):
         return given.take(places)
 
     def _run(self, role: str, lines: Iterator[bytes | memoryview], *, counts: bool = True) -> Pairs:
-        listener, side_files = Listener(self._reporter_prefix, counts=counts), side_folder(context())
+        stderr, side_files = StderrReader(self._reporter_prefix, counts=counts), side_folder(context())
         os.makedirs(side_files, exist_ok=True)
         with self._start() as child:
-            yield from self._pairs(child.filter(lines, listener.hear))
-        listener.finish()
-        if child.left_input or (child.status and self._check):
-            raise ChildProcessError(self._describe_failure(role, child, listener))
+            yield from self._pairs(child.filter(lines, stderr.feed))
+        stderr.finish()
+        if child.left_input_unread or (child.status and self._check):
+            raise ChildProcessError(self._describe_failure(role, child, stderr))
         if left := os.listdir(side_files):
             raise UsageError(
                 f"the {role} `{self}` left {brief(left[0])} in $mapreduce_task_output_dir, but only parts can be "
@@ -153,7 +170,7 @@ class Command(Program):
             )
 
     def _start(self) -> Child:
-        folder = self._cache.lay_out(self.words[0]) if self._cache else os.getcwd()
+        folder = self._cache.localize(self.words[0]) if self._cache else os.getcwd()
         environment = {**os.environ, "PWD": folder, **task_variables(context()), **self._env}
         search_path = os.pathsep.join(os.get_exec_path(environment) + os.get_exec_path())
         words = launching.resolve(self.words, folder, search_path)
@@ -162,18 +179,18 @@ class Command(Program):
         except OSError as error:
             raise launching.explain_refusal(self.words[0], error) from None
 
-    def _describe_failure(self, role: str, child: Child, listener: Listener) -> str:
+    def _describe_failure(self, role: str, child: Child, stderr: StderrReader) -> str:
         task = context()
-        early = " before it had read all its input (a broken pipe)" if child.left_input else ""
+        early = " before it had read all its input (a broken pipe)" if child.left_input_unread else ""
         lines = [f"the {role} `{self}` {system.describe_exit(child.status)}{early}"]
         if task.partition is not None:
             lines.append(f"  input:  partition {task.partition} of the map output")
         elif task.span and role == "mapper":
             lines.append("  split:  bytes {} to {}".format(*task.span))
-        if listener.status:
-            lines.append(f"  status: {listener.status[:200]}")
-        if said := listener.last_lines:
-            lines += ["  the end of its standard error:", *(f"    {line}" for line in said)]
+        if stderr.status:
+            lines.append(f"  status: {stderr.status[:200]}")
+        if last := stderr.last_lines:
+            lines += ["  the end of its standard error:", *(f"    {line}" for line in last)]
         return "\n".join(lines)
 
 

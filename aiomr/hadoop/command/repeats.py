@@ -1,7 +1,7 @@
-"""Shuffle a line that a mapper prints many times as one pair and a count, as most counting jobs allow.
+"""Sends a line that a mapper prints many times through the shuffle once, with a count. Most counting jobs gain.
 
-A folded value is the value, a CR and the count. No printed value holds a CR, since that ends a line. The reducer or
-combiner reads exactly the lines that it would have read anyway, in the same order.
+Such a pair's value is the printed value, a CR and the count. No printed value holds a CR, since that ends a line.
+The reducer or combiner reads exactly the lines that it would have read anyway, in the same order.
 """
 
 from __future__ import annotations
@@ -24,22 +24,24 @@ _WINDOW_BYTES = 1 << 22
 _MARK = b"\r"
 
 
-class FoldingMapper(Command):
+class CountingMapper(Command):
+    """A mapper whose repeated lines are counted, in one window of its output at a time."""
+
     def _pairs(self, printed: Iterator[bytes]) -> Pairs:
-        pause = skip = 0  # after a window that does not fold, ever more are passed over
+        pause = skip = 0  # back off: each window that fails doubles the number that are not tried
         for lines in whole_lines(printed, _WINDOW_BYTES):
             if skip:
                 skip -= 1
-            elif folded := self._fold(lines):
+            elif counted := self._count_repeats(lines):
                 pause = 0
-                yield folded
+                yield counted
                 continue
             else:
                 skip = pause = 2 * pause + 1
             yield self._cut(lines)
 
-    def _fold(self, lines: bytes) -> tuple[Column, Column] | None:
-        """None if too few lines repeat, or if folding would change the order of some key's values."""
+    def _count_repeats(self, lines: bytes) -> tuple[Column, Column] | None:
+        """Give a pair for each distinct line, or None if few lines repeat or some key's values would change order."""
         data = np.frombuffer(lines, np.uint8)
         whole = arrays.from_spans(BYTES, np.append(0, np.flatnonzero(data == 10) + 1), data)
         distinct, counts = objects.fields(pc.value_counts(whole))
@@ -52,16 +54,18 @@ class FoldingMapper(Command):
         return keys, arrays.join(values, _MARK, counts.cast(TEXT)).view(TEXT)
 
 
-class UnfoldingReducer(Command):
-    """A reducer or combiner for the pairs of a FoldingMapper."""
+class RepeatingReducer(Command):
+    """A reducer or combiner that repeats each of a CountingMapper's lines as often as it was printed."""
 
     def _lines(self, block: PairBlock) -> Iterator[memoryview]:
         if not (arrays.spans(block.values)[1] == _MARK[0]).any():
             yield from super()._lines(block)
             return
-        keys, folded = block.pairs()
-        values, digits = Rows.of_column(folded, _MARK).cut(1)
-        counts = np.maximum(arrays.to_numpy(arrays.join(b"0", digits).cast(INT)), 1)  # no count stands for one
+        keys, counted = block.pairs()
+        values, digits = Rows.of_column(counted, _MARK).cut(1)
+        counts = np.maximum(
+            arrays.to_numpy(arrays.join(b"0", digits).cast(INT)), 1
+        )  # a value without a count is one line
         context().count("combine.in" if context().partition is None else "reduce.in", int(counts.sum()) - len(keys), 0)
         lines = arrays.join(keys, self._input_separator, values, b"\n")
         for start, stop in slice_bounds(arrays.offsets_of(lengths_of(lines) * counts)):

@@ -1,4 +1,4 @@
-"""What a script writes to standard error: `reporter:` lines are acted on, and the rest is passed on."""
+"""Reads a script's standard error, in which `reporter:` lines set its status and add to counters."""
 
 from __future__ import annotations
 
@@ -17,34 +17,39 @@ _TAIL_CHARACTERS = 2000
 _TAIL_LINES = 20
 _STATUS_SECONDS = 1.0
 _COUNTER = re.compile(r"([^,]*,[^,]*),([-+]?[0-9]{1,19})")
-_UNUSUAL = re.compile(r"[^\t\n -~]+")
+_MAYBE_UNPRINTABLE = re.compile(r"[^\t\n -~]+")
 
 
-class Listener:
+class StderrReader:
+    """Acts on the `reporter:` lines, and copies the rest to the worker's standard error.
+
+    It keeps the last lines for an error message. With `counts=False`, it ignores counters.
+    """
+
     def __init__(self, prefix: str, *, counts: bool = True) -> None:
         self.status = ""
         self._report = re.compile(rf"^{re.escape(prefix)}(counter|status):(.*)\n", re.MULTILINE)
         self._counts = counts
         self._decode = codecs.getincrementaldecoder("utf-8")("backslashreplace").decode
-        self._unended = self._tail = self._logged = ""
+        self._partial = self._tail = self._logged = ""
         self._logged_at = -_STATUS_SECONDS
 
     @property
     def last_lines(self) -> list[str]:
         return self._tail.expandtabs().splitlines()[-_TAIL_LINES:]
 
-    def hear(self, data: bytes) -> None:
-        text = self._unended + self._decode(data).replace("\r\n", "\n").replace("\r", "\n")
+    def feed(self, data: bytes) -> None:
+        text = self._partial + self._decode(data).replace("\r\n", "\n").replace("\r", "\n")
         cut = text.rfind("\n") + 1
-        self._unended = text[cut:]
+        self._partial = text[cut:]
         self._act_on(text[:cut])
-        if len(self._unended) > _LONGEST_LINE:
+        if len(self._partial) > _LONGEST_LINE:
             # One character is kept, so that what follows is not taken for the start of a line.
-            self._pass_on(self._unended[:-1])
-            self._unended = self._unended[-1]
+            self._pass_on(self._partial[:-1])
+            self._partial = self._partial[-1]
 
     def finish(self) -> None:
-        if rest := self._unended + self._decode(b"", True):
+        if rest := self._partial + self._decode(b"", True):
             self._act_on(rest + "\n")
         self._log_status()
 
@@ -66,5 +71,5 @@ class Listener:
     def _pass_on(self, text: str) -> None:
         if text:
             self._tail = (self._tail + text)[-_TAIL_CHARACTERS:]
-            sys.stderr.write(_UNUSUAL.sub(lambda found: printable(found[0]), text))
+            sys.stderr.write(_MAYBE_UNPRINTABLE.sub(lambda found: printable(found[0]), text))
             sys.stderr.flush()
