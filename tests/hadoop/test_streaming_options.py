@@ -144,7 +144,7 @@ def test_repeated_lines_are_shuffled_once_and_reach_the_reducer_as_printed(pool,
     kinds = [
         ["a\t1", "b\t1", "\t1"],
         ["a\tx\ty", "c\t", "d\t" + "z" * 500],
-        ["a\t1", "a\t2", "b\t3"],  # folding these would reorder the values of "a"
+        ["a\t1", "a\t2", "b\t3"],  # counting their repeats would reorder the values of "a"
         [f"b\t{number}" for number in range(10_000)],
     ]
     files = [rng.choices(kind, k=3000) for kind in kinds]
