@@ -198,7 +198,7 @@ class _RowPositions:
 @contextmanager
 def _opened(path: File) -> Iterator[pq.ParquetFile]:
     try:
-        with pa.OSFile(path) as handle, pq.ParquetFile(handle, **_READING) as file:
+        with path.open_for_arrow() as handle, pq.ParquetFile(handle, **_READING) as file:
             yield file
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is cut short, damaged or not a Parquet file: {error}") from None
@@ -207,7 +207,7 @@ def _opened(path: File) -> Iterator[pq.ParquetFile]:
 @contextmanager
 def _reopener(path: File, file: pq.ParquetFile) -> Iterator[Reopen]:
     """Provide a function that opens the file with other options. Its footer is not read again."""
-    with pa.OSFile(path) as handle:
+    with path.open_for_arrow() as handle:
         yield lru_cache(8)(lambda **options: pq.ParquetFile(handle, metadata=file.metadata, **_READING | options))
 
 
@@ -223,7 +223,7 @@ def _is_arrow(part: File) -> bool:
 def _describe(part: File) -> tuple[pa.Schema, bool]:
     """Return the schema of a part from `write_draft`, and whether the part has any rows."""
     if _is_arrow(part):
-        with pa.OSFile(part) as handle:
+        with part.open_for_arrow() as handle:
             return pa.ipc.open_file(handle).schema, True
     with _opened(part) as file:
         return file.schema_arrow, bool(file.metadata.num_rows)
@@ -231,7 +231,7 @@ def _describe(part: File) -> tuple[pa.Schema, bool]:
 
 def _read_whole(path: File) -> Iterator[pa.RecordBatch]:
     if _is_arrow(path):
-        with pa.OSFile(path) as handle:
+        with path.open_for_arrow() as handle:
             reader = pa.ipc.open_file(handle)
             yield from map(reader.get_batch, range(reader.num_record_batches))
         return
