@@ -19,6 +19,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from aiomr.checks import POSITIVE_COUNT
 from aiomr.columns import arrays, foreign, objects
 from aiomr.columns.arithmetic import UNORDERED, divide, rank, summable, total
 from aiomr.columns.arrays import BOOL, FLOAT, INT, Column, Vector
@@ -34,6 +35,8 @@ class Aggregator:
     combines: ClassVar[bool] = True
     # Only where a state is itself a value can a user's reducer take over from the aggregator.
     serves_as_combiner: ClassVar[bool] = False
+    # If so, `sort_values` has no effect, and a group too large for memory is sorted on disk for `result_of_sorted`.
+    needs_sorted_values: ClassVar[bool] = False
 
     def lift(self, values: Column) -> Column:
         """A state for each value."""
@@ -45,6 +48,10 @@ class Aggregator:
 
     def result(self, states: Iterable[Any]) -> Any:
         return self.merge(states)[0]
+
+    def result_of_sorted(self, values: Iterator[Any], count: int) -> Any:
+        """Return the result for `count` values that come in order. Only used with `needs_sorted_values`."""
+        raise NotImplementedError
 
     def merge_kernel(self, states: Column, ids: Vector, groups: int) -> Column | None:
         return None
@@ -193,8 +200,7 @@ class Top(Aggregator):
     n: int
 
     def __post_init__(self) -> None:
-        if not isinstance(self.n, int) or self.n < 1:
-            raise UsageError(f"Top takes a positive whole number, not {brief(self.n)}")
+        object.__setattr__(self, "n", POSITIVE_COUNT.check("Top's n", self.n))
 
     def merge(self, states: Iterable[Any]) -> list[Any]:
         nans: list[Any] = []
@@ -221,6 +227,7 @@ class Median(Aggregator):
     """As `statistics.median`, or NaN if any value is. No few numbers can stand for the rest, so it has no combiner."""
 
     combines = False
+    needs_sorted_values = True
 
     def lift(self, values: Column) -> Column:
         numbers = _numbers(values)
@@ -230,9 +237,9 @@ class Median(Aggregator):
         values = list(states)
         if any(value != value for value in values):
             return math.nan
-        return self.of_sorted(iter(sorted(values, key=rank)), len(values))
+        return self.result_of_sorted(iter(sorted(values, key=rank)), len(values))
 
-    def of_sorted(self, values: Iterator[Any], count: int) -> Any:
+    def result_of_sorted(self, values: Iterator[Any], count: int) -> Any:
         """The median of `count` values that come in order, apart from any NaNs."""
         middle = []
         for position, value in enumerate(islice(values, count)):

@@ -6,7 +6,7 @@ installed, which would nearly double a worker's start-up time and memory.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import groupby
 from typing import Any, TypeAlias
@@ -92,6 +92,15 @@ def ranges(starts: Vector, offsets: Vector) -> Vector:
     indices: Vector = np.repeat(starts - offsets[:-1], np.diff(offsets))
     indices += np.arange(len(indices))
     return indices
+
+
+def stretches(sizes: Vector | int, rows: int, room: int) -> Iterator[tuple[int, int]]:
+    """Cut rows of the given sizes into ranges `(start, stop)` that each fit in `room`, or else hold a single row."""
+    filled, start = offsets_of(np.broadcast_to(sizes, rows)), 0
+    while start < rows:
+        stop = max(int(filled.searchsorted(filled[start] + room, "right")) - 1, start + 1)
+        yield start, stop
+        start = stop
 
 
 def take(column: Column, indices: Vector) -> Column:

@@ -60,10 +60,12 @@ def is_missing(value: Any) -> bool:
 def _pandas() -> Any:
     """The module, with its Arrow types registered, or None if it is not installed."""
     try:
-        importlib.import_module("pandas.core.arrays.arrow.extension_types")
+        pandas = importlib.import_module("pandas")
     except ImportError:
         return None
-    return sys.modules["pandas"]
+    for dtype in ("period[D]", "interval[int64, right]"):  # pandas registers a type when it first converts one
+        pa.array(pandas.array([], dtype))
+    return pandas
 
 
 def from_numpy(data: Any) -> Any:
@@ -161,7 +163,8 @@ def _nanosecond_reader(kind: pa.DataType) -> Callable[[int], Any]:
     if pa.types.is_duration(kind):
         return partial(from_nanoseconds, Scale.DURATION)
     if kind.tz:
-        return partial(from_nanoseconds, Scale.AWARE, zone=pa.lib.string_to_tzinfo(kind.tz))
+        epoch = arrays.from_numpy(np.zeros(1, np.int64), pa.timestamp("s", kind.tz))[0].as_py()
+        return partial(from_nanoseconds, Scale.AWARE, zone=epoch.tzinfo)
     return partial(from_nanoseconds, Scale.NAIVE)
 
 
@@ -230,11 +233,8 @@ def in_pieces(data: Any, size: int) -> Iterator[Any]:
         yield data
         return
     sizes = sum(map(row_sizes, data.columns)) if is_batch else row_sizes(data)
-    filled, start = arrays.offsets_of(np.broadcast_to(sizes, len(data))), 0
-    while start < len(data):
-        stop = max(int(filled.searchsorted(filled[start] + size, "right")) - 1, start + 1)
+    for start, stop in arrays.stretches(sizes, len(data), size):
         yield data.slice(start, stop - start)
-        start = stop
 
 
 def _is_flat(kind: pa.DataType) -> bool:

@@ -207,7 +207,8 @@ def _definer(kind: type, method: str) -> type:
 
 def _is_finer_time(kind: type) -> bool:
     """Whether this is a class of pandas or of aiomr that compares times to the nanosecond."""
-    return kind.__module__ in ("pandas._libs.tslibs.timestamps", "pandas._libs.tslibs.timedeltas", times.__name__)
+    is_from_pandas = kind.__module__.partition(".")[0] == "pandas"
+    return kind.__module__ == times.__name__ or (is_from_pandas and issubclass(kind, datetime | timedelta))
 
 
 def _has_own_order(kind: Any) -> bool:

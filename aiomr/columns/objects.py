@@ -28,11 +28,13 @@ import pyarrow as pa
 
 from aiomr.columns import arrays
 from aiomr.columns.arrays import BYTES, DATE, DATETIME, DTYPES, NONE, PICKLED, STRINGS, TEXT, Column, Vector
+from aiomr.errors import brief
 from aiomr.shipping import ValuePickler
 
 EPOCH_DAY = date(1970, 1, 1).toordinal()
 _MOST_VARIANTS = 100  # Arrow numbers them in seven bits
 _ROWS_PER_LIST = 16384
+_BYTES_PER_LIST = 1 << 20
 
 
 class Pickle(bytes):
@@ -236,6 +238,35 @@ def iterate(column: Column) -> Iterator[Any]:
     """The items of a column of any length, made a few thousand at a time."""
     starts = range(0, len(column), _ROWS_PER_LIST)
     return chain.from_iterable(to_list(column.slice(start, _ROWS_PER_LIST)) for start in starts)
+
+
+def in_slices(column: Column) -> Iterator[Column]:
+    """Cut a column into slices that are small enough to become Python objects, however wide its rows are."""
+    for first in range(0, len(column), _ROWS_PER_LIST):
+        rows = column.slice(first, _ROWS_PER_LIST)
+        sizes = row_sizes(rows)
+        if np.broadcast_to(sizes, len(rows)).sum() <= _BYTES_PER_LIST:
+            yield rows
+        else:
+            yield from (rows[start:stop] for start, stop in arrays.stretches(sizes, len(rows), _BYTES_PER_LIST))
+
+
+def in_lists(column: Column) -> Iterator[list[Any]]:
+    return map(to_list, in_slices(column))
+
+
+def in_groups(column: Column, bounds: Vector | None) -> Iterator[Iterator[Any]]:
+    """Give an iterator over the items from each bound to the next. Without bounds, each item is a group."""
+    items = to_list(column)
+    if bounds is None:
+        return map(iter, zip(items))
+    edges = bounds.tolist()
+    return map(iter, map(items.__getitem__, map(slice, edges, edges[1:])))
+
+
+def label(column: Column, row: int) -> str:
+    """Return a short repr of one row, for a message or a report."""
+    return brief(to_list(column.slice(row, 1))[0])
 
 
 def row_sizes(column: Column) -> Vector | int:

@@ -129,9 +129,9 @@ def _zone_name(zone: Any) -> str | None:
     if zone is None:
         return None
     with suppress(pa.ArrowException, TypeError, ValueError, LookupError, AttributeError):
-        name: str = pa.lib.tzinfo_to_string(zone)
-        pa.lib.string_to_tzinfo(name)  # a zone of the user's own may have a name that no reader knows
-        return name
+        sample = pa.scalar(datetime(2000, 1, 1, tzinfo=zone))
+        sample.as_py()  # this fails for a zone of the user's own, whose name no reader would know
+        return sample.type.tz or "UTC"
     return "UTC"
 
 

@@ -4,19 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from aiomr.columns import arrays, objects
-from aiomr.columns.arrays import BYTES, TEXT, Column, Vector
-from aiomr.columns.keys import canonical
+from aiomr.columns.arrays import BYTES, Column, Vector
 
 _ROW_OVERHEAD = 8  # so that rows of no size, such as None, still fill a block
 _MOST_GROWTH = 32  # of a piece when `pairs` repeats its keys
-_SLICE_ROWS = 16384
-_SLICE_BYTES = 1 << 20
 
 
 @dataclass(slots=True)
@@ -28,10 +23,6 @@ class PairBlock:
     bounds: Vector | None = None  # None: one value each
     sort_bytes: Column | None = None  # None: the keys are text, and sort as they stand
     continues: bool = False  # the last group has more values in the next block
-
-    @classmethod
-    def of_pairs(cls, keys: Column, values: Column) -> PairBlock:
-        return cls(keys, values, None, None if keys.type == TEXT else canonical(keys))
 
     @classmethod
     def concat(cls, blocks: Sequence[PairBlock]) -> PairBlock:
@@ -77,14 +68,6 @@ class PairBlock:
         if self.bounds is None:
             return self.keys, self.values
         return arrays.take(self.keys, self.per_value(np.arange(len(self)))), self.values
-
-    def value_iterators(self) -> Iterator[Iterator[Any]]:
-        """An iterator over each group's values, as Python objects."""
-        values = objects.to_list(self.values)
-        if self.bounds is None:
-            return map(iter, zip(values))
-        bounds = self.bounds.tolist()
-        return map(iter, map(values.__getitem__, map(slice, bounds, bounds[1:])))
 
     def slice(self, start: int, stop: int) -> PairBlock:
         if stop - start == len(self):
@@ -149,25 +132,7 @@ class PairBlock:
     def _cut_group(self, size: int) -> Iterator[PairBlock]:
         count = len(self.values)
         sizes = objects.row_sizes(self.values) + _ROW_OVERHEAD + objects.row_sizes(self.keys) // _MOST_GROWTH
-        filled = arrays.offsets_of(np.broadcast_to(sizes, count))
         size = max(size, len(self.order_at(0)))  # each piece repeats the key
-        start = 0
-        while start < count:
-            stop = max(int(filled.searchsorted(filled[start] + size, "right")) - 1, start + 1)
+        for start, stop in arrays.stretches(sizes, count, size):
             bounds, continues = np.array([0, stop - start]), stop < count or self.continues
             yield PairBlock(self.keys, self.values[start:stop], bounds, self.sort_bytes, continues)
-            start = stop
-
-
-def in_slices(column: Column) -> Iterator[Column]:
-    """A column of any size, in slices that are small enough to become Python objects, however wide its rows are."""
-    for start in range(0, len(column), _SLICE_ROWS):
-        rows = column.slice(start, _SLICE_ROWS)
-        if np.broadcast_to(objects.row_sizes(rows), len(rows)).sum() <= _SLICE_BYTES:
-            yield rows
-        else:
-            yield from (piece.values for piece in PairBlock(pa.nulls(len(rows)), rows).pieces(_SLICE_BYTES))
-
-
-def in_lists(column: Column) -> Iterator[list[Any]]:
-    return map(objects.to_list, in_slices(column))

@@ -12,9 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from aiomr.columns import arrays, objects
+from aiomr.columns import objects
 from aiomr.columns.arrays import Column, Vector
-from aiomr.errors import brief
 
 _HOTTEST = 8
 
@@ -73,8 +72,8 @@ class Metrics:
         heavy = np.flatnonzero(counts >= floor)
         if len(heavy) > _HOTTEST:
             heavy = heavy[np.argpartition(counts[heavy], -_HOTTEST)[-_HOTTEST:]]
-        for key, count in zip(objects.to_list(arrays.take(keys, heavy)), counts[heavy].tolist()):
-            self._hot_keys[brief(key)] += count
+        for row, count in zip(heavy.tolist(), counts[heavy].tolist()):
+            self._hot_keys[objects.label(keys, row)] += count
         if len(self._hot_keys) > 64 * _HOTTEST:
             self._hot_keys = Counter(dict(self._hot_keys.most_common(8 * _HOTTEST)))
 

@@ -10,7 +10,7 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
-from aiomr.columns import arrays, keys, objects
+from aiomr.columns import arrays, objects
 from aiomr.columns.arrays import Column
 from aiomr.shuffle import order
 from aiomr.shuffle.block import PairBlock
@@ -19,7 +19,7 @@ from aiomr.shuffle.merge import Merger
 from aiomr.shuffle.runs import Run
 from aiomr.shuffle.sorter import Shuffle, Sorter
 
-Ranker = Callable[[PairBlock], Iterator[Column]]  # what to order each of the block's values by, in pieces
+Ranker = Callable[[PairBlock], Iterator[Column]]  # gives the bytes to order each value by, in pieces
 
 
 def sort_values(blocks: Iterator[PairBlock], ranker: Ranker, shuffle: Shuffle) -> Iterator[PairBlock]:
@@ -41,7 +41,7 @@ def _sort_block(block: PairBlock, ranker: Ranker, shuffle: Shuffle) -> PairBlock
     if not len(block.values):
         return block
     owners = block.per_value(np.arange(len(block)))
-    ranks, held, size = map(keys.as_fields, ranker(block)), [], 0
+    ranks, held, size = ranker(block), [], 0
     for some in ranks:
         held.append(some)
         if (size := size + some.nbytes) > shuffle.buffer_bytes // 4:
@@ -49,9 +49,10 @@ def _sort_block(block: PairBlock, ranker: Ranker, shuffle: Shuffle) -> PairBlock
     else:
         rows, _ = order.sort_bytes(objects.concat(held))
         return replace(block, values=arrays.take(block.values, rows[order.sort_ids(owners[rows])]))
+    group_bytes = arrays.from_matrix(owners.astype(">u4"))  # big-endian, so that the bytes sort as the numbers do
     by_group = (
-        replace(part, sort_bytes=arrays.join(keys.as_fields(part.keys), part.order))
-        for part in _with_ranks(arrays.from_numpy(owners), block.values, chain(held, ranks))
+        replace(part, sort_bytes=arrays.join(part.keys, part.order))
+        for part in _with_ranks(group_bytes, block.values, chain(held, ranks))
     )
     return replace(block, values=objects.concat(list(_shuffled(by_group, shuffle)[1])))
 
@@ -64,7 +65,7 @@ def sort_on_disk(
     ranked = (
         part
         for piece in chain([first], pieces)
-        for part in _with_ranks(pa.nulls(len(piece.values)), piece.values, map(keys.as_fields, ranker(piece)))
+        for part in _with_ranks(pa.nulls(len(piece.values)), piece.values, ranker(piece))
     )
     return first, *_shuffled(ranked, shuffle)
 

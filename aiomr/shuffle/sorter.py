@@ -9,7 +9,7 @@ from itertools import count
 
 import numpy as np
 
-from aiomr.columns import arrays, keys, objects
+from aiomr.columns import arrays, objects
 from aiomr.columns.arrays import Column, Vector
 from aiomr.shuffle.block import PairBlock
 from aiomr.shuffle.grouping import Combiner, Grouper, has_many_repeats
@@ -37,10 +37,10 @@ class Shuffle:
     partitions: int = 1
     by_range: bool = False  # runs hold one partition, which is cut into ranges when it is read
     partitioner: Callable[[Column, int], Vector] | None = None  # keys, partitions -> the partition of each
-    ranker: Callable[[Column], Iterator[Column]] | None = None  # keys -> what to order them by, in pieces
+    ranker: Callable[[Column], Iterator[Column]] | None = None  # keys -> bytes to order them by, in pieces
     combiner: Combiner | None = None
     # A combiner that needs a whole sorted partition at once, such as an external program.
-    stream_combiner: Callable[[Iterator[PairBlock]], Iterator[tuple[Column, Column]]] | None = None
+    stream_combiner: Callable[[Iterator[PairBlock]], Iterator[PairBlock]] | None = None
     metrics: Metrics = field(default_factory=Metrics)
     _names: Iterator[int] = field(default_factory=count)
 
@@ -133,7 +133,7 @@ class Sorter:
         held: list[Column] = []
         start = stop = size = 0
         for ranks in self._shuffle.ranker(block.keys):
-            held.append(arrays.join(keys.as_fields(ranks), block.order[stop : stop + len(ranks)]))
+            held.append(arrays.join(ranks, block.order[stop : stop + len(ranks)]))
             stop, size = stop + len(ranks), size + held[-1].nbytes
             if size >= self._shuffle.buffer_bytes // 2 or stop == len(block):
                 sort_bytes, held = objects.concat(held), []
@@ -144,7 +144,7 @@ class Sorter:
         """What the program prints, as sorted stretches. It may print its keys in any order, and any amount."""
         shuffle = self._shuffle
         assert shuffle.stream_combiner
-        printed = (PairBlock.of_pairs(*pair) for pair in shuffle.stream_combiner(pieces) if len(pair[0]))
+        printed = shuffle.stream_combiner(pieces)
         while held := _first_blocks(printed, shuffle.buffer_bytes // 2):
             block = PairBlock.concat(held)
             held.clear()
@@ -160,7 +160,7 @@ class Sorter:
         elif shuffle.by_range or shuffle.partitions == 1:
             return [groups]
         else:
-            numbers = hash_partitions(keys.canonical(block.keys) if shuffle.ranker else block.order, shuffle.partitions)
+            numbers = hash_partitions(block.order, shuffle.partitions)
         numbers = numbers.astype(np.uint16)[groups]
         ends = np.cumsum(np.bincount(numbers))
         return np.split(groups[np.argsort(numbers, kind="stable")], ends[:-1])

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
 from typing import Any
 
 from aiomr.job import Join
 from aiomr.worker.spool import Spool, Spooler
+from aiomr.worker.streamed import StreamedValues
 
 
 def _rows(sides: list[Any]) -> Iterable[tuple[Any, ...]]:
@@ -23,7 +23,7 @@ def join_reducer(join: Join, sources: int, spooler: Spooler) -> Callable[[Any, I
 
     def reduce(key: Any, values: Iterator[Any]) -> Iterator[Any]:
         sides: list[Any] = absent[:last]
-        is_streamed, matched = type(values) is chain, False  # if not, the group is in memory already
+        is_streamed, matched = type(values) is StreamedValues, False
         for side, value in values:
             if side == last:  # the last side is never held
                 matched = True

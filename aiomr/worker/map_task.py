@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -17,17 +17,17 @@ from aiomr.columns.keys import Use
 from aiomr.columns.purity import PLAIN_SCALARS
 from aiomr.errors import brief
 from aiomr.formats.base import Chunk, Pairs
+from aiomr.halving import in_halves
 from aiomr.history import Skipped
 from aiomr.job import Join, Program, is_batch_mapper
-from aiomr.shuffle.block import PairBlock
 from aiomr.shuffle.sorter import Sorter
 from aiomr.worker.attempt import WorkerAttempt
-from aiomr.worker.blame import blaming, shortage_in, summarize
+from aiomr.worker.blame import Blamed, blaming, shortage_in, summarize
 from aiomr.worker.calls import Caller
 from aiomr.worker.cursor import Cursor
 from aiomr.worker.protocol import Output
 from aiomr.worker.reading import RangeReader
-from aiomr.worker.shuffling import shuffle_for
+from aiomr.worker.shuffling import shuffle_for, to_block
 
 _GIVE_PLAIN_DATA = ("aiomr.formats.text", "aiomr.formats.jsonl")  # by name, since a worker imports only what it needs
 
@@ -53,7 +53,7 @@ class MapTask:
                 attempt.metrics.count("map.out", len(keys), keys.nbytes + values.nbytes)
                 self.key_types.add(_key_type(keys))
                 with attempt.metrics.phase("sort"):
-                    sorter.add(PairBlock.of_pairs(keys, self._prepare(keys, values)))
+                    sorter.add(to_block(keys, self._prepare(keys, values)))
                 attempt.checkpoint()
         sorter.finish()
         self.digest = hash(tuple(run.digest for run in sorter.runs))
@@ -93,7 +93,7 @@ class MapTask:
                 if is_batched:
                     attempt.reach(reader.low)
                     attempt.metrics.count("map.in", len(chunk.data), 0)
-                    yield from self._map_batch(caller, chunk, 0, len(chunk.data))
+                    yield from self._map_batch(caller, chunk)
                 else:
                     yield from self._map_records(caller, collector, reader, chunk)
                 attempt.reach(reader.high)
@@ -127,42 +127,37 @@ class MapTask:
         index = cursor.current
         return {"path": self._attempt.context.path, "place": chunk.place(index), "record": brief(cursor.items[index])}
 
-    def _skip(self, locate: Any, error: Exception) -> None:
+    def _skip(self, locate: Callable[[], dict[str, Any]], error: Exception) -> None:
         self._attempt.skip(Skipped(**locate(), error=summarize(error)), error)
 
-    def _map_batch(self, caller: Caller, chunk: Chunk, start: int, stop: int) -> Pairs:
-        """Where records may be skipped, a batch that fails is halved until the bad ones stand alone."""
-        if start == stop:
-            return
-        batch = chunk.data.slice(start, stop - start)
-        self._attempt.context.keep_alive()
+    def _map_batch(self, caller: Caller, chunk: Chunk) -> Pairs:
+        """Call a batch mapper on a chunk. If records may be skipped, halve a batch that fails to find the bad ones."""
+        context = self._attempt.context
 
-        def locate() -> dict[str, Any]:
-            place, first = chunk.place(start), brief(batch.slice(0, 1).to_pylist()[0])
-            if len(batch) > 1:
-                place, first = (
-                    f"the batch from {place} to {chunk.place(stop - 1)}",
-                    f"{first} and {len(batch) - 1} more",
-                )
-            return {"path": self._attempt.context.path, "place": place, "record": first}
-
-        with blaming(locate):
-            counters = dict(self._attempt.context.counters)
+        def call(rows: range) -> tuple[range, Any]:
+            context.keep_alive()
+            counters = dict(context.counters)
             try:
-                returned = caller.function(batch)
-            except Exception as error:
-                if not self._attempt.plan.most_skipped or shortage_in(error):
-                    raise
-                self._attempt.context.counters = counters
-                if len(batch) == 1:
-                    self._skip(locate, error)
-                    return
-            else:
-                if returned is not None:
+                return rows, caller.function(chunk.data.slice(rows.start, len(rows)))
+            except (Exception, SystemExit) as error:
+                if isinstance(error, SystemExit) or not self._attempt.plan.most_skipped or shortage_in(error):
+                    raise Blamed(error, **self._locate_batch(chunk, rows)) from error
+                context.counters = counters  # the halves will count these records again
+                raise
+
+        def skip(row: int, error: Exception) -> None:
+            self._skip(partial(self._locate_batch, chunk, range(row, row + 1)), error)
+
+        for rows, returned in in_halves(range(len(chunk.data)), call, skip, Exception):
+            if returned is not None:
+                with blaming(partial(self._locate_batch, chunk, rows)):
                     yield from pairs_from_batch(returned, self._key_use)
-                return
-        yield from self._map_batch(caller, chunk, start, (start + stop) // 2)
-        yield from self._map_batch(caller, chunk, (start + stop) // 2, stop)
+
+    def _locate_batch(self, chunk: Chunk, rows: range) -> dict[str, Any]:
+        place, record = chunk.place(rows[0]), brief(chunk.data.slice(rows[0], 1).to_pylist()[0])
+        if len(rows) > 1:
+            place, record = f"the batch from {place} to {chunk.place(rows[-1])}", f"{record} and {len(rows) - 1} more"
+        return {"path": self._attempt.context.path, "place": place, "record": record}
 
 
 def _key_type(keys: Column) -> str:
@@ -177,5 +172,5 @@ def _first_refused(aggregator: Aggregator, keys: Column, values: Column) -> dict
         try:
             aggregator.lift(values.slice(row, 1))
         except Exception:
-            return {"key": brief(objects.to_list(keys.slice(row, 1))[0])}
+            return {"key": objects.label(keys, row)}
     return {}

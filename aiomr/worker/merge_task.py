@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from aiomr.shuffle.block import PairBlock
 from aiomr.shuffle.merge import Merger
 from aiomr.shuffle.runs import Run, RunWriter
 from aiomr.shuffle.sorter import Shuffle, Sorter
 from aiomr.worker.attempt import WorkerAttempt
 from aiomr.worker.protocol import Output
 from aiomr.worker.reduce_task import open_inputs
-from aiomr.worker.shuffling import shuffle_for
+from aiomr.worker.shuffling import shuffle_for, to_block
 
 
 def run_merge(attempt: WorkerAttempt) -> Output:
@@ -43,7 +42,7 @@ def _sort_again(attempt: WorkerAttempt, runs: list[Run], shuffle: Shuffle) -> li
     sorter, done = Sorter(shuffle), 0
     for run in runs:
         for block in run.blocks():
-            sorter.add(PairBlock.of_pairs(*block.pairs()))
+            sorter.add(to_block(*block.pairs()))
         attempt.reach(done := done + run.size)
     sorter.finish()
     return sorter.runs

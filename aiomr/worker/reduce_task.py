@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from aiomr.aggregators import Aggregator, Median
+from aiomr.aggregators import Aggregator
 from aiomr.columns import objects
 from aiomr.columns.collect import PairCollector
 from aiomr.columns.keys import Use
@@ -74,7 +74,8 @@ class ReduceTask:
 
     def _reduce(self, blocks: Iterator[PairBlock]) -> Pairs:
         reducer, attempt = self._job.reducer, self._attempt
-        if self._job.sort_values and not isinstance(reducer, Median):
+        sorts_for_itself = isinstance(reducer, Aggregator) and reducer.needs_sorted_values
+        if self._job.sort_values and not sorts_for_itself:
             blocks = secondary.sort_values(blocks, value_ranker(attempt, self._job.sort_values), self._shuffle)
         if isinstance(reducer, Program):
             yield from reducer.reduce(blocks)
@@ -108,7 +109,7 @@ class ReduceTask:
     def _call_listed(self, caller: Caller, block: PairBlock) -> Pairs:
         if block.bounds is not None and not block.counts.all():  # a combiner has dropped some keys
             block = block.take(np.flatnonzero(block.counts))
-        values = block.value_iterators()
+        values = objects.in_groups(block.values, block.bounds)
         if block.bounds is not None:
             values = self._attempt.metrics.watch_each("values", values, at_once=None if caller.is_async else 1)
         are_plain = is_plain_column(block.keys) and is_plain_column(block.values)
@@ -132,23 +133,20 @@ class ReduceTask:
         self._attempt.diverge()
         caller = Caller(reduce, "reducer", self._attempt)
         for whole in whole_groups(blocks, self._shuffle.buffer_bytes // 8):
-            if not isinstance(whole, PairBlock):
-                yield from (
-                    self._huge_median(aggregator, whole)
-                    if isinstance(aggregator, Median)
-                    else self._call(caller, whole)
-                )
-            elif (results := aggregator.result_kernel(whole)) is not None:
+            if isinstance(whole, PairBlock) and (results := aggregator.result_kernel(whole)) is not None:
                 yield whole.keys, results
+            elif not isinstance(whole, PairBlock) and aggregator.needs_sorted_values:
+                yield from self._aggregate_sorted(aggregator, whole)
             else:
                 yield from self._call(caller, whole)
 
-    def _huge_median(self, median: Median, group: Iterator[PairBlock]) -> Pairs:
+    def _aggregate_sorted(self, aggregator: Aggregator, group: Iterator[PairBlock]) -> Pairs:
+        """Sort a group that is too large for memory on disk, and stream its values to the aggregator."""
         keys, pieces = _open_group(group)
         with blaming(lambda: {"key": brief(keys[0])}):
             _, count, ordered = secondary.sort_on_disk(pieces, value_ranker(self._attempt, True), self._shuffle)
-            middle = median.of_sorted(chain.from_iterable(map(objects.iterate, ordered)), count)
-        yield from self._collector.pairs([(keys[0], middle)])
+            result = aggregator.result_of_sorted(chain.from_iterable(map(objects.iterate, ordered)), count)
+        yield from self._collector.pairs([(keys[0], result)])
 
 
 def _current_key(cursor: Cursor) -> dict[str, str | None]:

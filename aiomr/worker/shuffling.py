@@ -13,17 +13,23 @@ import numpy as np
 
 from aiomr.aggregators import Aggregator
 from aiomr.columns import keys, objects
-from aiomr.columns.arrays import PICKLED, Column, Vector
+from aiomr.columns.arrays import PICKLED, TEXT, Column, Vector
 from aiomr.columns.collect import Collector
 from aiomr.columns.keys import Use
 from aiomr.errors import UsageError, brief
 from aiomr.job import KeyColumns, Program, TotalOrder
-from aiomr.shuffle.block import PairBlock, in_lists, in_slices
+from aiomr.shuffle.block import PairBlock
 from aiomr.shuffle.grouping import Combiner, weight
+from aiomr.shuffle.partition import hash_partitions
 from aiomr.shuffle.sorter import Shuffle
 from aiomr.worker.attempt import WorkerAttempt
 from aiomr.worker.blame import blaming
 from aiomr.worker.calls import yielded
+
+
+def to_block(key_column: Column, values: Column) -> PairBlock:
+    """Make a block of some pairs, with the sort bytes of their keys."""
+    return PairBlock(key_column, values, None, None if key_column.type == TEXT else keys.canonical(key_column))
 
 
 def shuffle_for(attempt: WorkerAttempt) -> Shuffle:
@@ -37,12 +43,15 @@ def shuffle_for(attempt: WorkerAttempt) -> Shuffle:
         shuffle.partitioner = partial(_partitions, attempt, job.partitioner)
     if isinstance(job.sort_key, KeyColumns):
         ranks = job.sort_key.ranks
-        shuffle.ranker = lambda column: map(ranks, in_slices(column))
-    elif job.sort_key is not None:
-        shuffle.ranker = partial(_ranks, attempt, job.sort_key)
+        shuffle.ranker = lambda column: map(keys.as_fields, map(ranks, objects.in_slices(column)))
+    elif (sort_key := job.sort_key) is not None:
+        shuffle.ranker = lambda column: map(keys.as_fields, _ranks(attempt, sort_key, column))
+    if shuffle.ranker and not shuffle.partitioner and not job.by_range and plan.partitions > 1:
+        # The shuffle would hash the rank too, but `sort_key` must not change which partition a key goes to.
+        shuffle.partitioner = lambda column, count: hash_partitions(keys.canonical(column), count)
     combiner = job.active_combiner if plan.combine else None
     if isinstance(combiner, Program):
-        shuffle.stream_combiner = combiner.combine
+        shuffle.stream_combiner = partial(_combine_by_program, combiner)
     elif combiner is not None:
         if combiner is not job.reducer or attempt.assignment.kind != "reduce":  # else it is set up as the reducer
             getattr(combiner, "setup", lambda: None)()
@@ -60,7 +69,7 @@ class _Rows:
         attempt.metrics.watch("rows", lambda: (id(self), self.latest))
 
     def of(self, column: Column) -> Iterator[Any]:
-        return chain.from_iterable(map(self._begin, in_lists(column)))
+        return chain.from_iterable(map(self._begin, objects.in_lists(column)))
 
     def _begin(self, rows: list[Any]) -> Iterator[Any]:
         self._listed, self._unread = self._listed + len(rows), iter(rows)
@@ -72,7 +81,7 @@ class _Rows:
 
 
 def _key_at(column: Column, row: int) -> dict[str, str | None]:
-    return {"key": brief(objects.to_list(column.slice(row, 1))[0])}
+    return {"key": objects.label(column, row)}
 
 
 def _partitions(attempt: WorkerAttempt, partitioner: Callable[[Any, int], Any], column: Column, count: int) -> Vector:
@@ -104,7 +113,7 @@ def value_ranker(
 
     def rank(block: PairBlock) -> Iterator[Column]:
         if not callable(sort_values) and _is_orderable(block.values):
-            yield from in_slices(block.values)
+            yield from objects.in_slices(block.values)
             return
         rows = _Rows(attempt)
         values = rows.of(block.values)
@@ -112,7 +121,7 @@ def value_ranker(
             # Not `map`, which would take a StopIteration from the function for the end of the values.
             yield from collector.columns((sort_values(value) for value in values) if callable(sort_values) else values)
 
-    return rank
+    return lambda block: map(keys.as_fields, rank(block))
 
 
 def _is_orderable(column: Column) -> bool:
@@ -123,11 +132,16 @@ def _is_orderable(column: Column) -> bool:
     return all(map(_is_orderable, objects.fields(column)))
 
 
+def _combine_by_program(program: Program, blocks: Iterator[PairBlock]) -> Iterator[PairBlock]:
+    return (to_block(*printed) for printed in program.combine(blocks) if len(printed[0]))
+
+
 def _combine(
     attempt: WorkerAttempt, combiner: Any, collector: Collector, block: PairBlock, room: int
 ) -> tuple[Column, Vector] | None:
     rows, counts = _Rows(attempt), list[int]()
-    groups = zip(rows.of(block.keys), attempt.metrics.watch_each("combined values", block.value_iterators()))
+    iterators = objects.in_groups(block.values, block.bounds)
+    groups = zip(rows.of(block.keys), attempt.metrics.watch_each("combined values", iterators))
     attempt.metrics.watch("combined pairs", collector.rows_held)
 
     def merged() -> Iterator[Any]:

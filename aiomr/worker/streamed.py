@@ -13,10 +13,17 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from aiomr.shuffle.block import PairBlock, in_lists
+from aiomr.columns.objects import in_lists
+from aiomr.shuffle.block import PairBlock
 from aiomr.shuffle.runs import Run
 from aiomr.shuffle.sorter import Shuffle
 from aiomr.worker.blame import Blamed
+
+
+class StreamedValues(chain[Any]):
+    """The `values` of a group that is not held in memory. It inherits `__next__`, so no Python code runs per value."""
+
+    __slots__ = ()
 
 
 @dataclass
@@ -37,7 +44,7 @@ class Streamer:
         """The values in the pieces of one group. Call `move_on` before reading any further in the merge."""
         group = _Group(pieces)
         self._current = weakref.ref(group)  # only the iterator holds it, so it lives for as long as that is kept
-        return chain.from_iterable(self._lists(group))
+        return StreamedValues.from_iterable(self._lists(group))
 
     def move_on(self) -> None:
         """Set aside the rest of the latest group, if anything could still read it."""

@@ -5,8 +5,8 @@ import pytest
 from aiomr.columns import objects
 from aiomr.columns.collect import to_column
 from aiomr.errors import CorruptRun
-from aiomr.shuffle.block import PairBlock
 from aiomr.shuffle.runs import Run, RunWriter
+from aiomr.worker.shuffling import to_block
 
 VALUES = ["text " * 9, None, (1.5, b"x"), {"set"}]
 
@@ -19,7 +19,7 @@ def read_all(path):
 def run(request, tmp_path):
     with RunWriter(str(tmp_path / "run"), request.param) as writer:
         for partition in range(2):
-            writer.write(PairBlock.of_pairs(to_column([1, 2, 3, 4]), to_column(VALUES)), partition)
+            writer.write(to_block(to_column([1, 2, 3, 4]), to_column(VALUES)), partition)
     assert read_all(tmp_path / "run") == VALUES * 2
     return tmp_path / "run"
 

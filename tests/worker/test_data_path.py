@@ -12,7 +12,7 @@ import pytest
 
 import aiomr
 from aiomr import Job, Sum, items
-from aiomr.worker import cursor as walk
+from aiomr.worker import cursor
 
 
 def two_keys(count):
@@ -184,10 +184,10 @@ async def test_slow_steps_through_one_key_or_record_are_progress():
     assert totals == dict.fromkeys(runs, STEPS)
 
 
-@pytest.mark.parametrize("has_gil", [walk.HAS_GIL, False])
-def test_an_interrupted_walk_gives_each_item_once(monkeypatch, has_gil):
-    monkeypatch.setattr(walk, "HAS_GIL", has_gil)
-    pass_, seen, done = walk.Cursor(list(range(50_000)), 0, 1), [], threading.Event()
+@pytest.mark.parametrize("has_gil", [cursor.HAS_GIL, False])
+def test_an_interrupted_cursor_gives_each_item_once(monkeypatch, has_gil):
+    monkeypatch.setattr(cursor, "HAS_GIL", has_gil)
+    pass_, seen, done = cursor.Cursor(list(range(50_000)), 0, 1), [], threading.Event()
 
     def pester():
         while not done.wait(0.0001):
