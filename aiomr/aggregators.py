@@ -30,23 +30,30 @@ from aiomr.shuffle.block import PairBlock
 
 
 class Aggregator:
-    """Reduces each key to one value. What travels is a partial result, or *state*, that `merge` can shrink."""
+    """The base of the built-in reducers, each of which reduces a key to one value.
 
+    The map task turns each value into a *state*, which is a partial result, such as a sum and a count for `Mean`.
+    States go through the shuffle, are merged on the way, and give the result in the reduce task.
+    """
+
+    # Whether states can be merged before the reduce task.
     combines: ClassVar[bool] = True
-    # Only where a state is itself a value can a user's reducer take over from the aggregator.
+    # Whether it can be the combiner of a user's reducer, which is so only if its states are ordinary values.
     serves_as_combiner: ClassVar[bool] = False
-    # If so, `sort_values` has no effect, and a group too large for memory is sorted on disk for `result_of_sorted`.
+    # Whether it orders the values itself. If so, the job's `sort_values` has no effect, and a group that is too large
+    # for memory is sorted on disk and given to `result_of_sorted`.
     needs_sorted_values: ClassVar[bool] = False
 
     def lift(self, values: Column) -> Column:
-        """A state for each value."""
+        """Turn each value into a state."""
         return values
 
     def merge(self, states: Iterable[Any]) -> list[Any]:
-        """Fewer states that stand for the same values."""
+        """Merge one key's states into fewer that stand for the same values."""
         raise NotImplementedError
 
     def result(self, states: Iterable[Any]) -> Any:
+        """Return the result for all the states of one key."""
         return self.merge(states)[0]
 
     def result_of_sorted(self, values: Iterator[Any], count: int) -> Any:
@@ -54,9 +61,11 @@ class Aggregator:
         raise NotImplementedError
 
     def merge_kernel(self, states: Column, ids: Vector, groups: int) -> Column | None:
+        """Merge a column of states into one for each group. `ids` gives the group of each state."""
         return None
 
     def result_kernel(self, block: PairBlock) -> Column | None:
+        """Return the result for each group of a block."""
         if block.bounds is None:
             return block.values
         return self.merge_kernel(block.values, block.per_value(np.arange(len(block))), len(block))
@@ -78,7 +87,15 @@ def _magnitude(numbers: Vector) -> int:
 
 @dataclass(frozen=True)
 class Sum(Aggregator):
-    """The exact sum. Tuples are added field by field, and anything else with `+`."""
+    """A reducer that adds up each key's values. It can also be the combiner of another reducer.
+
+    Ints and Decimals are added exactly, tuples field by field, and other types with `+`. Text and None are refused.
+
+    Example:
+        >>> job = aiomr.Job(lambda n: [("odd" if n % 2 else "even", n)], aiomr.Sum())
+        >>> aiomr.run_sync(job, aiomr.items([1, 2, 3, 4, 11]), partitions=1).to_dict()
+        {'even': 6, 'odd': 15}
+    """
 
     serves_as_combiner = True
 
@@ -105,7 +122,13 @@ class Sum(Aggregator):
 
 @dataclass(frozen=True)
 class Count(Sum):
-    """How many values the key has."""
+    """A reducer that counts each key's values, whatever they are.
+
+    Example:
+        >>> job = aiomr.Job(lambda n: [("odd" if n % 2 else "even", n)], aiomr.Count())
+        >>> aiomr.run_sync(job, aiomr.items([1, 2, 3, 4, 11]), partitions=1).to_dict()
+        {'even': 2, 'odd': 3}
+    """
 
     serves_as_combiner = False
 
@@ -115,7 +138,13 @@ class Count(Sum):
 
 @dataclass(frozen=True)
 class Mean(Sum):
-    """The sum divided by the count."""
+    """A reducer that gives the sum of each key's values divided by their count. It takes what `Sum` takes.
+
+    Example:
+        >>> job = aiomr.Job(lambda n: [("odd" if n % 2 else "even", n)], aiomr.Mean())
+        >>> aiomr.run_sync(job, aiomr.items([1, 2, 3, 4, 11]), partitions=1).to_dict()
+        {'even': 3.0, 'odd': 5.0}
+    """
 
     serves_as_combiner = False
 
@@ -134,7 +163,11 @@ class Mean(Sum):
 
 
 class _Extreme(Aggregator):
-    """The first NaN or NaT wins. With Python's own `min` and `max`, that would depend on the order of the values."""
+    """The base of Min and Max.
+
+    The first NaN or NaT wins, whereas with Python's own `min` and `max` the result would depend on the order of the
+    values.
+    """
 
     serves_as_combiner = True
     _beats: ClassVar[Callable[[Any, Any], Any]]
@@ -164,7 +197,15 @@ class _Extreme(Aggregator):
 
 @dataclass(frozen=True)
 class Min(_Extreme):
-    """The smallest value."""
+    """A reducer that gives each key's smallest value. It can also be the combiner of another reducer.
+
+    If any value is or contains NaN, NaT or `pandas.NA`, the result is the first such value.
+
+    Example:
+        >>> job = aiomr.Job(lambda n: [("odd" if n % 2 else "even", n)], aiomr.Min())
+        >>> aiomr.run_sync(job, aiomr.items([1, 2, 3, 4, 11]), partitions=1).to_dict()
+        {'even': 2, 'odd': 1}
+    """
 
     _beats = operator.lt
     _ufunc = np.minimum
@@ -172,7 +213,15 @@ class Min(_Extreme):
 
 @dataclass(frozen=True)
 class Max(_Extreme):
-    """The largest value."""
+    """A reducer that gives each key's largest value. It can also be the combiner of another reducer.
+
+    If any value is or contains NaN, NaT or `pandas.NA`, the result is the first such value.
+
+    Example:
+        >>> job = aiomr.Job(lambda n: [("odd" if n % 2 else "even", n)], aiomr.Max())
+        >>> aiomr.run_sync(job, aiomr.items([1, 2, 3, 4, 11]), partitions=1).to_dict()
+        {'even': 4, 'odd': 11}
+    """
 
     _beats = operator.gt
     _ufunc = np.maximum
@@ -180,7 +229,17 @@ class Max(_Extreme):
 
 @dataclass(frozen=True)
 class Associative(Aggregator):
-    """Merges values two at a time with `fn(a, b)`, which must be associative and commutative."""
+    """A reducer that merges each key's values two at a time. It can also be the combiner of another reducer.
+
+    Args:
+        fn: Takes two values and returns one. It must be associative and commutative, because it is also applied to
+            partial results. It is not called for a key that has one value.
+
+    Example:
+        >>> job = aiomr.Job(lambda n: [("odd" if n % 2 else "even", n)], aiomr.Associative(lambda a, b: a * b))
+        >>> aiomr.run_sync(job, aiomr.items([1, 2, 3, 4, 11]), partitions=1).to_dict()
+        {'even': 8, 'odd': 33}
+    """
 
     fn: Callable[[Any, Any], Any]
     serves_as_combiner = True
@@ -195,7 +254,18 @@ class Associative(Aggregator):
 
 @dataclass(frozen=True)
 class Top(Aggregator):
-    """A list of the `n` largest values, the largest first. NaN and NaT are the largest of all."""
+    """A reducer that gives a list of each key's largest values, the largest first.
+
+    NaN and NaT count as larger than any other value.
+
+    Args:
+        n: The most values to give for a key. It must be at least 1.
+
+    Example:
+        >>> job = aiomr.Job(lambda n: [("odd" if n % 2 else "even", n)], aiomr.Top(2))
+        >>> aiomr.run_sync(job, aiomr.items([1, 2, 3, 4, 11]), partitions=1).to_dict()
+        {'even': [4, 2], 'odd': [11, 3]}
+    """
 
     n: int
 
@@ -224,7 +294,16 @@ class Top(Aggregator):
 
 @dataclass(frozen=True)
 class Median(Aggregator):
-    """As `statistics.median`, or NaN if any value is. No few numbers can stand for the rest, so it has no combiner."""
+    """A reducer that gives the exact median of each key's values, as `statistics.median` does.
+
+    It takes ints, floats, Decimals or timedeltas, and gives NaN if any value is NaN. It has no combiner, so every value
+    goes through the shuffle. A key's values need not fit in memory.
+
+    Example:
+        >>> job = aiomr.Job(lambda n: [("odd" if n % 2 else "even", n)], aiomr.Median())
+        >>> aiomr.run_sync(job, aiomr.items([1, 2, 3, 4, 11]), partitions=1).to_dict()
+        {'even': 3.0, 'odd': 3}
+    """
 
     combines = False
     needs_sorted_values = True
@@ -240,7 +319,7 @@ class Median(Aggregator):
         return self.result_of_sorted(iter(sorted(values, key=rank)), len(values))
 
     def result_of_sorted(self, values: Iterator[Any], count: int) -> Any:
-        """The median of `count` values that come in order, apart from any NaNs."""
+        """Return the median of `count` values that come in order, apart from any NaNs."""
         middle = []
         for position, value in enumerate(islice(values, count)):
             if value != value:

@@ -1,7 +1,7 @@
-"""Addition, division and comparison for the aggregators, such that the grouping of the values changes nothing.
+"""Arithmetic for the aggregators, whose results must not depend on which values happen to be combined first.
 
-Left to their own operators, NumPy's ints wrap round, its small floats stall, Decimals are rounded to 28 digits,
-and a missing time compares as neither larger nor smaller than any other.
+With the ordinary operators, NumPy's ints wrap round, a sum of its small floats stops growing, Decimals are rounded to
+28 digits, and a missing time compares as neither larger nor smaller than any other.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ def _each(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def summable(value: Any) -> Any:
-    """The value in the widest type of its kind. Bools count as ints."""
+    """Convert a value to the widest type of its kind, so that sums do not overflow. Bools become ints."""
     if type(value) in _NUMBERS:
         return value
     if isinstance(value, pa.Scalar):
@@ -69,7 +69,7 @@ def _widened(array: Any) -> Any:
 
 
 def total(values: Iterable[Any]) -> Any:
-    """The sum of one or more values that `summable` gave."""
+    """Add up one or more values that have been through `summable`."""
     values = iter(values)
     found = next(values)
     for value in values:
@@ -107,7 +107,7 @@ def _add_numpy(a: Any, b: Any) -> Any:
     kinds = {np.asarray(a).dtype.kind, np.asarray(b).dtype.kind}
     if "m" in kinds:
         return _add_durations(a, b)
-    if kinds & {"O", "u"}:  # a Python int beyond 63 bits is one or the other
+    if kinds & {"O", "u"}:  # NumPy makes a Python int beyond 63 bits unsigned, or an object
         return _each(_add, a, b)
     found = a + b
     has_wrapped = kinds == {"i"} and np.any((a ^ found) & (b ^ found) < 0)
@@ -115,7 +115,7 @@ def _add_numpy(a: Any, b: Any) -> Any:
 
 
 def _add_durations(a: Any, b: Any) -> Any:
-    """In the finer of their units, as in NumPy, but an overflow is refused."""
+    """Add two durations in the finer of their units, as NumPy does, but refuse an overflow."""
     if isinstance(a, int) and not a:
         return b
     if isinstance(b, int) and not b:
@@ -145,7 +145,7 @@ def _unit_length(durations: Any) -> Any:
 
 
 def divide(value: Any, count: int) -> Any:
-    """`value / count`. A Decimal or a duration gets the further digits that the quotient needs."""
+    """Return `value / count`. A Decimal or a duration gets the further digits that the quotient needs."""
     if type(value) in _NUMBERS:
         return value / count
     if isinstance(value, tuple):
@@ -175,7 +175,7 @@ def _divide_decimal(value: Decimal, count: int) -> Decimal:
 
 
 def _divide_durations(durations: Any, count: int) -> Any:
-    """In the coarsest unit that is exact, or else rounded in the finest that fits, down to nanoseconds."""
+    """Divide in the coarsest unit that is exact. Failing that, round in the finest that fits, down to nanoseconds."""
     own = np.datetime_data(durations.dtype)[0]
     is_present, length = ~np.isnat(np.asarray(durations)), _unit_length(durations)
     exact = [Fraction(each * length, count) for each in np.asarray(durations)[is_present].astype(np.int64).tolist()]
@@ -196,7 +196,7 @@ def _divide_durations(durations: Any, count: int) -> Any:
 
 
 def rank(value: Any) -> Any:
-    """What to compare in place of a value; or UNORDERED if it is NaN or missing, or holds such a value."""
+    """Return what to compare in place of a value, or UNORDERED if the value is or contains NaN or a missing value."""
     kind = type(value)
     if kind in _OWN_RANK:
         return value
@@ -213,7 +213,7 @@ def rank(value: Any) -> Any:
         return value
     if foreign.is_missing(value):
         return UNORDERED
-    # Python compares two times of one zone by the clock, which goes back in autumn, and two others by instant.
+    # Python compares two times of one zone by the wall clock, which goes back in autumn. Compare instants instead.
     if kind is datetime:
         return times.Measured(value)
     if isinstance(value, np.datetime64 | np.timedelta64):  # NumPy's comparisons across units can overflow
@@ -235,7 +235,10 @@ def rank(value: Any) -> Any:
 
 @dataclasses.dataclass
 class _Incomparable:
-    """The rank of a set. It is refused only when it must be compared, as it need not be late in a tuple."""
+    """The rank of a set, which raises an error if it is compared with a set that is no subset or superset.
+
+    The error waits for a comparison, because earlier fields of a tuple may settle the order without one.
+    """
 
     members: Any
 

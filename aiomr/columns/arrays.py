@@ -1,4 +1,4 @@
-"""Views between Arrow and NumPy.
+"""Converts between Arrow arrays (columns) and NumPy arrays (vectors), without copying where it can.
 
 Everything goes through buffers. `pa.array`, `pa.scalar` and `Array.to_numpy` import pandas where it is
 installed, which would nearly double a worker's start-up time and memory.
@@ -39,7 +39,7 @@ def from_numpy(vector: Vector, kind: pa.DataType | None = None) -> Column:
 
 
 def to_numpy(column: Column) -> Vector:
-    """A read-only view of a fixed-width column. Dates and datetimes come as integers."""
+    """Return a read-only view of a fixed-width column. Dates and datetimes come as integers."""
     data, stop = column.buffers()[1] or b"", column.offset + len(column)
     if column.type == BOOL:
         return np.unpackbits(np.frombuffer(data, np.uint8), count=stop, bitorder="little")[column.offset :].view(bool)
@@ -47,7 +47,7 @@ def to_numpy(column: Column) -> Vector:
 
 
 def spans(column: Column) -> tuple[Vector, Vector]:
-    """A string column as offsets that start at 0, and exactly the bytes that they cover."""
+    """Return a string column's offsets, shifted to start at 0, and exactly the bytes that they cover."""
     width = np.int64 if column.type == PICKLED else np.int32
     if not len(column):
         return np.zeros(1, width), np.zeros(0, np.uint8)
@@ -58,6 +58,7 @@ def spans(column: Column) -> tuple[Vector, Vector]:
 
 
 def from_spans(kind: pa.DataType, offsets: Vector, data: Any) -> Column:
+    """Make a string column from offsets and bytes. This is the reverse of `spans`."""
     if kind != PICKLED and offsets[-1] >= 2**31:
         raise OverflowError("one block of keys or values is larger than 2 GiB; emit it in smaller pieces")
     offsets = np.ascontiguousarray(offsets, np.int64 if kind == PICKLED else np.int32)
@@ -69,7 +70,7 @@ def from_bytes(items: Sequence[bytes], kind: pa.DataType = BYTES) -> Column:
 
 
 def from_terminated(kind: pa.DataType, data: bytes, terminator: bytes) -> Column:
-    """The pieces of `data`, each of which ends in the one-byte `terminator`."""
+    """Make a column of the pieces of `data`, each of which ends in the one-byte `terminator`."""
     ends = np.flatnonzero(np.frombuffer(data, np.uint8) == terminator[0])
     offsets = np.zeros(len(ends) + 1, np.int64)
     np.add(ends, 1, out=offsets[1:])
@@ -77,24 +78,25 @@ def from_terminated(kind: pa.DataType, data: bytes, terminator: bytes) -> Column
 
 
 def from_matrix(rows: Vector) -> Column:
-    """Each element of a structured array as bytes."""
+    """Make a binary column that holds the raw bytes of each element of a NumPy array."""
     return from_spans(BYTES, np.arange(len(rows) + 1) * rows.dtype.itemsize, rows.view(np.uint8))
 
 
 def offsets_of(lengths: Vector) -> Vector:
+    """Return where each of some lengths starts when they are laid end to end, followed by their total."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
 
 
 def ranges(starts: Vector, offsets: Vector) -> Vector:
-    """`arange(start, start + length)` for each start, end to end. `offsets` is `offsets_of(lengths)`."""
+    """Concatenate `arange(start, start + length)` for each start. `offsets` is `offsets_of(lengths)`."""
     indices: Vector = np.repeat(starts - offsets[:-1], np.diff(offsets))
     indices += np.arange(len(indices))
     return indices
 
 
-def stretches(sizes: Vector | int, rows: int, room: int) -> Iterator[tuple[int, int]]:
+def cut_by_size(sizes: Vector | int, rows: int, room: int) -> Iterator[tuple[int, int]]:
     """Cut rows of the given sizes into ranges `(start, stop)` that each fit in `room`, or else hold a single row."""
     filled, start = offsets_of(np.broadcast_to(sizes, rows)), 0
     while start < rows:
@@ -122,7 +124,7 @@ def literal(value: bytes) -> pa.Scalar:
 
 
 def words_at(data: Vector) -> Vector:
-    """A view whose element i is the eight bytes from `data[i]` on, as a little-endian integer."""
+    """Return an array whose element i is the eight bytes from `data[i]` on, as a little-endian integer."""
     padded = np.zeros(len(data) + 8, np.uint8)
     padded[: len(data)] = data
     return np.ndarray(len(data) + 1, "<u8", padded, strides=(1,))

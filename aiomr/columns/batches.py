@@ -1,4 +1,4 @@
-"""Columns to and from the arrays that users know: Arrow, NumPy, pandas, Polars and lists."""
+"""Converts columns to and from the arrays that users know: those of Arrow, NumPy, pandas and Polars, and lists."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from aiomr.errors import UsageError, brief
 _HOW = "a batch mapper must return (keys, values): each an Arrow array, a NumPy array, a list or a tuple of these"
 _PIECE_BYTES = 2 << 20
 _PIECE_ROWS = 1 << 17
-# The counts that Python's classes can hold. Arrow's types go further.
+# The range of days and of microseconds that Python's classes can hold. Arrow's types go further.
 _RANGES = {
     DATE: np.array([date.min, date.max], "M8[D]").view(np.int64),
     DATETIME: np.array([datetime.min, datetime.max], "M8[us]").view(np.int64),
@@ -45,13 +45,13 @@ def pairs_from_batch(returned: Any, key_use: Use) -> Iterator[tuple[Column, Colu
         raise UsageError(f"{_HOW}, but it returned {brief(returned)}")
     try:
         streams = [_pieces(returned[0], key_use, length), _pieces(returned[1], Use.VALUE, length)]
-        yield from ((keys, values) for keys, values in _abreast(streams))
+        yield from ((keys, values) for keys, values in _aligned(streams))
     except foreign.NoPythonForm as error:
         raise UsageError(f"the batch mapper returned a column that cannot be used: {error}") from None
 
 
 def _listed(data: Any) -> Any:
-    """Whatever holds Python objects, or can be read only once, as a list. Arrow would coerce them to one type."""
+    """Make a list of an iterator, or of a container of Python objects, which Arrow would coerce to one type."""
     if isinstance(data, tuple):
         return getattr(type(data), "_make", tuple)(map(_listed, data))
     if isinstance(data, Iterator | MappingView | deque | TypedList) or (
@@ -76,7 +76,7 @@ def _length(data: Any) -> int | None:
 def _pieces(data: Any, use: Use, length: int) -> Iterator[Column]:
     """Yield `length` rows of a column, a constant or a tuple of these, as columns of a few MB."""
     if isinstance(data, tuple) and data:
-        for rows in map(objects.tuples, _abreast([_pieces(field, use, length) for field in data])):
+        for rows in map(objects.tuples, _aligned([_pieces(field, use, length) for field in data])):
             yield to_column(map(data._make, objects.iterate(rows)), use) if hasattr(data, "_make") else rows
     elif not _is_column(data):
         yield from _repeated(data, use, length)
@@ -95,7 +95,7 @@ def _pieces(data: Any, use: Use, length: int) -> Iterator[Column]:
         named = {str(name): _pieces(_listed(data[name]), Use.VALUE, length) for name in data.columns}
         if not named:
             yield from _repeated({}, use, length)
-        for fields in _abreast(list(named.values())):
+        for fields in _aligned(list(named.values())):
             yield to_column(objects.iterate(objects.dicts(fields, list(named))), use)
     elif type(data).__module__.startswith(("pandas", "polars")) and not _holds_plain_numbers(data):
         array = foreign.to_arrow(data)
@@ -137,7 +137,7 @@ def _joined(pieces: Iterator[Column]) -> Iterator[Column]:
         yield objects.concat(held)
 
 
-def _abreast(streams: list[Iterator[Column]]) -> Iterator[list[Column]]:
+def _aligned(streams: list[Iterator[Column]]) -> Iterator[list[Column]]:
     """Yield the same rows of each stream, wherever the streams' own pieces end. All have one length in total."""
     heads = [next(stream, None) for stream in streams]
     while heads and heads[0] is not None:
@@ -166,7 +166,7 @@ def _from_numpy(data: Any, use: Use) -> Column:
 
 
 def from_arrow(array: pa.Array | pa.ChunkedArray, use: Use = Use.VALUE) -> Column:
-    """The column that holds the objects of `foreign.from_arrow(array)`. It shares no memory with the array."""
+    """Make a column of the objects that `foreign.from_arrow(array)` gives. It shares no memory with the array."""
     chunks = array.chunks if isinstance(array, pa.ChunkedArray) else [array]
     stored = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
     kind = _nearest_type(stored)
@@ -223,7 +223,7 @@ def _nearest_type(kind: pa.DataType) -> pa.DataType | None:
 
 
 def to_arrow(column: Column) -> pa.Array:
-    """An ordinary Arrow array of the same objects. Tuples become structs with the fields "0", "1" and so on."""
+    """Convert a column to an ordinary Arrow array. Tuples become structs with the fields "0", "1" and so on."""
     cls = objects.class_of(column)
     if cls in (tuple, dict):
         names = [field.name if cls is tuple else field.name[1:] for field in column.type]
@@ -251,17 +251,17 @@ def is_utf8(text: Column) -> bool:
 
 
 def to_chunked(parts: list[Column]) -> pa.ChunkedArray:
-    """`to_arrow` of the parts of one long column, with one type for all."""
+    """Convert the parts of one long column to ordinary Arrow arrays that all have the same type."""
     converted = [to_arrow(part) for part in parts]
     try:
         kind = schemas.with_room(reduce(schemas.common_type, (part.type for part in converted)), converted)
         return pa.chunked_array([schemas.conform(part, kind) for part in converted], kind)
-    except schemas.Mismatch:  # seen together they may yet make a map; if not, this gives the message
+    except schemas.Mismatch:  # converted together, dicts may still fit a map type; if not, this raises
         return pa.chunked_array([to_arrow(objects.concat(parts))])
 
 
 def to_batch(values: Column) -> pa.Array | pa.RecordBatch:
-    """Records as a batch mapper gets them: dicts and tuples as a table, and anything else as an array."""
+    """Convert records to what a batch mapper takes: a table for dicts and tuples, and otherwise an array."""
     array = to_arrow(values)
     is_table = isinstance(array, pa.StructArray) and array.type.num_fields and not array.null_count
     return pa.RecordBatch.from_struct_array(array) if is_table else array

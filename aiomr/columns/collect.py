@@ -1,7 +1,8 @@
 """Turn a stream of Python objects into columns, as each is yielded.
 
-The loop that does it is written for the stream's shape, which widens at each item that does not fit. Its lists hold
-only immutable scalars and pickles, so a value that its producer goes on changing is kept as it was when yielded.
+The work is done by a loop that `loops` generates for the stream's shape (see `shapes`). When an item does not fit, the
+shape widens and a new loop takes over. The loop appends to one list for each field. The lists hold only immutable
+scalars and pickles, so a value that its producer goes on changing is kept as it was when yielded.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ from aiomr.errors import UsageError, brief
 from aiomr.shipping import ValuePickler
 
 _MOST_WIDENINGS = 16  # each compiles a loop, and a row of many optional fields could ask for hundreds
-_MOST_ARRAYS = 24  # in a mixture. Every step pays for each array in each block, so beyond this pickles are cheaper
+_MOST_ARRAYS = 24  # in a column of mixed types. Each array slows every later step, so beyond this we pickle
 _IN_TUPLES = objects.SCALARS - {datetime}  # a datetime may have a zone, which its column would drop
 
 
@@ -36,8 +37,8 @@ class Collector:
         self._use = use
         self._shape: Shape | None = None
         self._widenings = 0
-        self._fitting = 1024  # rows to a block, going by the size of the last
-        self._freeze: ValuePickler | None = None
+        self._rows_per_block = 1024  # an estimate, from the row size of the last block
+        self._pickler: ValuePickler | None = None
         self._filling: list[Any] = []
 
     def rows_held(self) -> int:
@@ -53,8 +54,8 @@ class Collector:
             self._shape = shape if self._widenings <= _MOST_WIDENINGS else _without_fields(shape)
             loop, lists = plain_loop(self._shape), self._new_lists()
             loop(pending, lists, self._hold, 0)
-            del pending  # its producer may count on the item's release
-            # The loop charges nothing for an int, which can be of any size, so the first row stands for the rest.
+            del pending  # user code may rely on the item being freed now
+            # The loop does not measure ints, which can be of any size, so estimate their memory from the first row.
             rows = min(self._limit, 16 * BLOCK_BYTES // sum(getsizeof(each[0]) for each in lists))
             pending = loop(islice(items, rows), lists, self._hold, 0) or ()
             yield self._empty(lists)
@@ -62,7 +63,7 @@ class Collector:
     @property
     def _limit(self) -> int:
         assert self._shape
-        return min(self._fitting, most_rows(self._shape))
+        return min(self._rows_per_block, most_rows(self._shape))
 
     def _new_lists(self) -> list[list[Any]]:
         assert self._shape
@@ -71,34 +72,36 @@ class Collector:
         return lists
 
     def _empty(self, lists: list[list[Any]]) -> Column:
+        """Turn the contents of the lists into a column, and clear them."""
         assert self._shape
         column = _build(self._shape, iter(lists), len(lists[0]))
         for each in lists:
             each.clear()
         row_bytes = column.get_total_buffer_size() // len(column) + 1
-        self._fitting = BLOCK_BYTES // row_bytes
+        self._rows_per_block = BLOCK_BYTES // row_bytes
         return column
 
     def column(self, items: Iterable[Any]) -> Column:
         return objects.concat(list(self.columns(items)) or [pa.nulls(0)])
 
     def _fit(self, item: Any) -> Shape:
+        """Return the stream's shape, widened if need be to fit the item."""
         return shape_of(item, self._use, stored=True) if self._shape is None else widen(self._shape, item)
 
     def _hold(self, item: Any, use: Use) -> Any:
-        """What stands for an item of no fixed shape: something immutable that has a length."""
+        """Return what to store for an item of no fixed shape: the item if it is immutable, or else its pickle."""
         if type(item) is str or type(item) is bytes:
             return item
         if type(item) is tuple and _is_small_and_flat(item):
             return item
         if use is not Use.VALUE:
             keys.encode(item, use)  # refuse a bad key now, while its record is the current one
-        self._freeze = self._freeze or ValuePickler()
-        return pickled(item, self._freeze)
+        self._pickler = self._pickler or ValuePickler()
+        return pickled(item, self._pickler)
 
 
 def _without_fields(shape: Shape) -> Shape:
-    """The shape with each tuple, dict or instance in it kept whole, so that it can hardly widen again."""
+    """Return the shape with each tuple, dict or instance in it stored whole, so that it stops widening."""
     if not isinstance(shape, Fields):
         return shape
     return (
@@ -110,9 +113,9 @@ def _is_small_and_flat(item: tuple[Any, ...]) -> bool:
     return 0 < len(item) <= 8 and _IN_TUPLES.issuperset(map(type, item)) and sum(map(getsizeof, item)) < 1024
 
 
-def pickled(item: Any, freeze: ValuePickler) -> objects.Pickle:
+def pickled(item: Any, pickler: ValuePickler) -> objects.Pickle:
     try:
-        return objects.Pickle(freeze(item))
+        return objects.Pickle(pickler(item))
     except MemoryError:
         raise
     except Exception as error:
@@ -135,12 +138,12 @@ class PairCollector(Collector):
         return self._shape is not None
 
     def inlined_pairs(self, producer: Inlined, arguments: Iterator[Any], count: int) -> Iterator[tuple[Column, Column]]:
-        """The same as `pairs` of all that the function yields when it is called on each of `count` arguments."""
+        """Do what `pairs` does, for all that an inlined function yields for `count` arguments."""
         while count > 0:
             assert self._shape
             lists = self._new_lists()
-            # Cutting up the arguments costs a little for each, so the lists may run over to take a whole chunk.
-            step = min(self._fitting, 3 * most_rows(self._shape)) // producer.yields + 1
+            # `islice` costs time for each argument, so let the lists run somewhat over if a whole chunk then fits.
+            step = min(self._rows_per_block, 3 * most_rows(self._shape)) // producer.yields + 1
             some, count = arguments if count <= step else islice(arguments, step), count - step
             signals = producer.loop(self._shape)(some, lists, self._hold, BLOCK_BYTES // (self._limit + 1))
             for signal in chain(signals, [FULL]):
@@ -168,6 +171,7 @@ def to_column(items: Iterable[Any], use: Use = Use.VALUE) -> Column:
 
 
 def _build(shape: Shape, lists: Iterator[list[Any]], length: int) -> Column:
+    """Make a column of this shape from the lists that its loop has filled."""
     match shape:
         case Same(_, value):
             return objects.constant(value, length)

@@ -1,4 +1,4 @@
-"""The values of Arrow, NumPy, pandas and Polars as Python objects, exactly or not at all.
+"""Converts the values of Arrow, NumPy, pandas and Polars to Python objects. It raises rather than change a value.
 
 The libraries' own `to_pylist`, `tolist` and `item` cut nanoseconds, and give the bare number that stands for a
 period or a far date. Every conversion of a user's data goes through this module instead.
@@ -45,7 +45,7 @@ class MonthDayNano(NamedTuple):
 
 
 def is_a(data: object, library: str, *names: str) -> bool:
-    """`isinstance`, without importing the library: if it is not loaded, `data` is none of its objects."""
+    """Test `isinstance` without importing the library. If it is not loaded, `data` cannot be one of its objects."""
     return isinstance(data, tuple(getattr(sys.modules.get(library), name, ()) for name in names))
 
 
@@ -58,7 +58,7 @@ def is_missing(value: Any) -> bool:
 
 @cache
 def _pandas() -> Any:
-    """The module, with its Arrow types registered, or None if it is not installed."""
+    """Import pandas and register its Arrow types. Returns None if it is not installed."""
     try:
         pandas = importlib.import_module("pandas")
     except ImportError:
@@ -69,7 +69,7 @@ def _pandas() -> Any:
 
 
 def from_numpy(data: Any) -> Any:
-    """`data.tolist()` of an array or a scalar. A value that Python's classes cannot hold stays a NumPy scalar."""
+    """Return `data.tolist()` of an array or a scalar. A value that Python cannot hold stays a NumPy scalar."""
     if is_missing(data):
         return None
     if data.dtype.char not in "mMgG" and not data.dtype.names:
@@ -93,7 +93,7 @@ def _field(value: Any) -> Any:
 
 
 def from_arrow(array: pa.Array | pa.ChunkedArray) -> list[Any]:
-    """`array.to_pylist()`, with nanoseconds, periods and intervals intact. Raises NoPythonForm."""
+    """Return `array.to_pylist()`, but with nanoseconds, periods and intervals intact. Raises NoPythonForm."""
     try:
         if getattr(array.type, "unit", None) == "ns":
             convert = _nanosecond_reader(array.type)
@@ -115,7 +115,7 @@ def from_arrow_scalar(scalar: pa.Scalar) -> Any:
 
 
 def _within(kind: pa.DataType) -> Iterator[pa.DataType]:
-    """The type, and all those nested in it."""
+    """Yield the type, and all those nested in it."""
     yield kind
     if pa.types.is_dictionary(kind):
         yield from _within(kind.value_type)
@@ -124,6 +124,7 @@ def _within(kind: pa.DataType) -> Iterator[pa.DataType]:
 
 
 def _needs_care(kind: pa.DataType) -> bool:
+    """Whether `to_pylist` could lose information from values of this type."""
     return any(
         isinstance(each, pa.BaseExtensionType)
         or each in (pa.date64(), pa.month_day_nano_interval())
@@ -169,7 +170,7 @@ def _nanosecond_reader(kind: pa.DataType) -> Callable[[int], Any]:
 
 
 def from_nanoseconds(scale: Scale, count: int, zone: Any = None) -> Any:
-    """A timestamp or a duration in pandas' class, as Arrow gives it, or else in Python's or a subclass of that."""
+    """Make a timestamp or a duration. As in Arrow, it has pandas' class if pandas is installed."""
     if not (pandas := _pandas()) or count == -(2**63):  # which pandas would read as NaT
         return times.fine_duration(count) if scale is Scale.DURATION else times.build(scale, count, zone)
     return pandas.Timedelta(count) if scale is Scale.DURATION else pandas.Timestamp(count, tz=zone)
@@ -190,14 +191,20 @@ def _from_extension(scalar: pa.ExtensionScalar) -> Any:
 
 
 def _require_readable(extension: str, storage: pa.DataType) -> None:
-    """Text and bytes, such as JSON or a geometry, speak for themselves. A number means nothing without its type."""
+    """Refuse an extension type unless it is stored as text or bytes.
+
+    JSON or a geometry is usable as it is stored, but a number means nothing without its type.
+    """
     if storage not in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary()):
         cure = "Install pandas" if extension in _PANDAS_EXTENSIONS else f"Cast it to {storage}, or leave it out"
         raise NoPythonForm(f"Python has no object for the Arrow extension type {extension}. {cure}")
 
 
 def unloaded_extensions(fields: Any) -> Iterator[tuple[str, pa.DataType]]:
-    """Arrow reads a type that it does not know as its storage, and leaves the name in the field's metadata."""
+    """Yield the name and storage type of each extension type in `fields` that Arrow does not know.
+
+    Arrow reads such a type as its storage, and leaves the name in the field's metadata.
+    """
     for field in fields:
         if name := (field.metadata or {}).get(_EXTENSION_NAME):
             yield name.decode(errors="replace"), field.type
@@ -206,7 +213,7 @@ def unloaded_extensions(fields: Any) -> Iterator[tuple[str, pa.DataType]]:
 
 
 def with_extensions(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """A batch that was read from a file, with pandas' periods and intervals as such. Raises NoPythonForm."""
+    """Restore pandas' period and interval types in a batch that was read from a file. Raises NoPythonForm."""
     unloaded = [each for each in unloaded_extensions(batch.schema) if each[0] in _PANDAS_EXTENSIONS]
     if not unloaded:
         return batch
@@ -233,7 +240,7 @@ def in_pieces(data: Any, size: int) -> Iterator[Any]:
         yield data
         return
     sizes = sum(map(row_sizes, data.columns)) if is_batch else row_sizes(data)
-    for start, stop in arrays.stretches(sizes, len(data), size):
+    for start, stop in arrays.cut_by_size(sizes, len(data), size):
         yield data.slice(start, stop - start)
 
 
@@ -243,7 +250,7 @@ def _is_flat(kind: pa.DataType) -> bool:
 
 
 def row_sizes(array: pa.Array) -> Any:
-    """Return roughly the bytes that each value takes once it shares nothing. One int stands for all the rows."""
+    """Estimate the bytes that each value takes as an object of its own. A single int applies to every row."""
     kind, rows = array.type, slice(array.offset, array.offset + len(array))
     if array.null_count == len(array):
         return _SLOT
@@ -291,7 +298,7 @@ def _list_sizes(array: pa.Array) -> Any:
 
 
 def to_arrow(series: Any) -> pa.Array | pa.ChunkedArray | None:
-    """A pandas or Polars column as Arrow data, or None if Arrow has no type for it. Missing values become nulls."""
+    """Convert a pandas or Polars column, with nulls for missing values. Returns None if Arrow has no such type."""
     if is_a(series, "polars", "Series"):
         with suppress(pa.ArrowInvalid):  # such as Int128
             return None if series.dtype.is_object() else series.to_arrow()
@@ -304,7 +311,7 @@ def to_arrow(series: Any) -> pa.Array | pa.ChunkedArray | None:
 
 
 def _from_categorical(data: Any) -> pa.Array | None:
-    """Left to itself, Arrow makes nonsense of categories that are periods or intervals."""
+    """Convert a pandas Categorical. Arrow's own conversion garbles categories that are periods or intervals."""
     categories = data.categories
     values = pa.array(categories) if categories.inferred_type == "string" else to_arrow(categories.to_series())
     if values is None:
@@ -317,7 +324,7 @@ def _from_categorical(data: Any) -> pa.Array | None:
 
 
 def to_objects(series: Any) -> list[Any]:
-    """The values of a pandas or Polars column that has no Arrow type, with None for those that are missing."""
+    """List the values of a pandas or Polars column that has no Arrow type, with None for missing ones."""
     if is_a(series, "polars", "Series"):
         return list(series.to_list())
     return [None if missing else value for value, missing in zip(series.astype(object), series.isna().tolist())]

@@ -7,7 +7,7 @@ it is certain to change nothing, `loops` puts the body in a loop over the record
 - every local is assigned before it is read, so that no record can see what the one before it left behind;
 - no closure holds a local;
 - each `yield` is a statement of its own, outside any `try`, and no `return` stands in a loop;
-- it touches only plain data, so that no other code runs which could see its frame. See `worker/purity`.
+- it touches only plain data, so that no other code runs which could see its frame. See `purity`.
 
 Any other function is simply called.
 """
@@ -31,7 +31,10 @@ class _Unsuitable(Exception):
 
 @lru_cache(maxsize=32)
 def inlinable(code: CodeType, source: str, arguments: int) -> ast.FunctionDef | None:
-    """The definition of the generator with this `code`, if its form can be inlined; `source` is its file's."""
+    """Return the syntax tree of a generator function if it can be inlined, and otherwise None.
+
+    `source` is the text of the function's file, and `arguments` is how many it will be called with.
+    """
     kinds = inspect.CO_GENERATOR | inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
     if code.co_flags & kinds != inspect.CO_GENERATOR or (code.co_argcount, code.co_kwonlyargcount) != (arguments, 0):
         return None
@@ -74,7 +77,7 @@ def _first_line(function: ast.FunctionDef) -> int:
 
 
 def assigned_anywhere(nodes: Sequence[ast.AST]) -> frozenset[str]:
-    """The local variables that these statements bind."""
+    """Return the local variables that these statements bind."""
     names = set()
     for node in nodes:
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
@@ -87,49 +90,49 @@ def assigned_anywhere(nodes: Sequence[ast.AST]) -> frozenset[str]:
 
 
 class _Flow:
-    """Follows which locals are sure to be assigned. Raises _Unsuitable at anything that it cannot vouch for."""
+    """Tracks which locals are certain to be assigned. Raises _Unsuitable at any statement that might be unsafe."""
 
     def __init__(self, locals_: frozenset[str], *, in_loop: bool = False, in_try: bool = False) -> None:
         self._locals, self._in_loop, self._in_try = locals_, in_loop, in_try
 
-    def block(self, body: Sequence[ast.stmt], sure: frozenset[str]) -> frozenset[str]:
+    def block(self, body: Sequence[ast.stmt], assigned: frozenset[str]) -> frozenset[str]:
         for statement in body:
-            sure = self._statement(statement, sure)
-        return sure
+            assigned = self._statement(statement, assigned)
+        return assigned
 
-    def _statement(self, statement: ast.stmt, sure: frozenset[str]) -> frozenset[str]:
+    def _statement(self, statement: ast.stmt, assigned: frozenset[str]) -> frozenset[str]:
         loop = _Flow(self._locals, in_loop=True, in_try=self._in_try)
         match statement:
             case ast.Expr(ast.Yield(value) | ast.YieldFrom(value)) if value and not self._in_try:
-                self._read(sure, value)
+                self._read(assigned, value)
             case ast.Expr(value):
-                self._read(sure, value)
+                self._read(assigned, value)
             case ast.Assign(targets, value):
-                self._read(sure, value, *targets)
-                return sure | assigned_anywhere(targets)
+                self._read(assigned, value, *targets)
+                return assigned | assigned_anywhere(targets)
             case ast.AnnAssign(target, _, value) if value:
-                self._read(sure, value, target)
-                return sure | assigned_anywhere([target])
-            case ast.AugAssign(target, _, value) if assigned_anywhere([target]) <= sure:
-                self._read(sure, value, target)
+                self._read(assigned, value, target)
+                return assigned | assigned_anywhere([target])
+            case ast.AugAssign(target, _, value) if assigned_anywhere([target]) <= assigned:
+                self._read(assigned, value, target)
             case ast.Assert(test, message):
-                self._read(sure, test, message)
+                self._read(assigned, test, message)
             case ast.If(test, body, otherwise):
-                self._read(sure, test)
-                return self.block(body, sure) & self.block(otherwise, sure)
+                self._read(assigned, test)
+                return self.block(body, assigned) & self.block(otherwise, assigned)
             case ast.For(target, iterable, body, []):
-                self._read(sure, iterable, target)
-                loop.block(body, sure | assigned_anywhere([target]))
+                self._read(assigned, iterable, target)
+                loop.block(body, assigned | assigned_anywhere([target]))
             case ast.While(test, body, []):
-                self._read(sure, test)
-                loop.block(body, sure)
+                self._read(assigned, test)
+                loop.block(body, assigned)
             case ast.Try(body, handlers, otherwise, []) if not any(handler.name for handler in handlers):
-                self._read(sure, *(handler.type for handler in handlers))
+                self._read(assigned, *(handler.type for handler in handlers))
                 guarded = _Flow(self._locals, in_loop=self._in_loop, in_try=True)
-                after = self.block(otherwise, guarded.block(body, sure))
-                return after.intersection(*(guarded.block(handler.body, sure) for handler in handlers))
+                after = self.block(otherwise, guarded.block(body, assigned))
+                return after.intersection(*(guarded.block(handler.body, assigned) for handler in handlers))
             case ast.Raise(error, cause):
-                self._read(sure, error, cause)
+                self._read(assigned, error, cause)
                 return self._locals  # nothing follows, so anything may be assumed
             case ast.Return(None) if not self._in_loop:
                 return self._locals
@@ -139,11 +142,11 @@ class _Flow:
                 pass
             case _:
                 raise _Unsuitable
-        return sure
+        return assigned
 
-    def _read(self, sure: frozenset[str], *expressions: ast.expr | None) -> None:
+    def _read(self, assigned: frozenset[str], *expressions: ast.expr | None) -> None:
         for node in (node for expression in expressions if expression for node in ast.walk(expression)):
             if isinstance(node, ast.Yield | ast.YieldFrom | ast.NamedExpr):
                 raise _Unsuitable
-            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load) and node.id in self._locals - sure:
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load) and node.id in self._locals - assigned:
                 raise _Unsuitable

@@ -1,10 +1,13 @@
-"""Keys as canonical bytes: equal exactly when the keys are, and ordered as the keys are.
+"""Encodes keys as sort bytes, which are equal exactly when the keys are, and are ordered as the keys are.
 
-That one form decides grouping, partition and order. A str on its own is its UTF-8, so the commonest key costs
-nothing. Every other key, and a str inside one, is a *field*: a tag, then content that is never a prefix of
-another's, so that fields can be joined (tuples) and inverted (`desc`). No UTF-8 text starts with a tag above 0xF4.
+These bytes alone decide a key's group, partition and order. A str on its own is its UTF-8, so the commonest key costs
+nothing. Every other key, and a str inside one, is encoded as a *field*: a tag, then content that is never a prefix of
+another field's. Fields can therefore be concatenated, for a tuple, and inverted, for `desc`. A field that stands on its
+own has a tag above 0xF4, with which no UTF-8 text starts.
 
-`encode` is the definition. `canonical` gives the same bytes for a whole column.
+A *rank* is what `sort_key` or `sort_values` returns. It is always encoded as a field.
+
+`encode` defines the format for one object. `as_fields` and `canonical` produce it for a whole column.
 """
 
 from __future__ import annotations
@@ -63,7 +66,7 @@ class Use(enum.Enum):
     """What an object is for, which decides the types that it may have."""
 
     KEY = "key"
-    RANK = "rank"  # only ordered by, so it may also be a list or a `desc`
+    RANK = "rank"  # it is only used for ordering, so it may also be a list or a `desc`
     VALUE = "value"
     PAIR = "pair"
 
@@ -71,7 +74,16 @@ class Use(enum.Enum):
 @total_ordering
 @dataclasses.dataclass(unsafe_hash=True)
 class desc:
-    """In what `sort_key` or `sort_values` returns, orders this field from the largest down."""
+    """Marks a field of what `sort_key` or `sort_values` returns, to order by it from the largest down.
+
+    Args:
+        value: Anything that can be ordered by, such as a number, a str, a date or a tuple.
+
+    Example:
+        >>> job = aiomr.Job(lambda word: [(word, 1)], aiomr.Sum(), sort_key=lambda word: (len(word), aiomr.desc(word)))
+        >>> list(aiomr.run_sync(job, aiomr.items(["aa", "b", "c"])).to_dict())
+        ['c', 'b', 'aa']
+    """
 
     value: Any
 
@@ -80,7 +92,7 @@ class desc:
 
 
 def encode(key: Any, use: Use = Use.KEY) -> bytes:
-    """One key as a field."""
+    """Return the bytes of one key, in the form of a field."""
     return _encoder(type(key), use)(key)  # type: ignore[arg-type]
 
 
@@ -93,7 +105,7 @@ def _str(text: str) -> bytes:
 
 
 def _number(number: Any) -> bytes:
-    """The largest float not above the number, then by how much the number exceeds it."""
+    """Encode a number as the largest float not above it, followed by how much it exceeds that float."""
     if number.is_nan() if isinstance(number, Decimal) else number != number:
         return _NAN
     try:
@@ -121,7 +133,7 @@ def _counted(tag: bytes, count: int) -> bytes:
 
 
 def _time(value: Any) -> bytes:
-    """A date as its days, and any other time as its seconds and nanoseconds, whichever library it is from."""
+    """Encode a date as its days, and any other time as its seconds and nanoseconds, whichever library it is from."""
     try:
         scale, count = times.measure(value)
         if scale is Scale.DATE:
@@ -150,6 +162,8 @@ def _numpy_scalar(scalar: Any, use: Use) -> bytes:
 
 @lru_cache(maxsize=512)
 def _encoder(kind: Any, use: Use) -> Callable[[Any], bytes]:
+    """Choose the function that encodes, or refuses, objects of the class `kind`."""
+
     def fields(items: Any) -> bytes:
         return b"".join([encode(item, use) for item in items]) + _END
 
@@ -247,7 +261,7 @@ def _refuse(key: Any, use: Use) -> bytes:
 
 
 def canonical(keys: Column) -> Column:
-    """The canonical bytes of each key."""
+    """Return the sort bytes of each key."""
     if keys.type == TEXT:
         return keys.view(BYTES)
     if isinstance(keys, pa.UnionArray):
@@ -263,12 +277,13 @@ def _standalone(key: Any) -> bytes:
 
 
 def as_fields(keys: Column) -> Column:
-    """`encode` of each key or rank."""
+    """Apply `encode` to each key or rank of a column."""
     parts = _parts(keys)
     return parts[0] if len(parts) == 1 else arrays.join(*parts)
 
 
 def _parts(keys: Column) -> list[Column | bytes]:
+    """Return the columns and constants that, joined row by row, encode `keys`."""
     kind, cls = keys.type, objects.class_of(keys)
     if kind in (TEXT, BYTES):
         content = keys.view(BYTES)
@@ -305,6 +320,7 @@ def _each_distinct(pickles: Column, convert: Callable[[Any], bytes]) -> Column:
 
 
 def _numbers(numbers: Vector) -> Column:
+    """Apply `_number` to a whole vector."""
     rows = np.zeros(len(numbers), _NUMBER_ROW)
     with np.errstate(invalid="ignore"):
         floors = numbers.astype(np.float64) + 0.0

@@ -1,4 +1,4 @@
-"""Write out the one loop that touches every pair, for the shape that its stream has shown.
+"""Generates the one loop that touches every pair, specialised to the shape of the pairs seen so far.
 
 For pairs of a str and a (float, 1), it is in essence:
 
@@ -11,9 +11,13 @@ For pairs of a str and a (float, 1), it is in essence:
         keys.append(key)
         totals.append(total)
 
+A *misfit* is an item that does not fit the shape.
+
 The same lines can also stand in for each `yield` of a user's function, inside a loop over its arguments.
 
-A loop takes `(items, lists, hold, row_cost)`. `hold(item, use)` gives what to keep of an item with no fixed shape.
+A loop takes `(items, lists, hold, row_cost)`. `hold(item, use)` gives what to store for an item with no fixed
+shape. The loop subtracts the size of each large item from `room`, and the lists are full when that is used up. An
+inlined `yield` inside one of the user's own loops also subtracts `row_cost`.
 """
 
 from __future__ import annotations
@@ -36,15 +40,15 @@ FULL = object()  # what an inlined loop yields when its lists should become colu
 ANY_PAIR: type = Sequence  # the class in the shape of pairs that have come as more than one kind of tuple or list
 
 _SMALL = frozenset({int, float, bool, NoneType, date})
-_MOST_ROWS = 8192  # the objects are still in cache when they become columns
-# Adding up the length of every string would slow the loop. So short ones are charged through the number of rows.
+_MOST_ROWS = 8192  # few enough that the objects are still in cache when they become columns
+# Adding up the length of every string would slow the loop. Short ones are bounded by the number of rows instead.
 _SHORT_CHARACTERS = 256  # in all the strings of one row
 _MOST_UNCHARGED = 16 << 20
 _OBJECT_BYTES = 96  # what a small object and its place in a list take, at most
 
 
 def _parts(shape: Shape) -> Iterator[Shape]:
-    """The shape and all the shapes within it."""
+    """Yield the shape and all the shapes within it."""
     yield shape
     for part in shape.parts if isinstance(shape, Fields) else ():
         yield from _parts(part)
@@ -56,12 +60,15 @@ def count_lists(shape: Shape) -> int:
 
 @lru_cache(maxsize=128)
 def most_rows(shape: Shape) -> int:
-    """How many rows the lists may hold, given that a loop does not charge its room for small objects."""
+    """Return how many rows the lists may hold. This bounds the memory of small objects, which are not measured."""
     return min(_MOST_ROWS, _MOST_UNCHARGED // (_OBJECT_BYTES * count_lists(shape)))
 
 
 class _Writer:
-    """In the text that it writes, `$` stands for the prefix of our names. Lists are `$list0`, `$list1` and so on."""
+    """Writes the source of a loop.
+
+    In that source `$` stands for `PREFIX`, and the lists are `$list0`, `$list1` and so on.
+    """
 
     def __init__(self, shape: Shape) -> None:
         self._shape = shape
@@ -74,7 +81,7 @@ class _Writer:
         return [f"def {name}({parameters}):", f" {lists}, = $lists", f" $room = {BLOCK_BYTES}", " $live = True"]
 
     def keep(self, misfit: str, unpacked: set[str]) -> tuple[list[str], bool]:
-        """Statements that check the item `$x` and append its parts; and whether they use up `$room`.
+        """Return statements that check the item `$x` and append its parts, and whether they subtract from `$room`.
 
         The parts of `$x` are `$x_0`, `$x_1` and so on. Those of the tuples in `unpacked` are assigned already.
         """
@@ -93,7 +100,7 @@ class _Writer:
         return checks + stores, len(stores) > len(leaves)
 
     def forget(self) -> list[str]:
-        """Statements that let go of the item, if it may hold objects whose release its producer could notice."""
+        """Return statements that drop the references to the item, if user code could notice when it is freed."""
 
         def containers(shape: Shape, x: str) -> Iterator[str]:
             if isinstance(shape, Fields):
@@ -148,7 +155,10 @@ def _code_of(definition: ast.stmt, file: str, name: str) -> CodeType:
 
 @lru_cache(maxsize=128)
 def plain_loop(shape: Shape) -> Callable[..., tuple[Any] | None]:
-    """It returns a misfit in a 1-tuple, or None when the items have ended or the lists are full."""
+    """Compile the loop for a shape.
+
+    The loop returns a misfit in a 1-tuple, or None when the items have ended or the lists are full.
+    """
     writer = _Writer(shape)
     statements, uses_room = writer.keep("return $x,", set())
     statements += writer.forget()
@@ -159,7 +169,7 @@ def plain_loop(shape: Shape) -> Callable[..., tuple[Any] | None]:
 
 @dataclass(frozen=True)
 class Inlined:
-    """A user's generator function, and its definition as `inlining.inlinable` has passed it."""
+    """A user's generator function, with the syntax tree that `inlining.inlinable` returned for it."""
 
     function: FunctionType
     definition: ast.FunctionDef
@@ -170,7 +180,11 @@ class Inlined:
         return sum(isinstance(node, ast.Yield | ast.YieldFrom) for node in ast.walk(self.definition))
 
     def loop(self, shape: Shape) -> Callable[..., Iterator[Any]]:
-        """A generator that yields FULL whenever its lists are. From a misfit on, it yields each item as it is."""
+        """Compile the function into the loop for a shape.
+
+        The loop is a generator. It yields FULL whenever its lists are full. From the first misfit on, it stores nothing
+        more, and yields each item instead.
+        """
         original = self.function.__code__
         code, constants = _inline(self.definition, shape, original.co_filename, original.co_freevars)
         cells = dict(zip(original.co_freevars, self.function.__closure__ or ()))
@@ -250,7 +264,7 @@ class _Rewriter(ast.NodeTransformer):
 
 
 def _placed(statements: list[Any], place: ast.AST) -> list[Any]:
-    """So that a traceback shows the user's own line."""
+    """Give generated statements the position of `place`, so that a traceback shows the user's own line."""
     for statement in statements:
         for node in ast.walk(statement):
             ast.copy_location(node, place)

@@ -1,4 +1,4 @@
-"""Python objects as Arrow columns, and back, exactly.
+"""Stores Python objects in Arrow columns, and gets exactly the same objects back.
 
 | Python                                  | Column                                                  |
 |-----------------------------------------|---------------------------------------------------------|
@@ -71,7 +71,7 @@ SCALARS = frozenset(_BUILDERS) - {Pickle}
 
 
 def from_scalars(items: list[Any], kind: type) -> Column:
-    """A column of `items`, whose type is exactly `kind`: one of SCALARS, or Pickle."""
+    """Make a column of `items`, whose type is exactly `kind`: one of SCALARS, or Pickle."""
     try:
         return _BUILDERS[kind](items)
     except (struct.error, UnicodeEncodeError):  # an int beyond 64 bits, or a lone surrogate
@@ -79,7 +79,7 @@ def from_scalars(items: list[Any], kind: type) -> Column:
 
 
 def from_mixture(items: Sequence[Any]) -> Column:
-    """Like `from_scalars`, for items of several types. They may also be tuples of such items."""
+    """Make a column of scalars of several types, or of tuples of such scalars."""
     kinds: list[Any] = list(map(type, items))
     if tuple in kinds:
         kinds = [len(item) if kind is tuple else kind for item, kind in zip(items, kinds)]
@@ -108,12 +108,12 @@ def dicts(columns: Sequence[Column], keys: Sequence[str]) -> Column:
 
 
 def instances(cls: type, contents: Column) -> Column:
-    """Namedtuples from a column of tuples, or dataclass instances from a column of their `__dict__`s."""
+    """Mark a column of tuples as namedtuples, or a column of `__dict__`s as dataclass instances."""
     return pa.StructArray.from_arrays([contents], ["<" + ValuePickler()(cls).hex()])
 
 
 def class_of(column: Column) -> Any:
-    """`tuple`, `dict` or the class given to `instances`, for a struct column; otherwise None."""
+    """Return the class of a struct column's rows: `tuple`, `dict` or one given to `instances`. Otherwise None."""
     if not isinstance(column, pa.StructArray):
         return None
     name = column.type[0].name
@@ -125,7 +125,7 @@ def fields(column: Column) -> list[Column]:
 
 
 def mixed(codes: Vector, parts: Sequence[Column]) -> Column:
-    """The column whose row i is the next row of `parts[codes[i]]`."""
+    """Interleave columns, so that row i is the next unused row of `parts[codes[i]]`."""
     if len(parts) == 1:
         return parts[0]
     offsets = np.empty(len(codes), np.int32)
@@ -135,7 +135,7 @@ def mixed(codes: Vector, parts: Sequence[Column]) -> Column:
 
 
 def variants(column: Column) -> tuple[Vector, list[Column]]:
-    """The reverse of `mixed`."""
+    """Take a column apart into the codes and parts from which `mixed` would make it."""
     if not isinstance(column, pa.UnionArray):
         return np.zeros(len(column), np.int8), [column]
     _, code_buffer, offset_buffer = column.buffers()[:3]
@@ -146,7 +146,7 @@ def variants(column: Column) -> tuple[Vector, list[Column]]:
 
 
 def map_variants(convert: Callable[[Column], Column], column: Column) -> Column:
-    """Apply `convert`, which gives one type for all, to each variant of a union."""
+    """Apply `convert` to each variant of a union, and restore the order. It must give the same type for all."""
     codes, parts = variants(column)
     positions = np.empty(len(codes), np.int64)
     positions[np.argsort(codes, kind="stable")] = np.arange(len(codes))
@@ -154,6 +154,7 @@ def map_variants(convert: Callable[[Column], Column], column: Column) -> Column:
 
 
 def concat(columns: Sequence[Column]) -> Column:
+    """Concatenate columns, which may be of different types."""
     columns = [column for column in columns if len(column)] or columns[:1]
     if len(columns) == 1:
         return columns[0]
@@ -235,7 +236,7 @@ def _structs_to_list(column: Column) -> list[Any]:
 
 
 def iterate(column: Column) -> Iterator[Any]:
-    """The items of a column of any length, made a few thousand at a time."""
+    """Iterate over a column of any length, making its objects a few thousand at a time."""
     starts = range(0, len(column), _ROWS_PER_LIST)
     return chain.from_iterable(to_list(column.slice(start, _ROWS_PER_LIST)) for start in starts)
 
@@ -248,7 +249,7 @@ def in_slices(column: Column) -> Iterator[Column]:
         if np.broadcast_to(sizes, len(rows)).sum() <= _BYTES_PER_LIST:
             yield rows
         else:
-            yield from (rows[start:stop] for start, stop in arrays.stretches(sizes, len(rows), _BYTES_PER_LIST))
+            yield from (rows[start:stop] for start, stop in arrays.cut_by_size(sizes, len(rows), _BYTES_PER_LIST))
 
 
 def in_lists(column: Column) -> Iterator[list[Any]]:
@@ -270,7 +271,7 @@ def label(column: Column, row: int) -> str:
 
 
 def row_sizes(column: Column) -> Vector | int:
-    """About how many bytes each row takes."""
+    """Estimate the bytes that each row takes. A single int applies to every row."""
     if column.type in STRINGS:
         return np.diff(arrays.spans(column)[0]) + 4
     if isinstance(column, pa.StructArray):

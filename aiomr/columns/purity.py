@@ -28,7 +28,7 @@ from aiomr.task_context import increment
 
 PLAIN_SCALARS = frozenset({NoneType, bool, int, float, str, bytes, date, timedelta, Decimal, re.Pattern})
 _CONTAINERS = frozenset({tuple, list, dict, set, frozenset})
-_MOST_OBJECTS = 100_000  # that are looked at in one global, which also ends the search in a cycle
+_MOST_OBJECTS = 100_000  # to examine in one global. The limit also ends the search of a cycle
 _BUILT_IN = """abs all any bool bytes chr dict divmod enumerate filter float format frozenset int isinstance iter len
     list map max min next ord pow range repr reversed round set sorted str sum tuple zip
     Exception ArithmeticError IndexError KeyError LookupError TypeError ValueError ZeroDivisionError"""

@@ -1,7 +1,7 @@
-"""Ordinary Arrow types for Python objects, such that no value changes on the way.
+"""Chooses ordinary Arrow types for Python objects that go to files or to users, so that no value changes.
 
 Left to itself, Arrow makes True a number, a datetime a date and text bytes when they share a column. Here those
-are refused. Only None goes with any type, and an int with floats, if a float can hold it exactly.
+are refused. Only two mixtures are allowed: None with any type, and ints with floats that hold them exactly.
 """
 
 from __future__ import annotations
@@ -38,7 +38,10 @@ class Mismatch(ValueError):
 
 
 def from_objects(items: list[Any]) -> pa.Array:
-    """Dicts, tuples and dataclasses become structs. The fields of a plain tuple are "0", "1" and so on."""
+    """Make an Arrow array of some objects, or raise Mismatch.
+
+    Dicts, tuples and dataclasses become structs. The fields of a plain tuple are "0", "1" and so on.
+    """
     kinds = set(map(type, items)) - {NoneType}
     if any(
         issubclass(kind, _STAND_INS) or dataclasses.is_dataclass(kind) or kind.__name__ in foreign.MISSING
@@ -75,7 +78,7 @@ def from_objects(items: list[Any]) -> pa.Array:
 
 
 def _widest(array: pa.Array) -> pa.Array:
-    """Decimals of one scale then have one type, unless some need more than 38 digits."""
+    """Give a decimal array the full precision, so that arrays of one scale share a type."""
     kind = array.type
     if not pa.types.is_decimal(kind):
         return array
@@ -87,7 +90,7 @@ def _decimal(is_wide: bool, scale: int) -> pa.DataType:
 
 
 def _from_times(items: list[Any], kinds: set[type]) -> pa.Array:
-    """In microseconds, unless some value needs nanoseconds. Times of several zones become UTC."""
+    """Make an array of times, in microseconds unless one needs nanoseconds. Several zones become UTC."""
     zones = {
         _zone_name(zone) for zone in _distinct(getattr(item, "tzinfo", None) for item in items if item is not None)
     }
@@ -121,7 +124,7 @@ def _from_times(items: list[Any], kinds: set[type]) -> pa.Array:
 
 
 def _distinct(objects: Iterable[Any]) -> Iterable[Any]:
-    """By identity, since some libraries' time zones cannot be hashed."""
+    """Drop repeats by identity, since some libraries' time zones cannot be hashed."""
     return {id(each): each for each in objects}.values()
 
 
@@ -136,7 +139,7 @@ def _zone_name(zone: Any) -> str | None:
 
 
 def stand_in(item: Any) -> Any:
-    """The built-in value that takes the place of a bytearray, an Enum, a set, a dataclass, or a NumPy or Arrow object.
+    """Convert a bytearray, an Enum, a set, a dataclass, or a NumPy or Arrow object to a built-in value.
 
     Anything else is returned as it is.
     """
@@ -203,7 +206,7 @@ def _absent(items: list[Any]) -> pa.Array | None:
 
 
 def common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType:
-    """The narrowest type that holds the values of two that `from_objects` gave."""
+    """Return the narrowest type that holds the values of two types that `from_objects` gave."""
     if one == other or other == NONE:
         return one
     if one == NONE:
@@ -240,9 +243,9 @@ def common_fields(one: Sequence[pa.Field], other: Sequence[pa.Field]) -> list[pa
 
 
 def with_room(kind: pa.DataType, parts: Iterable[pa.Array]) -> pa.DataType:
-    """The common type of some arrays, with 76 digits for each decimal in it that needs over 38 at the common scale.
+    """Widen the decimals in `kind`, the common type of `parts`, to 76 digits wherever a value needs more than 38.
 
-    Types alone do not show that, so `parts` is read, but only if there are such decimals to look at.
+    Only the values can show that. `parts` is read only if `kind` has decimals.
     """
     return reduce(_with_room, parts, kind) if "decimal128" in str(kind) else kind
 
@@ -266,7 +269,7 @@ def _with_room(kind: pa.DataType, array: pa.Array) -> pa.DataType:
 
 
 def conform(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    """`array` as `kind`, with nulls for the fields that it lacks. Refuses to round a value or to drop a field."""
+    """Cast `array` to `kind`, with nulls for fields that it lacks. Refuses to round a value or to drop a field."""
     if array.type == kind:
         return array
     if array.type == NONE:
@@ -307,7 +310,10 @@ def conform(array: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def _has_changed(array: pa.Array, cast: pa.Array) -> bool:
-    """Even in a safe cast, Arrow may round a number, make it infinite, or let a decimal wrap round."""
+    """Whether a cast changed a value.
+
+    Even a safe cast may round a number, make it infinite, or let a decimal wrap round.
+    """
     if array.type == INT and pa.types.is_float16(cast.type):
         return not cast.cast(FLOAT).equals(array.cast(FLOAT))
     if array.type == INT and pa.types.is_date64(cast.type):  # Parquet stores whole days
@@ -325,7 +331,7 @@ def _has_changed(array: pa.Array, cast: pa.Array) -> bool:
 
 
 def _would_change(old: pa.DataType, new: pa.DataType) -> bool:
-    """The casts that Arrow counts as safe, though they lose a time of day, a zone, a unit or a number."""
+    """Whether this cast loses a time of day, a zone, a unit or a number, though Arrow counts it as safe."""
     if pa.types.is_timestamp(old) and pa.types.is_temporal(new):
         return not pa.types.is_timestamp(new) or (old.tz is None) != (new.tz is None)
     if pa.types.is_duration(old) or isinstance(old, pa.BaseExtensionType):  # as text, they are their stored form

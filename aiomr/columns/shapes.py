@@ -1,4 +1,4 @@
-"""What the items of a stream have had in common so far.
+"""A *shape* describes the types and structure that all the items of a stream have had in common so far.
 
 A shape only ever widens: Same to Scalar to Anything, or Fields to Anything. So a stream changes shape a few
 times at most, however irregular it is.
@@ -23,7 +23,7 @@ _PICKLE_HOOKS = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", 
 
 @dataclass(frozen=True)
 class Same:
-    """One object every time, such as the 1 of a count. Nothing needs to be stored for it."""
+    """The very same object every time, such as the 1 of a count. Nothing needs to be stored for it."""
 
     kind: type
     value: Any
@@ -31,13 +31,18 @@ class Same:
 
 @dataclass(frozen=True)
 class Scalar:
+    """Values of exactly one built-in type, which has an Arrow type of its own."""
+
     kind: type
     use: Use
 
 
 @dataclass(frozen=True)
 class Fields:
-    """A tuple or namedtuple (no `names`), or a dict or dataclass (with them)."""
+    """A container with a shape for each part.
+
+    `names` is None for a tuple or namedtuple, but not for a dict or dataclass.
+    """
 
     cls: type
     names: tuple[str, ...] | None
@@ -47,6 +52,8 @@ class Fields:
 
 @dataclass(frozen=True)
 class Anything:
+    """Items that have nothing in common. Those that are not scalars or small tuples are pickled."""
+
     use: Use
 
 
@@ -54,7 +61,10 @@ Shape: TypeAlias = Same | Scalar | Fields | Anything
 
 
 def shape_of(item: Any, use: Use, depth: int = 0, *, stored: bool = False) -> Shape:
-    """The narrowest shape that fits `item`. With `stored`, at least one list grows with each item."""
+    """Return the narrowest shape that fits `item`.
+
+    With `stored`, it is not made of `Same` alone, so that at least one list grows with each item and counts the rows.
+    """
     kind = type(item)
     is_singleton = kind in (bool, NoneType) or (kind is int and -5 <= item <= 256)
     if is_singleton and use is Use.VALUE and not stored:
@@ -74,7 +84,7 @@ def _leaves(shape: Shape) -> int:
 
 
 def widen(shape: Shape, item: Any) -> Shape:
-    """The narrowest shape that fits both what `shape` fits and `item`."""
+    """Return the narrowest shape that fits `item` as well as all that `shape` fits."""
     match shape:
         case Same(kind, value):
             return shape if item is value else widen(Scalar(kind, Use.VALUE), item)
@@ -89,7 +99,7 @@ def widen(shape: Shape, item: Any) -> Shape:
 
 
 def _contents(item: Any, use: Use) -> tuple[tuple[str, ...] | None, tuple[Any, ...]]:
-    """The names and values of an item that can be rebuilt from them; otherwise nothing."""
+    """Return the names and values from which an item can be rebuilt, or `(None, ())` if it cannot be."""
     kind = type(item)
     if kind is tuple or (_is_plain_namedtuple(kind) and not hasattr(item, "__dict__")):
         return None, item
@@ -103,7 +113,10 @@ def _contents(item: Any, use: Use) -> tuple[tuple[str, ...] | None, tuple[Any, .
 
 
 def _is_plain_namedtuple(kind: type) -> bool:
-    """Columns are grouped and ordered field by field, so a class that does either in its own way is kept whole."""
+    """Whether this is a namedtuple that compares and iterates as a tuple does.
+
+    Columns are grouped and ordered field by field, so any other must be stored whole.
+    """
     return kind.__bases__ == (tuple,) and hasattr(kind, "_fields") and vars(kind).keys().isdisjoint(_TUPLE_HOOKS)
 
 

@@ -1,4 +1,4 @@
-"""Dates, times and durations of every library as whole numbers of nanoseconds, and back.
+"""Converts the dates, times and durations of every library to whole numbers of nanoseconds, and back.
 
 Python's own classes stop at microseconds. pandas has finer ones, but it may not be installed, and it has no time of
 day. The three subclasses here hold the nanoseconds where pandas cannot.
@@ -41,7 +41,10 @@ class Scale(enum.Enum):
 
 
 def measure(value: Any) -> tuple[Scale, int]:
-    """A time's scale, and its exact place on it in nanoseconds (or in months). Raises ValueError if it has none."""
+    """Return a time's scale, and its exact position on it in nanoseconds (or months).
+
+    Raises ValueError for a missing time, or one that is finer than a nanosecond.
+    """
     if isinstance(value, np.generic):
         return _measure_numpy(value)
     if hasattr(value, "asm8"):  # pandas' classes, whose inherited fields do not cover their whole range
@@ -61,7 +64,7 @@ def measure(value: Any) -> tuple[Scale, int]:
 
 
 def _measure_numpy(value: Any) -> tuple[Scale, int]:
-    """NumPy's own conversions between units wrap round, so this one uses Python's ints."""
+    """Measure a NumPy time with Python's ints, because NumPy's own conversions between units can overflow."""
     unit, step = np.datetime_data(value.dtype)
     if np.isnat(value) or unit == "generic":
         raise ValueError("it is NaT, a missing time" if np.isnat(value) else "it has no unit")
@@ -79,7 +82,7 @@ def _measure_numpy(value: Any) -> tuple[Scale, int]:
 
 
 def build(scale: Scale, count: int, zone: Any = UTC) -> Any:
-    """The reverse of `measure`, in Python's classes. Raises OverflowError or ValueError if they cannot hold it."""
+    """Reverse `measure`, using Python's classes. Raises OverflowError or ValueError if they cannot hold the time."""
     microseconds, extra = divmod(count, 1000)
     since = timedelta(microseconds=microseconds)
     match scale:
@@ -97,14 +100,14 @@ def build(scale: Scale, count: int, zone: Any = UTC) -> Any:
 
 
 def fine_duration(count: int) -> NanoTimedelta:
-    """A duration that is divided to the nanosecond, even if it is itself a whole number of microseconds."""
+    """Make a NanoTimedelta even of whole microseconds, so that dividing it later keeps nanoseconds."""
     made = NanoTimedelta(microseconds=count // 1000)
     made.nanosecond = count % 1000
     return made
 
 
 def _with_nanosecond(value: Any, nanosecond: int) -> Any:
-    """A copy of a datetime, time or timedelta whose part below a microsecond is `nanosecond`."""
+    """Copy a datetime, time or timedelta, with `nanosecond` as its part below a microsecond."""
     made: Any
     if isinstance(value, timedelta):
         made = (NanoTimedelta if nanosecond else timedelta)(value.days, value.seconds, value.microseconds)
@@ -169,7 +172,10 @@ class _Nanoseconds(_Compared):
 
 class _OnTheClock(_Nanoseconds):
     def replace(self, *fields: Any, **named: Any) -> Any:
-        """As for the base class. Setting `microsecond` also clears the nanoseconds, unless `nanosecond` is given."""
+        """Replace fields as the base class does.
+
+        Setting `microsecond` also clears the nanoseconds, unless `nanosecond` is given.
+        """
         nanosecond = named.pop("nanosecond", 0 if "microsecond" in named else self.nanosecond)
         return _with_nanosecond(self._coarse().replace(*fields, **named), nanosecond)
 

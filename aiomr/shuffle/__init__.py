@@ -1,1 +1,1 @@
-"""Partition, sort, combine, spill and merge, a column at a time. Nothing here knows of tasks."""
+"""Partitions, sorts, combines, spills and merges blocks by their sort bytes. It knows no tasks or Python types."""

@@ -11,7 +11,7 @@ from aiomr.columns import arrays, objects
 from aiomr.columns.arrays import BYTES, Column, Vector
 
 _ROW_OVERHEAD = 8  # so that rows of no size, such as None, still fill a block
-_MOST_GROWTH = 32  # of a piece when `pairs` repeats its keys
+_MOST_GROWTH = 32  # pieces are sized so that repeating their keys in `pairs` enlarges them at most this many times
 
 
 @dataclass(slots=True)
@@ -20,8 +20,8 @@ class PairBlock:
 
     keys: Column
     values: Column
-    bounds: Vector | None = None  # None: one value each
-    sort_bytes: Column | None = None  # None: the keys are text, and sort as they stand
+    bounds: Vector | None = None  # None if each key has one value
+    sort_bytes: Column | None = None  # None if the keys are text, which is its own sort bytes
     continues: bool = False  # the last group has more values in the next block
 
     @classmethod
@@ -41,7 +41,7 @@ class PairBlock:
 
     @property
     def order(self) -> Column:
-        """The bytes that identify each group and place it."""
+        """The sort bytes of each group."""
         return self.keys.view(BYTES) if self.sort_bytes is None else self.sort_bytes
 
     def order_at(self, group: int) -> bytes:
@@ -62,9 +62,11 @@ class PairBlock:
         return size if self.sort_bytes is None else size + int(self.sort_bytes.nbytes)
 
     def per_value(self, per_group: Vector) -> Vector:
+        """Repeat each group's element of a vector once for each of the group's values."""
         return per_group if self.bounds is None else np.repeat(per_group, self.counts)
 
     def pairs(self) -> tuple[Column, Column]:
+        """Return a key column and a value column of one length, repeating each key for its values."""
         if self.bounds is None:
             return self.keys, self.values
         return arrays.take(self.keys, self.per_value(np.arange(len(self)))), self.values
@@ -90,10 +92,11 @@ class PairBlock:
         return PairBlock(keys, arrays.take(self.values, rows), bounds, sort_bytes)
 
     def keys_at(self, groups: Vector) -> tuple[Column, Column | None]:
-        """Their keys and their sort bytes."""
+        """Return the keys and the sort bytes of these groups."""
         return arrays.take(self.keys, groups), None if self.sort_bytes is None else arrays.take(self.sort_bytes, groups)
 
     def group_sizes(self) -> Vector:
+        """Estimate the bytes that each group takes."""
         value_sizes, key_sizes = objects.row_sizes(self.values) + _ROW_OVERHEAD, objects.row_sizes(self.keys)
         if self.bounds is not None:
             filled = (
@@ -106,7 +109,7 @@ class PairBlock:
         return np.broadcast_to(value_sizes + order_sizes + key_sizes, len(self))
 
     def pieces(self, size: int, groups: Vector | None = None, sizes: Vector | None = None) -> Iterator[PairBlock]:
-        """The block, or its `groups` in that order, in pieces of about `size` bytes.
+        """Yield the block, or its `groups` in that order, in pieces of about `size` bytes.
 
         Only a group larger than `size` is cut. `sizes` is `group_sizes()`, for a caller that has it already.
         """
@@ -130,9 +133,10 @@ class PairBlock:
             start = stop
 
     def _cut_group(self, size: int) -> Iterator[PairBlock]:
+        """Cut a block of one group into pieces of about `size` bytes."""
         count = len(self.values)
         sizes = objects.row_sizes(self.values) + _ROW_OVERHEAD + objects.row_sizes(self.keys) // _MOST_GROWTH
         size = max(size, len(self.order_at(0)))  # each piece repeats the key
-        for start, stop in arrays.stretches(sizes, count, size):
+        for start, stop in arrays.cut_by_size(sizes, count, size):
             bounds, continues = np.array([0, stop - start]), stop < count or self.continues
             yield PairBlock(self.keys, self.values[start:stop], bounds, self.sort_bytes, continues)

@@ -15,18 +15,20 @@ from aiomr.shuffle.block import PairBlock
 from aiomr.shuffle.metrics import Metrics
 
 _SAMPLE = 4096
-_COMBINE_BYTES = 1 << 18  # how much becomes Python objects at a time
-_MOST_GROWTH = 4 << 20  # by which a combiner's output may outweigh the block that it was given
+_COMBINE_BYTES = 1 << 18  # how much the combiner is given at a time
+_MOST_GROWTH = 4 << 20  # bytes by which a combiner's output may exceed its input
 
-# (values, the group of each, the number of groups) -> one value a group, or None for a type it cannot handle
+# A kernel takes values, the group of each, and the number of groups. It returns one value for each group, or None
+# if it cannot handle the values.
 Kernel = Callable[[Column, Vector, int], Column | None]
 
 
 @dataclass
 class Combiner:
-    """`combine(block, room)` gives a block's new values and how many each group has. `kernel` is tried first.
+    """Shrinks the values of each group. `kernel` is tried first, and `combine` handles whatever it declines.
 
-    `combine` gives up, and returns None, as soon as the `weight` of the new values exceeds `room`.
+    `combine(block, room)` returns the block's new values, and how many of them each group has. It gives up, and returns
+    None, as soon as the `weight` of the new values exceeds `room`.
     """
 
     combine: Callable[[PairBlock, int], tuple[Column, Vector] | None]
@@ -35,12 +37,14 @@ class Combiner:
 
 @dataclass
 class Grouper:
+    """Groups the equal keys of a block, combines their values, and notes the keys that have most values."""
+
     combiner: Combiner | None = None
     metrics: Metrics = field(default_factory=Metrics)
     uncounted: int = 0  # how many values, at the end of the next block, have yet to count towards the hot keys
 
     def by_hash(self, block: PairBlock) -> PairBlock:
-        """One group for each distinct key, in the order of first appearance."""
+        """Return a block with one group for each distinct key, in the order of first appearance."""
         coded = block.order.dictionary_encode()
         ids = arrays.to_numpy(coded.indices)
         if block.sort_bytes is None:
@@ -52,7 +56,7 @@ class Grouper:
         return self._regroup(block, keys, sort_bytes, ids.astype(np.intp), None)
 
     def by_sort(self, block: PairBlock) -> tuple[PairBlock, Vector | None]:
-        """One group for each distinct key, and the order in which to take them (None: as they stand)."""
+        """Return a block with one group for each distinct key, and its argsort, or None if it is sorted."""
         rows, differs = order.sort_bytes(block.order)
         if differs.all():
             self.uncounted = 0
@@ -64,7 +68,10 @@ class Grouper:
     def _regroup(
         self, block: PairBlock, keys: Column, sort_bytes: Column | None, ids: Vector, rows: Vector | None
     ) -> PairBlock:
-        """`ids` gives each old group's place among the new `keys`, and `rows` sorts `ids`."""
+        """Merge the block's groups into one for each of `keys`.
+
+        `ids` gives the new group of each old one, and `rows` is the argsort of `ids`, if the caller has it.
+        """
         value_ids = block.per_value(ids)
         if self.uncounted:
             self.metrics.note_hot_keys(keys, np.bincount(value_ids[-self.uncounted :]))
@@ -82,7 +89,7 @@ class Grouper:
 
 
 def weight(values: Column) -> int:
-    """The bytes of some values, and of the index that a step over them needs."""
+    """Return the bytes that some values take, including an index vector over them."""
     size: int = values.nbytes + 8 * len(values)
     return size
 
@@ -93,19 +100,19 @@ def _combine(block: PairBlock, combiner: Combiner) -> PairBlock:
     Combining is optional, so a combiner that makes the block much larger is stopped, and the block is kept as it was.
     """
     counts = block.counts
-    crowded = np.flatnonzero(counts > 1)
-    outputs, owners = [], []
+    repeated = np.flatnonzero(counts > 1)
+    outputs, group_ids = [], []
     at, room = 0, weight(block.values) + _MOST_GROWTH
-    for piece in replace(block, continues=False).pieces(_COMBINE_BYTES, crowded):
+    for piece in replace(block, continues=False).pieces(_COMBINE_BYTES, repeated):
         if (combined := combiner.combine(piece, room)) is None:
             return block
         values, new_counts = combined
         room -= weight(values)
         outputs.append(values)
-        owners.append(np.repeat(crowded[at : at + len(piece)], new_counts))
+        group_ids.append(np.repeat(repeated[at : at + len(piece)], new_counts))
         at += len(piece) - piece.continues
     alone = np.flatnonzero(counts == 1)
-    ids = np.concatenate([*owners, alone])
+    ids = np.concatenate([*group_ids, alone])
     values = objects.concat([*outputs, arrays.take(block.values, block.offsets[alone])])
     outputs.clear()
     counts = np.bincount(ids, minlength=len(block))
@@ -126,9 +133,10 @@ def has_many_repeats(keys: Column) -> bool:
 
 
 def whole_groups(blocks: Iterator[PairBlock], limit: int = 0) -> Iterator[PairBlock | Iterator[PairBlock]]:
-    """Blocks whose groups are whole; or, for one group that spans blocks and exceeds `limit` bytes, its pieces.
+    """Rearrange a sorted stream so that no group is cut between two blocks.
 
-    The pieces need not be read to their end.
+    A group that spans blocks and exceeds `limit` bytes is yielded instead as an iterator over its pieces. The
+    caller need not read that iterator to its end.
     """
     pushed: list[PairBlock] = []
 

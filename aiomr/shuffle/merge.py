@@ -21,11 +21,11 @@ from aiomr.shuffle.sorter import Shuffle
 
 _ROUND_BYTES = 1 << 21  # enough to hide the cost of each call, and little enough to stay in cache
 _MOST_RUNS = 256
-_COPIES = 5  # of a block that a merge may hold at its worst: read ahead, joined, sorted and converted
+_COPIES = 5  # the most copies of a block that a merge holds: read ahead, joined, sorted and converted
 _LEAST_ROW = 20  # bytes charged for a row in each copy, since sorting needs index vectors even for the smallest
 
 
-class _Cursor:
+class _RunBuffer:
     """The blocks of one run that have been read and not yet merged."""
 
     def __init__(self, run: Run) -> None:
@@ -43,6 +43,7 @@ class _Cursor:
         return self.held[-1][0].order_at(-1)
 
     def take(self, bound: bytes | None, *, inclusive: bool) -> Iterator[PairBlock]:
+        """Remove and yield the groups whose sort bytes come before `bound`, or all if it is None."""
         while self.held:
             block, weight = self.held.popleft()
             stop = len(block)
@@ -57,7 +58,7 @@ class _Cursor:
 
 
 class Merger:
-    """`blocks()` gives the merged stream. `share_done` is how much of the merge lies behind the latest block."""
+    """`blocks()` gives the merged stream. `share_done` is the fraction of it that has been given so far."""
 
     def __init__(self, runs: list[Run], shuffle: Shuffle) -> None:
         self.share_done = 0.0
@@ -67,23 +68,24 @@ class Merger:
         self._grouper = Grouper(shuffle.combiner, shuffle.metrics)
 
     def blocks(self) -> Iterator[PairBlock]:
-        return self._merge(self._narrow(self._runs), final=True)
+        return self._merge(self._merge_until_few(self._runs), final=True)
 
-    def _narrow(self, runs: list[Run]) -> list[Run]:
+    def _merge_until_few(self, runs: list[Run]) -> list[Run]:
         """Merge as few runs as it takes for the rest to fit in memory together."""
         while len(runs) > (fan_in := self._fan_in(runs)):
-            narrowed: list[Run] = []
+            fewer: list[Run] = []
             at = 0
-            while (excess := len(narrowed) + len(runs) - at - fan_in) > 0 and len(runs) - at > 1:
+            while (excess := len(fewer) + len(runs) - at - fan_in) > 0 and len(runs) - at > 1:
                 # Neighbours only: merging the smallest first would write less, but reorder equal keys.
                 batch = runs[at : at + min(fan_in, excess + 1)]
-                narrowed.append(self._merge_to_disk(batch))
+                fewer.append(self._merge_to_disk(batch))
                 at += len(batch)
-            runs = [run for run in narrowed + runs[at:] if run.entries]
+            runs = [run for run in fewer + runs[at:] if run.entries]
             self._metrics.figures["merge_passes"] += 1
         return runs
 
     def _fan_in(self, runs: list[Run]) -> int:
+        """Return how many of these runs can be merged at once within the memory limit."""
         # One record can be far larger than a block is meant to be.
         largest = [max(max(entry.size, _LEAST_ROW * entry.records) for entry in run.entries) for run in runs]
         room, fan_in = min(self._shuffle.memory, 1 << 31) // _COPIES, 0
@@ -102,37 +104,37 @@ class Merger:
         return Run(writer.path, self._shuffle.codec, writer.entries, is_temporary=True)
 
     def _merge(self, runs: list[Run], *, final: bool) -> Iterator[PairBlock]:
-        cursors = [_Cursor(run) for run in runs]
+        buffers = [_RunBuffer(run) for run in runs]
         round_bytes = min(_ROUND_BYTES, self._shuffle.memory // _COPIES)
         share = max(round_bytes // max(len(runs), 1), self._shuffle.block_bytes // 2)
         total = sum(len(run.entries) for run in runs)
         while True:
             with self._metrics.phase("merge"):
-                for cursor in cursors:
-                    cursor.fill(share)
-                if not (cursors := [cursor for cursor in cursors if cursor.held]):
+                for buffer in buffers:
+                    buffer.fill(share)
+                if not (buffers := [buffer for buffer in buffers if buffer.held]):
                     return
-                block = self._next_round(cursors)
+                block = self._next_round(buffers)
                 block, groups = self._grouper.by_sort(block)
                 pieces = list(block.pieces(self._shuffle.block_bytes, groups))
             before = self.share_done
-            after = 1 - sum(len(cursor.unread) + len(cursor.held) / 2 for cursor in cursors) / total
+            after = 1 - sum(len(buffer.unread) + len(buffer.held) / 2 for buffer in buffers) / total
             for number, piece in enumerate(pieces, 1):
                 if final:
                     self.share_done = before + max(after - before, 0) * number / len(pieces)
                 self._metrics.ticks += 1
                 yield piece
 
-    def _next_round(self, cursors: list[_Cursor]) -> PairBlock:
-        """Everything held that no unread block can come before."""
-        bound = min((cursor.last() for cursor in cursors if cursor.unread), default=None)
+    def _next_round(self, buffers: list[_RunBuffer]) -> PairBlock:
+        """Take all the buffered groups that no unread block can come before."""
+        bound = min((buffer.last() for buffer in buffers if buffer.unread), default=None)
         parts: list[PairBlock] = []
         continues = False
-        for cursor in cursors:
+        for buffer in buffers:
             # Once a run has more values for the bound, those of later runs must wait their turn.
-            stops_here = bool(cursor.unread) and cursor.held[-1][0].continues and cursor.last() == bound
-            for part in cursor.take(bound, inclusive=not continues):
-                if not cursor.run.is_temporary:
+            stops_here = bool(buffer.unread) and buffer.held[-1][0].continues and buffer.last() == bound
+            for part in buffer.take(bound, inclusive=not continues):
+                if not buffer.run.is_temporary:
                     self._metrics.count("shuffle.out", len(part.values), 0)
                 parts.append(part)
             continues |= stops_here

@@ -1,4 +1,4 @@
-"""What one attempt's shuffle has done, for statistics and as a sign of life."""
+"""Measures the work of one attempt, for the job's statistics and to show that the attempt is making progress."""
 
 from __future__ import annotations
 
@@ -38,13 +38,16 @@ class Metrics:
     def watch_each(
         self, name: str, iterators: Iterator[Iterator[Any]], *, at_once: int | None = 1
     ) -> Iterator[Iterator[Any]]:
-        """Pass on iterators over lists, and count reading from the latest `at_once` of them (None: any) as work."""
+        """Pass on some list iterators unchanged, and count any reading from them as work.
+
+        Only the latest `at_once` are watched, or all of them if that is None.
+        """
         latest = deque[Iterator[Any]](maxlen=at_once)
         self.watch(name, lambda: [(id(each), length_hint(each)) for each in latest.copy()])
         return filterfalse(latest.append, iterators)  # `append` returns None, so all pass, and no Python code runs
 
     def pulse(self) -> int:
-        """A number that has risen if any work was done since the last call. Only one thread may call it."""
+        """Return a number that has risen if any work was done since the last call. Only one thread may call it."""
         readings = [gauge() for gauge in self._gauges.copy().values()]
         self._changes += readings != self._readings
         self._readings = readings
@@ -67,7 +70,7 @@ class Metrics:
             self._nested = outer + seconds
 
     def note_hot_keys(self, keys: Column, counts: Vector) -> None:
-        """The key `keys[i]` has `counts[i]` values."""
+        """Remember the keys with most values, given that `keys[i]` has `counts[i]` of them."""
         floor = max(2, counts.max(initial=0) // 16)
         heavy = np.flatnonzero(counts >= floor)
         if len(heavy) > _HOTTEST:
@@ -78,5 +81,8 @@ class Metrics:
             self._hot_keys = Counter(dict(self._hot_keys.most_common(8 * _HOTTEST)))
 
     def hot_keys(self) -> dict[str, int]:
-        """The keys with most values. Only each block's leaders are counted, so the counts are lower bounds."""
+        """Return the keys with most values.
+
+        Only the top few of each block are counted, so the counts are lower bounds.
+        """
         return dict(self._hot_keys.most_common(_HOTTEST))

@@ -18,13 +18,13 @@ from aiomr.columns.arrays import Column, Vector
 _STEP = 7  # bytes compared per round; the eighth byte of the word says how many were left
 _KEEP = np.array([2**64 - 2 ** (64 - 8 * min(left, _STEP)) for left in range(9)], np.uint64)
 _LOW_HALF = 0xFFFFFFFF
-# Python's own sort finishes the job when rounds would cost more than they settle.
+# With this few rows left, or after this many bytes, Python's own sort is quicker than further rounds.
 _FEW_ROWS = 96
 _DEEPEST = 210
 
 
 def sort_ids(ids: Vector) -> Vector:
-    """The stable argsort of integers in [0, 2**31)."""
+    """Return the stable argsort of integers in [0, 2**31)."""
     packed: Vector = ids.astype(np.int64)
     packed <<= 32
     packed |= np.arange(len(ids))
@@ -34,33 +34,34 @@ def sort_ids(ids: Vector) -> Vector:
 
 
 def sort_within(groups: Vector, numbers: Vector) -> Vector:
-    """An argsort by group, then by number. Equal numbers come in no particular order."""
+    """Return an argsort by group, then by number. Equal numbers come in no particular order."""
     by_number = np.argsort(numbers)
     return by_number[sort_ids(groups[by_number])]
 
 
 def _shared_prefix(column: Column) -> int:
-    """The length of the start that all rows share, as URLs do; or 0 if it is too short to be worth a pass."""
+    """Return the length of the prefix that all rows share, as URLs do, or 0 if it is too short to help."""
     if len(commonprefix([column[at].as_py() for at in (0, len(column) // 2, -1)])) < 2 * _STEP:
         return 0
     return len(commonprefix(list(pc.min_max(column).as_py().values())))
 
 
 def sort_bytes(column: Column) -> tuple[Vector, Vector]:
-    """The stable argsort of a binary column, and for each sorted row whether it differs from the one before."""
+    """Return the stable argsort of a binary column, and whether each sorted row differs from the one before."""
     offsets, data = arrays.spans(column)
     words = arrays.words_at(data)
     rows = np.arange(len(column))
     differs = np.zeros(len(column), bool)
     differs[:1] = True
-    # The rows that still tie with a neighbour: their places in `rows`, where they go on, and the bytes they have left.
+    # Each round sorts the rows that still tie with a neighbour, by their next seven bytes. `tied` holds their places in
+    # `rows`, `positions` where their next bytes are, `left` how many remain, and `heads` which of them start a tie.
     shared = _shared_prefix(column) if len(column) > _FEW_ROWS else 0
-    tied, cursors, left = rows.copy(), offsets[:-1].astype(np.int64) + shared, np.diff(offsets) - shared
+    tied, positions, left = rows.copy(), offsets[:-1].astype(np.int64) + shared, np.diff(offsets) - shared
     heads = differs.copy()
     depth = 0
     while len(tied) > _FEW_ROWS and depth < _DEEPEST:
         held = np.minimum(left, 8).astype(np.uint8)
-        word = words[cursors].byteswap(inplace=True)
+        word = words[positions].byteswap(inplace=True)
         word &= _KEEP.take(held)
         word |= held
         if ((word[1:] != word[:-1]) > heads[1:]).any():
@@ -73,9 +74,9 @@ def sort_bytes(column: Column) -> tuple[Vector, Vector]:
             moves = None
         unsettled = np.flatnonzero(~(heads & np.append(heads[1:], True)) & (word.astype(np.uint8) == 8))
         kept = unsettled if moves is None else moves[unsettled]
-        tied, heads, cursors, left = tied[unsettled], heads[unsettled], cursors[kept] + _STEP, left[kept] - _STEP
+        tied, heads, positions, left = tied[unsettled], heads[unsettled], positions[kept] + _STEP, left[kept] - _STEP
         depth += _STEP
-    del words  # a copy of the column, and two more may follow
+    del words  # it is a copy of the column, and the next step may make two more
     if len(tied):
         rest = arrays.take(column, rows[tied]).to_pylist()
         rows[tied] = rows[tied][sorted(range(len(rest)), key=rest.__getitem__)]

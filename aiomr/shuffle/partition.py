@@ -21,17 +21,17 @@ Sample = tuple[bytes, int]  # a key's sort bytes, and how much data it stands fo
 
 
 def hash_partitions(canonical: Column, count: int) -> Vector:
-    """The same in every process and on every machine."""
+    """Return each key's partition, by a hash of its bytes that is the same in every process and on every machine."""
     offsets, data = arrays.spans(canonical)
     words, lengths = arrays.words_at(data), np.diff(offsets)
     hashes = lengths.astype(np.uint64)
     rows = np.flatnonzero(lengths <= _LONG)
-    cursors, left = offsets[rows].astype(np.int64), lengths[rows]
+    positions, left = offsets[rows].astype(np.int64), lengths[rows]
     while len(rows):
-        mixed = (hashes[rows] * _ODD ^ (words[cursors] & _KEEP.take(np.minimum(left, 8)))) * _ODD
+        mixed = (hashes[rows] * _ODD ^ (words[positions] & _KEEP.take(np.minimum(left, 8)))) * _ODD
         hashes[rows] = mixed ^ (mixed >> _HALF)
         more = np.flatnonzero(left > 8)
-        rows, cursors, left = rows[more], cursors[more] + 8, left[more] - 8
+        rows, positions, left = rows[more], positions[more] + 8, left[more] - 8
     long = np.flatnonzero(lengths > _LONG)
     if len(long):
         spans = map(slice, offsets[long].tolist(), offsets[long + 1].tolist())
@@ -41,7 +41,7 @@ def hash_partitions(canonical: Column, count: int) -> Vector:
 
 
 def choose_cuts(samples: Iterable[Sample], count: int) -> list[bytes]:
-    """`count - 1` cuts that share the data evenly. Partition i holds `cuts[i - 1] <= key < cuts[i]`."""
+    """Choose `count - 1` cuts that share the data evenly. Partition i holds `cuts[i - 1] <= key < cuts[i]`."""
     ordered = sorted(samples) or [(b"", 1)]
     before = [0, *accumulate(weight for _, weight in ordered)]
     targets = (before[-1] * part / count for part in range(1, count))

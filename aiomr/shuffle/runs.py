@@ -35,10 +35,12 @@ _NAMES = {kind: name for name, kind in _TYPES.items()}
 
 
 class Entry(NamedTuple):
+    """Describes one block in the index of a run."""
+
     partition: int
     offset: int
     length: int
-    size: int  # of the body once unpacked
+    size: int  # the bytes of the body once it is decompressed
     records: int
     first: bytes  # the start of its first sort bytes, in a run that will be cut into ranges
 
@@ -69,13 +71,13 @@ def _load(dumped: list[Any]) -> Column:
 
 
 class RunWriter:
-    """Leaving the `with` block without an error completes the file."""
+    """Writes one run. Leaving its `with` block without an error completes the file."""
 
     def __init__(self, path: str, codec: str = "none", *, has_ranges: bool = False) -> None:
         self.path = path
         self.entries: list[Entry] = []
         self.size = 0
-        self.digest = 0  # of everything written
+        self.digest = 0  # a checksum of everything written
         self._has_ranges = has_ranges
         self._codec_name = codec
         self._codec = None if codec == "none" else codecs.get(codec)
@@ -106,7 +108,7 @@ class RunWriter:
         self._packer.pack(content)
         with self._packer.getbuffer() as raw:
             squeezed = codec.compress(bytes(raw)) if codec else raw
-            packed = len(squeezed) < len(raw) * 7 // 8  # a smaller saving does not repay unpacking
+            packed = len(squeezed) < len(raw) * 7 // 8  # a smaller saving is not worth the time to decompress
             head, body = _HEAD.pack(packed, len(raw)), squeezed if packed else raw
             crc = _CRC.pack(crc32(body, crc32(head)))
             self.size += self._file.write(crc + head) + self._file.write(body)
@@ -147,14 +149,17 @@ class Run:
         return Run(self.path, self.codec, [entry for entry in self.entries if entry.partition == number])
 
     def between(self, low: bytes | None, high: bytes | None) -> Run:
-        """The bounds are at most FIRST_BYTES long, so a shortened `first` compares with them as the whole would."""
+        """Restrict the run to the range `low <= sort bytes < high`.
+
+        The bounds are at most FIRST_BYTES long, so a shortened `Entry.first` compares with them as the whole would.
+        """
         firsts = [entry.first for entry in self.entries]
         start = 0 if low is None else max(bisect_left(firsts, low) - 1, 0)
         stop = len(firsts) if high is None else bisect_left(firsts, high)
         return Run(self.path, self.codec, self.entries[start:stop], low, high)
 
     def read(self, entry: Entry) -> PairBlock:
-        """The part of one block that lies in the range, which may be none of it."""
+        """Read one block, and return the part of it that lies in the range. That part may be empty."""
         keys, values, bounds, sort_bytes, continues = _read_frame(self.path, entry.offset, entry.length, self.codec)
         bounds = None if bounds is None else np.frombuffer(bounds, np.int32).astype(np.int64)
         block = PairBlock(_load(keys), _load(values), bounds, sort_bytes and _load(sort_bytes), continues)

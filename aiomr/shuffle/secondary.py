@@ -23,7 +23,7 @@ Ranker = Callable[[PairBlock], Iterator[Column]]  # gives the bytes to order eac
 
 
 def sort_values(blocks: Iterator[PairBlock], ranker: Ranker, shuffle: Shuffle) -> Iterator[PairBlock]:
-    """The same stream with each group's values in order. Ties keep the order in which they came."""
+    """Yield the same stream with each group's values sorted. Ties keep the order in which they came."""
     for whole in whole_groups(blocks, shuffle.buffer_bytes // 8):
         if isinstance(whole, PairBlock):
             with shuffle.metrics.phase("sort"):
@@ -37,10 +37,10 @@ def sort_values(blocks: Iterator[PairBlock], ranker: Ranker, shuffle: Shuffle) -
 
 
 def _sort_block(block: PairBlock, ranker: Ranker, shuffle: Shuffle) -> PairBlock:
-    """Sort within each of a block's groups. The values fit in memory, but their ranks may be too long to."""
+    """Sort within each of a block's groups. The values fit in memory, but their ranks may not."""
     if not len(block.values):
         return block
-    owners = block.per_value(np.arange(len(block)))
+    group_ids = block.per_value(np.arange(len(block)))
     ranks, held, size = ranker(block), [], 0
     for some in ranks:
         held.append(some)
@@ -48,8 +48,8 @@ def _sort_block(block: PairBlock, ranker: Ranker, shuffle: Shuffle) -> PairBlock
             break
     else:
         rows, _ = order.sort_bytes(objects.concat(held))
-        return replace(block, values=arrays.take(block.values, rows[order.sort_ids(owners[rows])]))
-    group_bytes = arrays.from_matrix(owners.astype(">u4"))  # big-endian, so that the bytes sort as the numbers do
+        return replace(block, values=arrays.take(block.values, rows[order.sort_ids(group_ids[rows])]))
+    group_bytes = arrays.from_matrix(group_ids.astype(">u4"))  # big-endian, so that the bytes sort as the numbers do
     by_group = (
         replace(part, sort_bytes=arrays.join(part.keys, part.order))
         for part in _with_ranks(group_bytes, block.values, chain(held, ranks))
@@ -70,11 +70,11 @@ def sort_on_disk(
     return first, *_shuffled(ranked, shuffle)
 
 
-def _with_ranks(owners: Column, values: Column, ranks: Iterator[Column]) -> Iterator[PairBlock]:
-    """A block for each piece of the ranks, which has them as its sort bytes."""
+def _with_ranks(keys: Column, values: Column, ranks: Iterator[Column]) -> Iterator[PairBlock]:
+    """Yield a block for each piece of `ranks`, with those ranks as its sort bytes."""
     start = 0
     for some in ranks:
-        yield PairBlock(owners.slice(start, len(some)), values.slice(start, len(some)), None, some)
+        yield PairBlock(keys.slice(start, len(some)), values.slice(start, len(some)), None, some)
         start += len(some)
 
 

@@ -17,19 +17,18 @@ from aiomr.shuffle.metrics import Metrics
 from aiomr.shuffle.partition import Sample, hash_partitions
 from aiomr.shuffle.runs import FIRST_BYTES, RunWriter
 
-# Bytes of index vectors and hash table that sorting needs for a row, and of Python objects for a block.
+# The bytes of index vectors and hash table that sorting needs for a row: usually, and when no key repeats.
+# The worst case applies to the memory limit, and the usual one to the smaller size at which the buffer starts.
 _ROW_COST = 16
-_ROW_COST_AT_WORST = (
-    36  # when no key repeats. It counts against the bound, but not against a buffer that may still grow
-)
-_BLOCK_COST = 2048
+_ROW_COST_AT_WORST = 36
+_BLOCK_COST = 2048  # the bytes of the Python objects that make up a block
 _FIRST_BUFFER = 20 << 20
 _SAMPLES_PER_PARTITION = 32
 
 
 @dataclass
 class Shuffle:
-    """How one attempt sorts and merges, and with what."""
+    """The settings, scratch folder and callbacks with which one attempt sorts and merges."""
 
     folder: str
     memory: int
@@ -46,7 +45,10 @@ class Shuffle:
 
     @property
     def buffer_bytes(self) -> int:
-        """Sorting holds about three copies of the buffer. Arrow's 32-bit offsets set the ceiling."""
+        """The most that the sort buffer may hold.
+
+        Sorting makes about three copies of it, and Arrow's 32-bit offsets set the ceiling.
+        """
         return min(self.memory // 4, 1 << 29)
 
     @property
@@ -57,13 +59,15 @@ class Shuffle:
         return RunWriter(os.path.join(self.folder, f"run-{next(self._names)}"), self.codec, has_ranges=self.by_range)
 
     def plain(self) -> Shuffle:
-        """A shuffle in the same folder that only sorts, in half the memory."""
+        """Return a shuffle in the same folder that only sorts, in half the memory."""
         return Shuffle(self.folder, self.memory // 2, self.codec, _names=self._names)
 
 
 class Sorter:
+    """Takes blocks through `add`. After `finish`, `runs` holds them all, sorted."""
+
     def __init__(self, shuffle: Shuffle, tasks_before: int = 0) -> None:
-        self._tasks_before = tasks_before  # in the job; each has made a run at least
+        self._tasks_before = tasks_before  # the job's earlier map tasks, each of which makes at least one run
         self.runs: list[RunWriter] = []
         self.samples: list[Sample] = []
         self._shuffle = shuffle
@@ -121,11 +125,11 @@ class Sorter:
                 for part in self._ranked(block):
                     self._write(*self._grouper.by_sort(part))
             else:
-                block, groups = self._grouper.by_sort(block)  # the unsorted block is let go before the writing
+                block, groups = self._grouper.by_sort(block)  # rebinding frees the unsorted block
                 self._write(block, groups)
 
     def _ranked(self, block: PairBlock) -> Iterator[PairBlock]:
-        """The block with each key's rank in front of its sort bytes, in parts that have room for theirs.
+        """Put each key's rank in front of its sort bytes, and yield the block in parts whose ranks fit in memory.
 
         A rank can be far longer than its key, and is not known until the buffer is full. Each part becomes a run.
         """
@@ -141,7 +145,10 @@ class Sorter:
                 start, size = stop, 0
 
     def _through_program(self, pieces: Iterator[PairBlock]) -> Iterator[Iterator[PairBlock]]:
-        """What the program prints, as sorted stretches. It may print its keys in any order, and any amount."""
+        """Pass a partition through the stream combiner, and yield its output as sorted streams of blocks.
+
+        The program may print its keys in any order, and more than fits in memory, so one stream may not be enough.
+        """
         shuffle = self._shuffle
         assert shuffle.stream_combiner
         printed = shuffle.stream_combiner(pieces)
@@ -153,7 +160,7 @@ class Sorter:
                 yield ordered.pieces(shuffle.block_bytes, groups)
 
     def _partition(self, block: PairBlock, groups: Vector) -> list[Vector]:
-        """The groups of each partition, in order."""
+        """Return the groups of each partition, in order."""
         shuffle = self._shuffle
         if shuffle.partitioner:
             numbers = shuffle.partitioner(block.keys, shuffle.partitions)
@@ -166,7 +173,7 @@ class Sorter:
         return np.split(groups[np.argsort(numbers, kind="stable")], ends[:-1])
 
     def _write(self, block: PairBlock, groups: Vector | None) -> None:
-        """Make a run of the block's groups, in the order given (None: as they stand)."""
+        """Make a run of the block's groups, in the order of `groups`, or in their own if that is None."""
         partitions = self._partition(block, np.arange(len(block)) if groups is None else groups)
         with self._metrics.phase("spill"):
             self._write_run(block, partitions)
@@ -198,7 +205,7 @@ class Sorter:
             self._metrics.count("spill", len(piece.values), piece.nbytes)
 
     def _sample(self, block: PairBlock, groups: Vector, sizes: Vector) -> None:
-        """Keys at even steps through the data, from which the ranges will be cut."""
+        """Sample keys at even steps through the data. The coordinator cuts the ranges from these samples."""
         filled = arrays.offsets_of(sizes[groups])
         wanted = min(_SAMPLES_PER_PARTITION * self._shuffle.partitions, 1024, len(groups))
         places = np.unique(filled.searchsorted(np.arange(wanted) * (filled[-1] / wanted), "right") - 1)

@@ -31,6 +31,8 @@ class _Call:
 
 
 class Awaiter:
+    """Owns the event loop on which one attempt's async user code runs."""
+
     def __init__(self, concurrency: int, spooler: Spooler) -> None:
         self._concurrency = concurrency
         self._spooler = spooler
@@ -47,7 +49,7 @@ class Awaiter:
         self._runner.close()
 
     def one(self, pending: Any) -> Any:
-        """The result of a coroutine, or the items of an async generator."""
+        """Run a coroutine and return its result, or run an async generator and return its items."""
 
         async def drain() -> Spool:
             pairs = Spool(self._spooler)
@@ -65,6 +67,11 @@ class Awaiter:
         checked: Callable[[Any], Iterable[Any]],
         on_error: Callable[[Exception], None] | None,
     ) -> Iterator[Spool]:
+        """Call `function` on each of `arguments`, and yield the pairs of each call in order.
+
+        There are `concurrency` asyncio tasks, called lanes, each of which makes one call after another. A lane stops
+        the event loop when the oldest call has pairs to hand over, and waits when too many later calls are queued.
+        """
         loop, spooler, calls, drained = self._loop, self._spooler, deque[_Call](), asyncio.Event()
         numbered = enumerate(arguments, cursor.started)
         most_calls = _CALLS_AHEAD * self._concurrency
@@ -140,7 +147,7 @@ class Awaiter:
 
 
 def _forget_cancellation() -> None:
-    """A TaskGroup that failed can leave its task marked as cancelled, which would confuse the next call's."""
+    """Clear the cancellation that a failed TaskGroup can leave on its task, which would upset the next call."""
     task = asyncio.current_task()
     while task and task.uncancel():
         pass

@@ -23,9 +23,9 @@ _LARGEST_PICKLE = 1 << 20
 
 
 class Blamed(BaseException):
-    """Carries an exception and its place. User code that catches Exception around its values cannot swallow it.
+    """Carries an exception and the record or key that caused it. With neither, aiomr's own work has failed.
 
-    With no place, the trouble is aiomr's own, and not that of a record or a key.
+    It is a BaseException, so that user code which catches Exception around its values cannot swallow it.
     """
 
     def __init__(self, error: BaseException, **where: str | None) -> None:
@@ -34,7 +34,10 @@ class Blamed(BaseException):
 
 
 class blaming:
-    """Within it, an exception is blamed on `locate()`, which gives some of path, place, record and key."""
+    """A context manager that wraps an exception in `Blamed`, with the place that `locate()` returns.
+
+    That place is a dict with some of the keys path, place, record and key.
+    """
 
     def __init__(self, locate: Callable[[], dict[str, str | None]]) -> None:
         self._locate = locate
@@ -47,13 +50,12 @@ class blaming:
             raise Blamed(error, **self._locate())
 
 
-OWN_WORK = blaming(
-    dict
-)  # goes around work of aiomr's that runs inside a user's call, or inside a handler of its errors
+# Wrap this around aiomr's own work inside a user's call, so that its errors are not blamed on a record or a key.
+OWN_WORK = blaming(dict)
 
 
 def shortage_in(error: BaseException | None) -> BaseException | None:
-    """The error, or the cause of it, which says that the machine has run out of disk, memory or open files."""
+    """Return the error, or a cause of it, that shows a lack of disk, memory or open files. Otherwise None."""
     seen = set()
     while error is not None and id(error) not in seen:
         if isinstance(error, MemoryError):
@@ -91,6 +93,7 @@ def summarize(error: BaseException) -> str:
 
 
 def describe(raised: BaseException, assignment: Assignment, cpu_seconds: float) -> Failed:
+    """Turn the exception that ended an attempt into the event that reports it to the scheduler."""
     error, where = (raised.error, raised.where) if isinstance(raised, Blamed) else (raised, {})
     summary = summarize(error)
     if isinstance(error, CorruptRun):

@@ -1,4 +1,4 @@
-"""Call a user's mapper or reducer on each item of a walk, and give the pairs as columns."""
+"""Calls a user's mapper or reducer on each item of a cursor, and gives the pairs as columns."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ OnError = Callable[[Exception], None]
 
 
 def yielded(returned: Any, role: str) -> Iterable[Any]:
-    """What a function returned, as its pairs."""
+    """Return the pairs in what a user's function returned, or raise a UsageError if it cannot hold pairs."""
     if type(returned) is list:
         return returned
     if returned is None:
@@ -43,7 +43,7 @@ def yielded(returned: Any, role: str) -> Iterable[Any]:
 
 
 class Caller(ExitStack):
-    """One user function for the length of one attempt."""
+    """Calls one user function throughout an attempt, whether it is plain, a generator, async or inlined."""
 
     def __init__(self, function: Any, role: str, attempt: WorkerAttempt) -> None:
         super().__init__()
@@ -85,14 +85,14 @@ class Caller(ExitStack):
         With `on_error`, a call that raises is handed to it, and gives no pairs.
         """
         self._metrics.watch("pairs", into.rows_held)
-        # The first block shows the shape of the pairs. A small job is all first blocks, and never reads any source.
+        # Inlining needs the shape of the pairs, so it starts at the second chunk. A small job never pays for it.
         if into.has_shape and not on_error and self._inlined and are_plain():
             calls = zip(*arguments) if len(arguments) > 1 else arguments[0]
             return into.inlined_pairs(self._inlined, calls, len(cursor.items))
         return into.pairs(self._pairs(cursor, arguments, on_error))
 
     def finish(self, into: PairCollector, returned: Any) -> Pairs:
-        """The pairs in what the `finish` hook returned."""
+        """Collect the pairs in what the `finish` hook returned."""
         self._metrics.watch("pairs", into.rows_held)
         return into.pairs(yielded(returned, f"{self._role}'s finish()"))
 
@@ -125,9 +125,10 @@ class Caller(ExitStack):
         for arguments in calls:
             returned = function(*arguments)
             yield returned if type(returned) is list else yielded(returned, self._role)
-            del returned  # the next call may count on its release
+            del returned  # the next call may rely on it having been freed
 
     def _all_or_nothing(self, calls: Iterator[tuple[Any, ...]], on_error: OnError) -> Iterator[Iterable[Any]]:
+        """Hold each call's pairs back until it ends, so that a record which is skipped gives none."""
         for arguments in calls:
             pairs = Spool(self._spooler)
             try:

@@ -22,7 +22,7 @@ class Cursor:
     def __init__(self, items: list[Any], low: float, high: float) -> None:
         self.items = items
         self._unread = iter(items)
-        self.blamed: int | None = None  # set by a caller that runs ahead of the item whose pairs it is giving
+        self.blamed: int | None = None  # async calls run ahead of the item being collected, so they set this
         self._low, self._high = low, high
         self._stop = len(items)
         self._drained: list[Any] = []
@@ -49,6 +49,7 @@ class Cursor:
 
     @property
     def current(self) -> int:
+        """The index of the item to blame for an error."""
         return max(self.started - 1, 0) if self.blamed is None else self.blamed
 
     @property
@@ -56,11 +57,15 @@ class Cursor:
         return self._low + (self._high - self._low) * max(self.started - 1, 0) / max(len(self.items), 1)
 
     def interrupt(self) -> None:
+        """End the loop after its current item. Another thread may call this."""
         with self._lock:
             self._drained.extend(self._unread)
 
     def resume(self, stop: int | None = None) -> bool:
-        """After `iterator` has ended: go on with any items that an interruption took, up to the index `stop`."""
+        """Put back the items that an interruption took, up to the index `stop`, and return whether there are any.
+
+        Call it only after `iterator` has ended.
+        """
         with self._lock:
             start = self._stop - len(self._drained)
             self._stop = self._stop if stop is None else stop

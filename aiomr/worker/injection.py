@@ -26,6 +26,7 @@ class FaultInjector:
         self._awake_since = time.monotonic()
 
     def inject(self, share_done: float) -> None:
+        """Crash, stall or slow down, if that is due once this share of the attempt is done."""
         injection = self._injection
         if injection.crash_at is not None and share_done >= injection.crash_at:
             if self._own_process:
@@ -42,6 +43,7 @@ class FaultInjector:
         self._awake_since = time.monotonic()
 
     def spoil(self, runs: list[str]) -> None:
+        """Delete, truncate or corrupt the attempt's first run, if the injection asks for that."""
         if not runs or not self._injection.run:
             return
         if self._injection.run == "lose":
@@ -49,7 +51,7 @@ class FaultInjector:
         elif self._injection.run == "cut":
             os.truncate(runs[0], os.path.getsize(runs[0]) // 2)
         else:
-            # In the last partition, so that other reduce tasks may finish before the damage is found.
+            # Flip a bit in the last partition, so that other reduce tasks may finish before the damage is found.
             middle = sum(entry.offset + entry.length // 2 for entry in Run.open(runs[0]).entries[-1:])
             with open(runs[0], "r+b") as file:
                 os.pwrite(file.fileno(), bytes([os.pread(file.fileno(), 1, middle)[0] ^ 1]), middle)

@@ -11,13 +11,14 @@ from aiomr.worker.streamed import StreamedValues
 
 
 def _rows(sides: list[Any]) -> Iterable[tuple[Any, ...]]:
-    """Each side holds 1-tuples. Like `itertools.product`, which would hold every side in memory."""
+    """Yield the product of the sides, which hold 1-tuples. `itertools.product` would load every side into memory."""
     if len(sides) == 1:
         return sides[0]  # type: ignore[no-any-return]
     return (row + value for row in _rows(sides[:-1]) for value in sides[-1])
 
 
 def join_reducer(join: Join, sources: int, spooler: Spooler) -> Callable[[Any, Iterator[Any]], Iterator[Any]]:
+    """Make the reducer for a Join. The sides of a streamed group may not fit in memory, so they go into spools."""
     last = sources - 1
     absent = [[(None,)] if join.how == "outer" or (join.how == "left" and side) else [] for side in range(sources)]
 
@@ -25,7 +26,7 @@ def join_reducer(join: Join, sources: int, spooler: Spooler) -> Callable[[Any, I
         sides: list[Any] = absent[:last]
         is_streamed, matched = type(values) is StreamedValues, False
         for side, value in values:
-            if side == last:  # the last side is never held
+            if side == last:  # the last side comes last, so it need not be stored
                 matched = True
                 for row in _rows(sides):
                     yield key, (*row, value)

@@ -1,4 +1,4 @@
-"""A map attempt: records through the mapper, then into sorted runs or, in a map-only job, straight out."""
+"""Runs a map attempt: passes records through the mapper into sorted runs or, in a map-only job, into the output."""
 
 from __future__ import annotations
 
@@ -29,7 +29,9 @@ from aiomr.worker.protocol import Output
 from aiomr.worker.reading import RangeReader
 from aiomr.worker.shuffling import shuffle_for, to_block
 
-_GIVE_PLAIN_DATA = ("aiomr.formats.text", "aiomr.formats.jsonl")  # by name, since a worker imports only what it needs
+# These formats give only plain data, so their records need no check before a mapper is inlined. They are listed by
+# module, so that they need not be imported, and so that a user's subclass does not count.
+_GIVE_PLAIN_DATA = ("aiomr.formats.text", "aiomr.formats.jsonl")
 
 
 class MapTask:
@@ -60,6 +62,7 @@ class MapTask:
         return Output([run.path for run in sorter.runs], samples=list(map(list, sorter.samples)))
 
     def _prepare(self, keys: Column, values: Column) -> Column:
+        """Return the values as the shuffle carries them: tagged with their source for a Join, or as states."""
         if isinstance(self._job.reducer, Join):
             return objects.tuples([objects.constant(self._attempt.assignment.split_range.source, len(values)), values])
         for aggregator in (self._job.reducer, self._job.combiner):
@@ -108,10 +111,12 @@ class MapTask:
         cursor = attempt.cursor(chunk.data, reader.low, reader.high)
         locate = partial(self._locate, chunk, cursor)
         skip = partial(self._skip, locate) if attempt.plan.most_skipped else None
-        is_text = type(attempt.plan.readers[attempt.assignment.split_range.source]).__module__ in _GIVE_PLAIN_DATA
+        is_plain_format = (
+            type(attempt.plan.readers[attempt.assignment.split_range.source]).__module__ in _GIVE_PLAIN_DATA
+        )
 
         def are_plain() -> bool:
-            return is_text or PLAIN_SCALARS.issuperset(map(type, chunk.data))
+            return is_plain_format or PLAIN_SCALARS.issuperset(map(type, chunk.data))
 
         while True:
             with blaming(locate):
@@ -161,13 +166,14 @@ class MapTask:
 
 
 def _key_type(keys: Column) -> str:
-    """The same for two columns only if their equal keys are identical."""
+    """Name the type of some keys, or return "mixed" if keys can be equal but not identical, like 0.0 and -0.0."""
     if keys.type in (PICKLED, FLOAT) or isinstance(keys, pa.UnionArray):
         return "mixed"
     return "mixed" if "mixed" in map(_key_type, objects.fields(keys)) else str(keys.type)
 
 
 def _first_refused(aggregator: Aggregator, keys: Column, values: Column) -> dict[str, Any]:
+    """Find the first key whose value the aggregator refuses, for the error message."""
     for row in range(len(keys)):
         try:
             aggregator.lift(values.slice(row, 1))

@@ -1,4 +1,4 @@
-"""A merge attempt: combine the runs of all the map tasks on one node, before any of them is fetched."""
+"""Runs a merge attempt: combines the runs of all the map tasks on one node, before other nodes fetch them."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def _merge(attempt: WorkerAttempt, runs: list[Run], shuffle: Shuffle) -> list[Ru
 
 
 def _sort_again(attempt: WorkerAttempt, runs: list[Run], shuffle: Shuffle) -> list[RunWriter]:
-    """A program combines only at spills, where what it prints can be put in order."""
+    """Combine by sorting the pairs afresh, since a combiner program runs only in a spill, which sorts its output."""
     sorter, done = Sorter(shuffle), 0
     for run in runs:
         for block in run.blocks():

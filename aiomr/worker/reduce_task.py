@@ -1,4 +1,4 @@
-"""A reduce attempt: merge one partition of every run, and hand each group to the reducer."""
+"""Runs a reduce attempt: merges one partition of every run, and hands each group to the reducer."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ from aiomr.worker.shuffling import shuffle_for, value_ranker
 from aiomr.worker.spool import Spooler
 from aiomr.worker.streamed import Streamer
 
-_MOST_LISTED = 1 << 15  # values of one key that become Python objects together
+_MOST_LISTED = 1 << 15  # a key with more values than this has them streamed, and not made into one list
 
 
 def open_inputs(attempt: WorkerAttempt) -> Iterator[Run]:
@@ -154,7 +154,7 @@ def _current_key(cursor: Cursor) -> dict[str, str | None]:
 
 
 def _open_group(pieces: Iterator[PairBlock]) -> tuple[list[Any], Iterator[PairBlock]]:
-    """A list of the group's key, or an empty one if it has no values; and its pieces."""
+    """Return a list of the group's one key, and the group's pieces. The list is empty if the group has no values."""
     first = next(pieces)
     keys = objects.to_list(first.keys)
     filled = (piece for piece in chain([first], pieces) if len(piece.values))
@@ -163,7 +163,10 @@ def _open_group(pieces: Iterator[PairBlock]) -> tuple[list[Any], Iterator[PairBl
 
 
 def _with_first_keys(blocks: Iterator[PairBlock]) -> Pairs:
-    """The pairs as they are, except that a group cut across blocks keeps the key of its first piece."""
+    """Yield the pairs unchanged, except that a group which spans blocks keeps the key of its first piece.
+
+    Equal keys can differ, as 1 and 1.0 do, and the output must not depend on where blocks end.
+    """
     for whole in whole_groups(blocks):
         if isinstance(whole, PairBlock):
             yield whole.pairs()

@@ -1,4 +1,4 @@
-"""Adapt a job's combiner, partitioner and orderings to the shuffle, which speaks only of columns."""
+"""Adapts a job's combiner, partitioner and orderings to the shuffle, which handles only columns and sort bytes."""
 
 from __future__ import annotations
 
@@ -61,10 +61,10 @@ def shuffle_for(attempt: WorkerAttempt) -> Shuffle:
 
 
 class _Rows:
-    """A column's rows for user code. Drawing one counts as progress, and the latest is the one to blame."""
+    """Hands a column's rows to user code. Each row taken counts as progress, and an error is blamed on the latest."""
 
     def __init__(self, attempt: WorkerAttempt) -> None:
-        self._listed = 0  # up to the end of the current list
+        self._listed = 0  # the number of rows up to the end of the current list
         self._unread: Iterator[Any] = iter(())
         attempt.metrics.watch("rows", lambda: (id(self), self.latest))
 
@@ -109,6 +109,7 @@ def _ranks(attempt: WorkerAttempt, sort_key: Callable[[Any], Any], column: Colum
 def value_ranker(
     attempt: WorkerAttempt, sort_values: Callable[[Any], Any] | bool
 ) -> Callable[[PairBlock], Iterator[Column]]:
+    """Return a function that yields the sort bytes for a block's values, as `sort_values` asks."""
     collector = Collector(Use.RANK)
 
     def rank(block: PairBlock) -> Iterator[Column]:
@@ -139,6 +140,7 @@ def _combine_by_program(program: Program, blocks: Iterator[PairBlock]) -> Iterat
 def _combine(
     attempt: WorkerAttempt, combiner: Any, collector: Collector, block: PairBlock, room: int
 ) -> tuple[Column, Vector] | None:
+    """Run a Python combiner on each group of a block. See `Combiner` for the result."""
     rows, counts = _Rows(attempt), list[int]()
     iterators = objects.in_groups(block.values, block.bounds)
     groups = zip(rows.of(block.keys), attempt.metrics.watch_each("combined values", iterators))

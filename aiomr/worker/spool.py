@@ -1,4 +1,4 @@
-"""Items that must wait before they are collected: kept as they were when added, and on disk once there are many."""
+"""Holds items that must wait before they are collected. They are kept as they were when added, on disk if need be."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ _LARGE = 1 << 16
 
 
 class Spooler:
-    """The memory and the one file that a set of spools share."""
+    """The memory allowance and the one temporary file that a set of spools share."""
 
     def __init__(self, folder: str) -> None:
         self.room = _ROOM
-        self.freeze = ValuePickler()
+        self.pickler = ValuePickler()
         self._folder = folder
         self._file: IO[bytes] | None = None
-        self._extents = 0  # in use
+        self._batches_in_file = 0  # not counting those that have been released
 
     def __enter__(self) -> Self:
         return self
@@ -39,17 +39,18 @@ class Spooler:
 
     @property
     def is_full(self) -> bool:
-        return self.room < 0 or self._extents > 0
+        return self.room < 0 or self._batches_in_file > 0
 
     def write(self, items: list[Any]) -> int:
+        """Append a batch of items to the file, and return the offset from which to `read` it."""
         with OWN_WORK:
             self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115 - closed in __exit__
-            if not self._extents:
+            if not self._batches_in_file:
                 self._file.truncate(0)
             offset = self._file.seek(0, 2)
             pickle.dump(items, self._file)
             self._file.flush()
-        self._extents += 1
+        self._batches_in_file += 1
         return offset
 
     def read(self, offset: int) -> Any:
@@ -58,9 +59,9 @@ class Spooler:
             self._file.seek(offset)
             return pickle.load(self._file)
 
-    def free(self, size: int, extents: int) -> None:
+    def free(self, size: int, batches: int) -> None:
         self.room += size
-        self._extents -= extents
+        self._batches_in_file -= batches
 
 
 class Spool:
@@ -84,7 +85,7 @@ class Spool:
         if type(item) is tuple and SCALARS.issuperset(map(type, item)):
             size = sum(map(getsizeof, item), 64)
         else:
-            item, self._has_pickles = pickled(item, spooler.freeze), True
+            item, self._has_pickles = pickled(item, spooler.pickler), True
             size = len(item) + 64
         self._items.append(item)
         self._size += size
@@ -98,7 +99,7 @@ class Spool:
     def extend(self, items: Iterable[Any]) -> None:
         for item in items:
             self.append(item)
-            del item  # its producer may count on its release
+            del item  # user code may rely on the item being freed now
 
     def __iter__(self) -> Iterator[Any]:
         items: Iterator[Any] = iter(self._items)
@@ -107,5 +108,5 @@ class Spool:
         return (pickle.loads(item) if type(item) is Pickle else item for item in items) if self._has_pickles else items
 
     def release(self) -> None:
-        """Give its room back. It is not used again."""
+        """Return the spool's memory and file space to the spooler. The spool must not be used again."""
         self._spooler.free(self._size, len(self._offsets))

@@ -41,13 +41,13 @@ class Streamer:
         self._current: weakref.ref[_Group] | None = None
 
     def open(self, pieces: Iterator[PairBlock]) -> Iterator[Any]:
-        """The values in the pieces of one group. Call `move_on` before reading any further in the merge."""
+        """Return an iterator over the values of one group. Call `move_on` before reading further in the merge."""
         group = _Group(pieces)
-        self._current = weakref.ref(group)  # only the iterator holds it, so it lives for as long as that is kept
+        self._current = weakref.ref(group)  # it stays alive only while the reducer keeps the iterator
         return StreamedValues.from_iterable(self._lists(group))
 
     def move_on(self) -> None:
-        """Set aside the rest of the latest group, if anything could still read it."""
+        """Write the rest of the latest group to a file, if the reducer still holds its iterator."""
         with self._lock:
             self.check()
             if self._current and (group := self._current()):
@@ -57,7 +57,7 @@ class Streamer:
                 group.pieces = Run(run.path, self._shuffle.codec, run.entries).blocks()
 
     def check(self) -> None:
-        """Raise what went wrong in fetching values. The reducer may have caught it, and taken it for their end."""
+        """Raise any error that occurred in fetching values, since the reducer may have caught it and carried on."""
         if self._failure:
             raise self._failure
 
