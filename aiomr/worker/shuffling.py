@@ -20,7 +20,6 @@ from aiomr.errors import UsageError, brief
 from aiomr.job import KeyColumns, Program, TotalOrder
 from aiomr.shuffle.block import PairBlock
 from aiomr.shuffle.grouping import Combiner, weight
-from aiomr.shuffle.partition import hash_partitions
 from aiomr.shuffle.sorter import Shuffle
 from aiomr.worker.attempt import WorkerAttempt
 from aiomr.worker.blame import blaming
@@ -46,9 +45,6 @@ def shuffle_for(attempt: WorkerAttempt) -> Shuffle:
         shuffle.ranker = lambda column: map(keys.as_fields, map(ranks, objects.in_slices(column)))
     elif (sort_key := job.sort_key) is not None:
         shuffle.ranker = lambda column: map(keys.as_fields, _ranks(attempt, sort_key, column))
-    if shuffle.ranker and not shuffle.partitioner and not job.by_range and plan.partitions > 1:
-        # The shuffle would hash the rank too, but `sort_key` must not change which partition a key goes to.
-        shuffle.partitioner = lambda column, count: hash_partitions(keys.canonical(column), count)
     combiner = job.active_combiner if plan.combine else None
     if isinstance(combiner, Program):
         shuffle.stream_combiner = partial(_combine_by_program, combiner)
