@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain, starmap
 from json.encoder import encode_basestring
-from typing import Any
+from typing import Any, Unpack
 
 import msgspec
 import numpy as np
@@ -21,7 +21,7 @@ from aiomr.columns.arrays import FLOAT, INT, TEXT, Column
 from aiomr.errors import InputError, OutputError, brief
 from aiomr.formats.base import Chunk, Pairs, PathArgument, Span
 from aiomr.formats.lines.fields import column_text, to_json
-from aiomr.formats.lines.format import StreamFormat
+from aiomr.formats.lines.format import StreamFormat, StreamOptions
 from aiomr.formats.tables import rows
 from aiomr.formats.tables.writing import ENTRIES, as_dicts, named_fields
 from aiomr.halving import in_halves
@@ -33,10 +33,27 @@ _quick_loads = msgspec.json.Decoder().decode
 
 
 class jsonl(StreamFormat):
-    """A JSON value on each line.
+    """JSON Lines files, as a source or as an output.
 
-    A batch's columns and their types are those of its file's first 1000 lines, and of `types`. As a source,
-    `columns` picks the entries to read; as an output, it names the fields. The other options are those of `text`.
+    As a source, each record is what `json.loads` gives for a line, and blank lines are skipped. A batch mapper gets
+    the columns and types that are found in the file's first 1000 lines. As an output, each pair is an object, by
+    default with the entries `key` and `value`.
+
+    Args:
+        paths: Files, folders or globs to read, or the one folder to write.
+        columns: For a source, the entries to read. For an output, a name for each field of the key and the value,
+            with tuples spread. None leaves a field out, and "*" stands for the entries of a dict.
+        types: The types of some columns, Python's or Arrow's, such as `{"ms": float}`. Only batches use them.
+        encoding: Any of Python's text encodings. The default is "utf-8", and it is never guessed.
+        errors: What to do with text that does not decode or encode, as for `open`. By default it is an error.
+        codec: For an output, its compression, such as "gzip". For a source, it overrides the files' extensions,
+            and "none" reads a file as it is.
+        level: The codec's compression level, for an output.
+        max_record_size: The longest line that may be read. The default is "64MB".
+
+    Example:
+        job = aiomr.Job(lambda event: [(event["user"], event["ms"])], aiomr.Sum())
+        aiomr.run_sync(job, aiomr.jsonl("events/*.jsonl"), output=aiomr.jsonl("totals", columns=["user", "ms"]))
     """
 
     extension = ".jsonl"
@@ -45,14 +62,14 @@ class jsonl(StreamFormat):
         self,
         *paths: PathArgument,
         columns: Iterable[str | None] | None = None,
-        types: Mapping[str, Any] | None = None,
-        **options: Any,
+        types: rows.ColumnTypes | None = None,
+        **options: Unpack[StreamOptions],
     ) -> None:
         super().__init__(*paths, **options)
         self.columns, self.types = rows.column_names(columns), rows.arrow_types(types)
 
     def read(self, span: Span) -> Iterator[Chunk]:
-        convert = _Batches(self, self._fields(span)).parse if span.form == "batch" else self._records
+        convert = _BatchParser(self, self._fields(span)).parse if span.form == "batch" else self._records
         lines = b""
 
         def parse(data: bytes) -> Any:
@@ -63,17 +80,19 @@ class jsonl(StreamFormat):
             if len(chunk.data):
                 yield _with_blank_lines(chunk, lines)
 
-    def values(self, data: bytes) -> list[Any]:
-        """Of the lines that are not blank."""
+    def _values(self, data: bytes) -> list[Any]:
+        """Parse the lines that are not blank."""
         lines = self.decode(data).split("\n")
         lines.pop()
         try:
             return list(map(_quick_loads, lines))
-        except (ValueError, RecursionError, msgspec.MsgspecError):  # a blank line, NaN, 1e999 or a lone surrogate too
+        except (ValueError, RecursionError, msgspec.MsgspecError):
+            # msgspec also refuses a blank line, and what `json` accepts: NaN, 1e999 and lone surrogates.
             return [_loads(line) for line in lines if line.strip(" \t")]
 
     def objects(self, data: bytes) -> list[dict[str, Any]]:
-        records = self.values(data)
+        """Parse lines that must each be an object, and keep the entries in `columns`."""
+        records = self._values(data)
         if not set(map(type, records)) <= {dict}:
             raise ValueError("the line is not a JSON object, so it has no columns")
         if self.columns is None:
@@ -81,10 +100,10 @@ class jsonl(StreamFormat):
         return rows.to_dicts(self.columns, ([record.get(name) for record in records] for name in self.columns))
 
     def _records(self, data: bytes) -> list[Any]:
-        return self.values(data) if self.columns is None else self.objects(data)
+        return self._values(data) if self.columns is None else self.objects(data)
 
     def _fields(self, span: Span) -> list[pa.Field]:
-        """From the start of the file, so that they do not depend on where it is split."""
+        """Infer a batch's columns from the start of the file, so that they do not depend on where it is split."""
         sample: list[bytes] = []
         size = 0
         for block in self.lines(replace(span, start=0, end=span.size, form="records")).blocks():
@@ -146,7 +165,7 @@ def _loads(line: str) -> Any:
 
 
 def _with_blank_lines(chunk: Chunk, lines: bytes) -> Chunk:
-    """The chunk's places and positions are those of lines, and some of those may have given no record."""
+    """Correct a chunk's places and positions, which count lines, for the blank lines that gave no record."""
 
     def filled() -> list[int]:
         return [index for index, line in enumerate(lines.split(b"\n")) if line.strip(_WHITESPACE)]
@@ -173,7 +192,7 @@ def _as_struct(records: list[dict[str, Any]]) -> pa.Array:
     return array
 
 
-class _Batches:
+class _BatchParser:
     """Parses lines into batches of one schema."""
 
     def __init__(self, source: jsonl, fields: list[pa.Field]) -> None:
@@ -189,7 +208,10 @@ class _Batches:
         return self._by_python(data) if batch is None else batch
 
     def _by_arrow(self, data: bytes) -> pa.RecordBatch | None:
-        """None where its answer might not be Python's. It pays no heed to lines, and rounds a huge int to a float."""
+        """Parse with Arrow, or return None if its answer might differ from Python's.
+
+        Arrow does not insist on one value for each line, and it rounds a huge int to a float.
+        """
         text = np.frombuffer(data, np.uint8)
         ends = np.flatnonzero(text == ord("\n"))
         if (text[ends - 1] != ord("}")).any() or (text[ends[:-1] + 1] != ord("{")).any() or text[0] != ord("{"):
@@ -226,7 +248,7 @@ class _Batches:
 
 
 def _arrow_parses(kind: pa.DataType) -> bool:
-    """Whether Arrow's parser can be trusted with a type. It is loose about dates and decimals."""
+    """Whether Arrow's parser can be trusted with a type. It accepts dates and decimals that Python would not."""
     if pa.types.is_struct(kind):
         return all(_arrow_parses(field.type) for field in kind)
     if pa.types.is_list(kind):  # before pyarrow 25, it miscounts the items of a list of nulls
@@ -252,12 +274,13 @@ def _merged(parts: tuple[dict[Any, Any], ...]) -> dict[Any, Any]:
 
 def _dumps(value: Any) -> bytes:
     try:
-        return to_json(value).encode(errors="backslashreplace")  # which is JSON's own escape for a lone surrogate
+        return to_json(value).encode(errors="backslashreplace")  # this gives JSON's own escape for a lone surrogate
     except (TypeError, ValueError, RecursionError) as error:
         raise OutputError(f"{brief(value)} cannot be written as JSON ({error}). Convert it in the reducer") from None
 
 
 def _json_text(column: Column) -> Column:
+    """Return the JSON of each row, with no Python call for each row where the column's type allows."""
     if column.type == INT or (column.type == FLOAT and np.isfinite(arrays.to_numpy(column)).all()):
         return column_text(column)
     if column.type == TEXT and batches.is_utf8(column):

@@ -22,6 +22,7 @@ SourceLike: TypeAlias = Source | PathArgument | FrameLike | ResultLike
 
 
 def as_source(given: SourceLike) -> Source:
+    """Return the Source that a job's input stands for. Plain paths are text files."""
     if isinstance(given, Source):
         return given
     if is_frame(given):
@@ -34,6 +35,7 @@ def as_source(given: SourceLike) -> Source:
 
 
 def as_output(given: str | os.PathLike[str] | Format) -> Format:
+    """Return the Format that `output=` stands for. A plain path is a folder of text files."""
     output = given if isinstance(given, Format) else text(given)
     if len(output.paths) != 1:
         raise UsageError(f"an output is one folder, but {output!r} names {len(output.paths)}")

@@ -5,25 +5,39 @@ from __future__ import annotations
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
 from itertools import starmap
-from typing import Any
+from typing import Any, Unpack
 
 from aiomr.columns import arrays
 from aiomr.errors import InputError
 from aiomr.formats.base import BadRecord, Chunk, Pairs, PathArgument, Span
 from aiomr.formats.lines.fields import tab_separated
-from aiomr.formats.lines.format import StreamFormat
+from aiomr.formats.lines.format import StreamFormat, StreamOptions
 from aiomr.formats.lines.reader import with_lf
 from aiomr.sizes import format_size
 from aiomr.storage.files import File
 
 
 class text(StreamFormat):
-    """Lines, without their endings. With `whole_files=True`, each file is one record.
+    """Text files, as a source or as an output. A plain path given to a job stands for this format.
 
-    The other options are `encoding`, `errors`, `codec`, `level` and `max_record_size`.
+    As a source, each record is a line without its ending. As an output, each pair is a line: the key and the value
+    with a tab between them, and a further field for each item of a tuple.
+
+    Args:
+        paths: Files, folders or globs to read, or the one folder to write.
+        whole_files: Whether each file is one record, a `str` with LF endings.
+        encoding: Any of Python's text encodings. The default is "utf-8", and it is never guessed.
+        errors: What to do with text that does not decode or encode, as for `open`. By default it is an error.
+        codec: For an output, its compression, such as "gzip". For a source, it overrides the files' extensions,
+            and "none" reads a file as it is.
+        level: The codec's compression level, for an output.
+        max_record_size: The longest line, or whole file, that may be read. The default is "64MB".
+
+    Example:
+        aiomr.run_sync(job, aiomr.text("logs/*.gz", encoding="cp1252"), output=aiomr.text("counts", codec="zstd"))
     """
 
-    def __init__(self, *paths: PathArgument, whole_files: bool = False, **options: Any) -> None:
+    def __init__(self, *paths: PathArgument, whole_files: bool = False, **options: Unpack[StreamOptions]) -> None:
         super().__init__(*paths, **options)
         self.whole_files = whole_files
 

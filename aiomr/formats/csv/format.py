@@ -5,25 +5,51 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
-from typing import Any
+from typing import Literal, Unpack
 
+from aiomr.checks import COUNT
 from aiomr.errors import UsageError, brief
 from aiomr.formats.base import Chunk, Pairs, PathArgument, Span
 from aiomr.formats.csv import reader, writer
 from aiomr.formats.csv.header import Dialect
 from aiomr.formats.csv.options import CsvOptions
-from aiomr.formats.lines.format import StreamFormat
+from aiomr.formats.lines.format import StreamFormat, StreamOptions
 from aiomr.formats.tables import rows
 from aiomr.storage.files import File
 
 
 class csv(StreamFormat):
-    """Rows as dicts of strings, but for the columns in `types`. The options not shown are those of `text`.
+    """CSV files, as a source or as an output.
 
-    As a source, each file's `delimiter` and any title above its header are found by looking, unless `delimiter`
-    and `skip_rows` say. `columns` picks the columns to read or, with `header=False`, names them all.
+    As a source, each record is a dict from column names to strings, or to the types in `types`. As an output, each
+    pair is a row, by default with the columns `key` and `value`.
 
-    As an output, `columns` names the fields. Text that a spreadsheet would run gets a leading ', unless `raw`.
+    Args:
+        paths: Files, folders or globs to read, or the one folder to write.
+        delimiter: One ASCII character. By default, each input file's own is found among comma, semicolon, tab and
+            pipe, and an output has commas.
+        header: Whether a file has a row of names. Without one, the columns are `column1`, `column2` and so on.
+        skip_rows: The number of rows above the header, empty ones included. By default, a title is found and skipped.
+        quoting: Whether `"` encloses fields. With False, it is ordinary text.
+        columns: For a source, the columns to read or, with `header=False`, the names of them all. For an output, a
+            name for each field of the key and the value, with tuples spread. None leaves a field out, and "*" stands
+            for the entries of a dict.
+        types: The types of some columns: int, float, bool, date, datetime, Decimal or an Arrow type. In these
+            columns, an empty cell is None.
+        decimal: The decimal mark, "." or ",".
+        raw: Whether to write text that looks like a formula as it is. By default it gets a leading ', so that a
+            spreadsheet does not run it.
+        encoding: Any of Python's text encodings. The default is "utf-8", and it is never guessed.
+        errors: What to do with text that does not decode or encode, as for `open`. By default it is an error.
+        codec: For an output, its compression, such as "gzip". For a source, it overrides the files' extensions,
+            and "none" reads a file as it is.
+        level: The codec's compression level, for an output.
+        max_record_size: The longest row that may be read. The default is "64MB".
+
+    Example:
+        job = aiomr.Job(lambda row: [(row["zip"], row["price"])], aiomr.Sum())
+        sales = aiomr.csv("sales.csv", types={"price": float})
+        aiomr.run_sync(job, sales, output=aiomr.csv("totals", columns=["zip", "total"]))
     """
 
     extension = ".csv"
@@ -36,18 +62,18 @@ class csv(StreamFormat):
         skip_rows: int | None = None,
         quoting: bool = True,
         columns: Iterable[str | None] | None = None,
-        types: Mapping[str, Any] | None = None,
-        decimal: str = ".",
+        types: rows.ColumnTypes | None = None,
+        decimal: Literal[".", ","] = ".",
         raw: bool = False,
-        **options: Any,
+        **options: Unpack[StreamOptions],
     ) -> None:
         super().__init__(*paths, **options)
         if delimiter is not None and not (
             isinstance(delimiter, str) and len(delimiter) == 1 and delimiter.isascii() and delimiter not in '"\r\n\0'
         ):
             raise UsageError(f"delimiter= is one ASCII character, such as ';' or '\\t', not {brief(delimiter)}")
-        if skip_rows is not None and (type(skip_rows) is not int or skip_rows < 0):
-            raise UsageError(f"skip_rows= is a number of rows, not {brief(skip_rows)}")
+        if skip_rows is not None:
+            skip_rows = COUNT.check("skip_rows", skip_rows)
         if not isinstance(header, bool):
             raise UsageError("header= is True or False. To pass over rows above it, use skip_rows=")
         if decimal not in (".", ","):

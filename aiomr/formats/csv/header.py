@@ -1,4 +1,4 @@
-"""Find a CSV file's delimiter and header among its first rows. Where there is doubt, ask."""
+"""Find a CSV file's delimiter and header among its first rows. If in doubt, tell the user what to pass."""
 
 from __future__ import annotations
 
@@ -24,18 +24,20 @@ _DECLARATION = re.compile(r'"?sep=(.)"?[\r\n]+', re.IGNORECASE)  # Excel's way t
 
 @dataclass(frozen=True)
 class Layout:
+    """How one file is laid out, as found from its first rows."""
+
     delimiter: str
     is_spaced: bool  # as in "a, b, c", where the spaces are no part of the fields
     names: list[str]
-    padding: int  # empty columns after the last, as a spreadsheet leaves
-    lines: int  # that come before the data
+    padding: int  # the number of unnamed columns after the last named one, such as a spreadsheet leaves
+    lines: int  # the number of lines before the data
 
 
 class _Row(NamedTuple):
     cells: list[str]
-    first_line: int  # from 1
+    first_line: int  # counted from 1
     last_line: int
-    number: int  # of rows before it, empty ones included
+    number: int  # the number of rows before it, empty ones included
     extent: int  # the number of cells, up to the last that holds anything
 
 
@@ -49,7 +51,7 @@ class Dialect:
     skip_rows: int | None
 
     def layout(self, lines: Iterable[str], names: list[str]) -> Layout | None:
-        """The layout of a file, or None if it has no rows. `lines` can be read many times.
+        """Return the layout of a file, or None if it has no rows. `lines` is iterated over many times.
 
         `names` are columns that the user expects in the header. In a file with no header, they name them all.
         """
@@ -78,7 +80,7 @@ class Dialect:
                 f"If the header is on line {header.first_line}, pass skip_rows={header.number}"
                 f" and delimiter={delimiter!r}"
             )
-        return _named(header, delimiter, is_spaced)
+        return _layout_under(header, delimiter, is_spaced)
 
     def _check_empty(self, lines: Iterable[str], delimiters: str, skipped: int) -> None:
         """Raise if a file in which no row was found does hold some."""
@@ -91,7 +93,7 @@ class Dialect:
             raise InputError(f"skip_rows={skipped} passes over the whole file. Count only the rows above the header")
 
     def _sample(self, lines: Iterable[str], delimiter: str, skipped: int) -> list[_Row]:
-        """The first rows that are not empty."""
+        """Parse the first rows that are not empty, with one candidate for the delimiter."""
         quoting: Any = csv.QUOTE_MINIMAL if self.quoting else csv.QUOTE_NONE
         reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=delimiter != " ")
         rows, before = [], 0
@@ -108,7 +110,7 @@ class Dialect:
         return rows
 
     def _choose(self, samples: dict[str, list[_Row]]) -> str:
-        """The delimiter that cuts the most rows into the same number of cells."""
+        """Return the delimiter that cuts the most rows into the same number of cells."""
         scores = {}
         for delimiter, rows in samples.items():
             width, count = _usual_width(rows)
@@ -123,7 +125,7 @@ class Dialect:
         return best[0]
 
     def _count_titles(self, rows: list[_Row]) -> int:
-        """How many rows may be titles: rows with one cell filled, # comments, and short rows above an empty one."""
+        """Count the first rows that may be titles: rows with one cell filled, # comments, short rows above a gap."""
         width, _ = _usual_width(rows)
         if self.skip_rows is not None or not self.header or width < 2:
             return 0
@@ -145,7 +147,7 @@ class Dialect:
 
 
 def _usual_width(rows: list[_Row]) -> tuple[int, int]:
-    """The commonest number of cells above 1, and how many rows have it."""
+    """Return the commonest number of cells above 1, and how many rows have it."""
     widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
     return widths.most_common(1)[0] if widths else (1, len(rows))
 
@@ -183,7 +185,7 @@ def _is_worded_as_title(text: str) -> bool:
     )
 
 
-def _named(header: _Row, delimiter: str, is_spaced: bool) -> Layout:
+def _layout_under(header: _Row, delimiter: str, is_spaced: bool) -> Layout:
     names = [cell.strip() or f"column{at + 1}" for at, cell in enumerate(header.cells[: header.extent])]
     if "\0" in "".join(header.cells):
         raise InputError(

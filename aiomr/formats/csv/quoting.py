@@ -1,9 +1,14 @@
-"""Which bytes of a CSV file lie inside quotes, without reading the file from its start.
+"""Find which bytes of a CSV file lie inside quotes, without reading the file from its start.
 
-Quotes come in runs. One of even length changes nothing: it is an empty field, or escaped quotes. One of odd length
-at the start of a field opens the field, or closes one whose text ends in a delimiter, so it toggles the state.
-Anywhere else it either closes a field or is a stray, as in 5" disk. Both leave the state outside, whatever it was.
-So a span looks back only as far as the last such run, which in a file with quotes is rarely far.
+The *state* at a byte is whether it lies inside a quoted field. Quotes come in runs of one or more:
+
+- A run of even length changes nothing. It is an empty field, or escaped quotes.
+- A run of odd length after an *edge* (a delimiter or a line ending) toggles the state. It opens a field, or closes
+  one whose text ends in an edge.
+- A run of odd length anywhere else closes a field or is plain text, as in 5" disk. Either way the state after it is
+  outside, whatever it was before.
+
+So a span looks back only as far as the last run of the third kind, which in a file with quotes is rarely far.
 """
 
 from __future__ import annotations
@@ -21,9 +26,9 @@ _WIDEST_WINDOW = 1 << 22
 
 
 class Quoting:
-    """Of whole lines, the last of which has its ending. `inside` is the state before them.
+    """The quoting of some whole lines, the last of which has its ending. `inside` is the state before them.
 
-    With no `delimiter`, quotes are just text. One that ends in a space stands for any number of spaces after it.
+    With no `delimiter`, quotes are just text. A delimiter that ends in a space matches any number of spaces there.
     """
 
     def __init__(self, data: bytes, delimiter: bytes | None, inside: bool) -> None:
@@ -43,12 +48,13 @@ class Quoting:
 
     @cached_property
     def _runs(self) -> tuple[Vector, Vector, Vector]:
-        """Where each run of quotes starts; the state before the first and after each; and the strays."""
+        """Three arrays: where each run of quotes starts, the state before the first and after each, and `strays`."""
         is_edge, text = _edges(self._delimiter), self._text
         quotes = np.flatnonzero(text == _QUOTE)
         firsts = np.flatnonzero(np.diff(quotes, prepend=-2) > 1)
         starts, lengths = quotes[firsts], np.diff(firsts, append=len(quotes))
-        is_odd, starts_field = lengths & 1 == 1, is_edge[text[starts - 1]]  # text[-1] is a line ending, which serves
+        # For a run at offset 0 this looks at text[-1], which is a line ending and so gives the right answer.
+        is_odd, starts_field = lengths & 1 == 1, is_edge[text[starts - 1]]
         toggles = np.cumsum(is_odd & starts_field) + self._inside
         since_reset = toggles - np.maximum.accumulate(np.where(is_odd & ~starts_field, toggles, 0))
         states = np.append(self._inside, since_reset & 1 == 1)
@@ -62,21 +68,21 @@ class Quoting:
         return states[starts.searchsorted(offsets)]
 
     def unpadded(self) -> bytes:
-        """The data, less the spaces that are part of a delimiter."""
+        """Return the data without the spaces that are part of a delimiter."""
         if self._padding is None:
             return self._data
         spaces = np.flatnonzero(self._padding)
         return np.delete(np.frombuffer(self._data, np.uint8), spaces[~self._are_inside(spaces)]).tobytes()
 
     def line_ends(self) -> Vector:
-        """The offset after each line."""
+        """Return the offset after each line."""
         is_end = self._text == _LF
         if b"\r" in self._data:
             is_end |= (self._text == _CR) & np.append(~is_end[1:], True)
         return np.flatnonzero(is_end) + 1
 
     def row_ends(self) -> Vector:
-        """The offset after each line that ends a row."""
+        """Return the offset after each line that ends a row."""
         if self._inside and not self._has_quotes:
             return np.zeros(0, np.int64)
         ends = self.line_ends()
@@ -84,9 +90,9 @@ class Quoting:
 
 
 def _by_parity(text: Vector, delimiter: int, inside: bool) -> tuple[bool, bool]:
-    """Whether every quote simply toggles the state, as in a well-formed file; and if so, the state at the end.
+    """Return whether every quote simply toggles the state, as in a well-formed file, and if so the state at the end.
 
-    It is so if each quote that would open a field, or close one, has an edge or another quote on its outer side.
+    That holds if each quote that would open a field, or close one, has an edge or another quote on its outer side.
     This runs on every block, so it works on masks with a bit for each byte.
     """
 
@@ -96,7 +102,7 @@ def _by_parity(text: Vector, delimiter: int, inside: bool) -> tuple[bool, bool]:
 
     quotes = bits(text == _QUOTE)
     edges = quotes | bits(text == delimiter) | bits(text == _LF) | bits(text == _CR)
-    states = quotes.copy()  # after each byte: a running XOR, first within the words and then across them
+    states = quotes.copy()  # the state after each byte is a running XOR, first within words and then across them
     for shift in (1, 2, 4, 8, 16, 32):
         states ^= states << shift
     carries = np.bitwise_xor.accumulate(np.append(np.uint64(inside), states >> 63))
@@ -107,6 +113,7 @@ def _by_parity(text: Vector, delimiter: int, inside: bool) -> tuple[bool, bool]:
 
 
 def _spaces_after(text: Vector, delimiter: int) -> Vector:
+    """Mark the runs of spaces that follow a delimiter."""
     is_space = text == ord(" ")
     last_other = np.maximum.accumulate(np.where(is_space, 0, np.arange(len(text), dtype=np.int32)))
     return np.asarray(is_space & (text[last_other] == delimiter))
@@ -118,8 +125,11 @@ def _edges(delimiter: int) -> Vector:
 
 
 def starts_inside(position: int, lines: Callable[[int, int], Iterator[bytes]], delimiter: bytes, longest: int) -> bool:
-    """Whether the first line at `position` goes on with a quoted field. `lines` gives those between two positions."""
-    outcomes = [False, True]  # at `position`, for each state that there may be at `end`
+    """Whether the first line at `position` starts inside a quoted field. `lines` reads between two positions.
+
+    It reads backwards in growing windows, until the answer no longer depends on the state at the window's start.
+    """
+    outcomes = [False, True]  # the state at `position`, for each possible state at `end`
     end, window, unended = position, _FIRST_WINDOW, 0
     # If being inside at `end` would make a row longer than any may be, the state there is outside.
     while end > 0 and outcomes[0] != outcomes[1] and unended <= longest:

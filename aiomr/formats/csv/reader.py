@@ -32,7 +32,7 @@ from aiomr.halving import in_halves
 
 
 class _Head:
-    """A file's lines from its start, read only as far as they are asked for, and as often."""
+    """The first lines of a file. They are read only as far as needed, and can be iterated over many times."""
 
     def __init__(self, source: StreamFormat, span: Span) -> None:
         self._source = source
@@ -53,6 +53,7 @@ class _Head:
 
 
 def read(source: StreamFormat, options: CsvOptions, span: Span) -> Iterator[Chunk]:
+    """Yield the span's rows. Every span reads the start of the file too, to learn its layout."""
     head = _Head(source, span)
     if not source.is_transcoded and next(head.raw(), b"").startswith((b"\xff\xfe", b"\xfe\xff")):
         raise InputError("it starts with the byte-order mark of UTF-16, so pass encoding='utf-16'")
@@ -75,6 +76,8 @@ def read(source: StreamFormat, options: CsvOptions, span: Span) -> Iterator[Chun
 
 
 class _Parser:
+    """Turns whole rows of a file into chunks of records."""
+
     def __init__(self, source: StreamFormat, options: CsvOptions, span: Span, layout: Layout) -> None:
         self._source, self._options, self._span, self._layout = source, options, span, layout
         self._width = len(layout.names) + layout.padding
@@ -84,7 +87,7 @@ class _Parser:
         self._empty = re.compile(f"(?:(?:{delimiter})*{spaces})[\r\n]*".encode())
 
     def chunks(self, lines: Lines) -> Iterator[Chunk]:
-        found = cache(partial(lines.rows, self._empty))  # which is slow, so only for errors and for splitting
+        found = cache(partial(lines.rows, self._empty))  # slow, so it waits for an error or a split
         data = self._at_once(lines)
         if data is None:
             yield from self._without_bad_rows(lines, found())
@@ -93,7 +96,7 @@ class _Parser:
             yield Chunk(data, lines.end, lambda index: lines.place(found()[index].line), positions)
 
     def _at_once(self, lines: Lines) -> Any:
-        """None if the rows need a closer look."""
+        """Parse all the rows in one call. Returns None if some row may be bad or empty."""
         with suppress(ValueError):
             table = self._parse(data := lines.quoting.unpadded())
             if not len(lines.quoting.strays) and not self._may_have_empty_row(data, table):
@@ -101,7 +104,7 @@ class _Parser:
         return None
 
     def _may_have_empty_row(self, data: bytes, table: pa.Table) -> bool:
-        """One of delimiters alone. The search is slow, so any column that is filled in every row spares it."""
+        """Whether some row may hold only delimiters. The search is slow, so a column with no gaps rules it out."""
         if self._width == 1 or not all(map(_has_gaps, table.columns)):
             return False
         row = self._layout.delimiter.encode() * (self._width - 1)
@@ -129,8 +132,8 @@ class _Parser:
         return in_halves(range(len(found)), chunk, reject, ValueError)
 
     @cached_property
-    def _exact(self) -> list[str]:
-        """The columns that Python parses for a record: Decimals keep their digits, and datetimes any zone."""
+    def _python_columns(self) -> list[str]:
+        """The columns that Python parses itself, so that Decimals keep their digits and datetimes their zone."""
         return (
             [] if self._span.form == "batch" else [name for name in self._names if name in self._options.python_types]
         )
@@ -139,7 +142,7 @@ class _Parser:
     def _types(self) -> dict[str, pa.DataType]:
         """The type of each column that Arrow reads, by its number. Null is for padding, which must be empty."""
         names = self._layout.names
-        kinds = [TEXT if name in self._exact else self._options.types.get(name, TEXT) for name in self._names]
+        kinds = [TEXT if name in self._python_columns else self._options.types.get(name, TEXT) for name in self._names]
         padding = {str(at): pa.null() for at in range(len(names), self._width)}
         return {str(names.index(name)): kind for name, kind in zip(self._names, kinds)} | padding
 
@@ -187,7 +190,7 @@ class _Parser:
         if self._span.form == "batch":
             return pa.RecordBatch.from_arrays(found, self._names)
         values = dict(zip(self._names, map(rows.to_values, found)))
-        for name in self._exact:
+        for name in self._python_columns:
             kind = self._options.python_types[name]
             parse = self._decimal if kind is Decimal else datetime.fromisoformat
             try:

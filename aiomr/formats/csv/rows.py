@@ -23,20 +23,20 @@ NO_QUOTING = "If quotes are just text in this file, pass quoting=False"
 
 
 def whole_lines(block: LineBlock) -> bytes:
-    """As they stand, but with no byte-order mark, and with an ending on the last."""
+    """Return a block's lines with their own endings. A byte-order mark is dropped, and a missing last ending added."""
     raw = block.raw if block.offset or block.reader.span.start else block.raw.removeprefix(BOM_UTF8)
     return raw if raw.endswith((b"\n", b"\r")) else raw + b"\n"
 
 
 class Row(NamedTuple):
     data: bytes
-    line: int  # its index among the Lines that it came from
+    line: int  # the index of its first line in the Lines that it came from
     has_stray_quote: bool
 
 
 @dataclass
 class Lines:
-    """Whole lines, which begin after `skipped` of those in `block`."""
+    """Some whole lines of a CSV file. The first `skipped` lines of `block` come before them."""
 
     data: bytes
     delimiter: bytes | None  # None if quotes are just text
@@ -63,7 +63,7 @@ class Lines:
         return next(iter(self.quoting.row_ends()[:1].tolist()), None)
 
     def rows(self, empty: re.Pattern[bytes]) -> list[Row]:
-        """One by one, less those that are `empty`."""
+        """Cut the lines into rows, and leave out those that match `empty`."""
         ends = self.quoting.row_ends()
         bounds, strays = [0, *ends.tolist()], set(ends.searchsorted(self.quoting.strays, "right").tolist())
         lines = self.quoting.line_ends().searchsorted(bounds, "right").tolist()
@@ -74,7 +74,7 @@ class Lines:
         ]
 
     def positions(self, rows: list[Row]) -> list[int]:
-        """In a plain file."""
+        """Return the position of each row. The file must be plain."""
         start = self.block.offsets()[self.skipped]
         if not start and self.block.raw.startswith(BOM_UTF8):
             start = len(BOM_UTF8)
@@ -83,7 +83,10 @@ class Lines:
 
 
 class RowFinder:
-    """The first `header_lines` of the file are passed over. Their positions all lie before `header_end`."""
+    """Iterates over the rows that begin in a span, as Lines that each end with a whole row.
+
+    The first `header_lines` of the file are skipped. Their positions all lie before `header_end`.
+    """
 
     def __init__(
         self, source: StreamFormat, span: Span, delimiter: bytes | None, header_lines: int, header_end: int
@@ -105,21 +108,21 @@ class RowFinder:
             yield self._last_row()
 
     def _own_lines(self) -> Iterator[Lines]:
-        """The span's lines, less the header and the end of any row that began in the span before."""
+        """Yield the span's lines, without the header or the end of a row that began in an earlier span."""
         span, reader = self._span, self._source.lines(self._span)
         # Only a span that starts near the header pays for counting the lines before it.
         above = self._header_lines - reader.before[0] if span.start < self._header_end else 0
-        is_foreign = inside = self._starts_inside()
+        in_earlier_row = inside = self._starts_inside()
         for block in reader.blocks():
             lines = Lines(whole_lines(block), self._delimiter, inside, block, block.end)
             inside = lines.quoting.ends_inside
             if block.index < above:
-                ends, is_foreign = lines.quoting.line_ends(), False
+                ends, in_earlier_row = lines.quoting.line_ends(), False
                 lines = lines.after(int(ends[min(above - block.index, len(ends)) - 1]))
-            elif is_foreign:
+            elif in_earlier_row:
                 if (end := lines.first_row_end()) is None:
                     continue
-                lines, is_foreign = lines.after(end), False
+                lines, in_earlier_row = lines.after(end), False
             if lines.data:
                 yield lines
 
@@ -134,7 +137,7 @@ class RowFinder:
         return self._source.lines(replace(self._span, start=start, end=end)).blocks()
 
     def _last_row(self) -> Lines:
-        """It began in the span, and ends beyond it."""
+        """Read beyond the span to finish the row that began in it."""
         for block in self._blocks(self._span.end, self._span.size):
             lines = Lines(whole_lines(block), self._delimiter, True, block, self._span.end)
             if end := lines.first_row_end():
@@ -148,6 +151,7 @@ class RowFinder:
             raise self._too_long(self._held[0].place())
 
     def _with_held(self, lines: Lines) -> Lines:
+        """Put the held start of a row in front of the lines that finish it, and check the length of each row."""
         held, self._held = self._held, []
         if held:
             lines = replace(held[0], data=b"".join(each.data for each in (*held, lines)), end=lines.end)

@@ -4,8 +4,8 @@ A column named "*" stands for the entries of dicts, so a part's columns are know
 seen, and an output's only once all its parts have. Rows are written at once under the columns known so far. If more
 turn up, the rows are written again with their fields moved, byte for byte.
 
-A part that has such columns, or no rows, gets a note beside it that lists the columns of its rows. The host reads
-the notes, and so need not open any part that is right already.
+A part that has such columns, or no rows, gets a sidecar file that lists the columns of its rows. The host reads
+the sidecars, and so need not open any part that is right already.
 """
 
 from __future__ import annotations
@@ -33,13 +33,15 @@ from aiomr.storage.files import File
 
 _FORMULA = r"^(?:[\t\r]|\s*[=+@-]\s*\S)"
 _NUMBER = r"^\s*[+-](?:(?:\d[\d.,]*|[.,]\d+)(?:[eE][+-]?\d+)?%?|inf|Infinity)\s*$"
-_EMPTY_ROW = b'""'  # the first field of a row that has nothing else, which readers would otherwise pass over
+_EMPTY_ROW = b'""'  # starts a row whose fields are all empty, which readers would otherwise skip
 _SIDECAR = ".columns"
 _READ_BYTES = 1 << 18
-_MOST_CELLS = 1 << 20  # in the rows that are put together at once
+_MOST_CELLS = 1 << 20  # the limit on the cells of the rows that are joined at once
 
 
 class Writer:
+    """Does the work of `csv.write` and `csv.reconcile`."""
+
     def __init__(self, output: StreamFormat, options: CsvOptions) -> None:
         self._output, self._options, self._dialect = output, options, options.dialect
         self._delimiter = options.dialect.delimiter or ","
@@ -96,6 +98,7 @@ class Writer:
             yield arrays.spans(arrays.join(arrays.join(*fields, separator=self._delimiter.encode()), b"\n"))[1]
 
     def _field(self, column: Column) -> Column:
+        """Return the text of each cell, with formulas guarded and with quotes where they are needed."""
         text, quoting, delimiter = column_text(column), self._dialect.quoting, self._delimiter
         if column.type == FLOAT and self._options.decimal != ".":
             text = pc.replace_substring(text, ".", self._options.decimal)

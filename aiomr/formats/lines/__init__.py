@@ -1,1 +1,1 @@
-"""What the formats of text share: files as whole lines, compressed or not, and pairs as text fields."""
+"""What text, CSV and JSON Lines share: reading a file as whole lines, and writing values as text fields."""

@@ -1,4 +1,4 @@
-"""Pairs as rows of text fields, a column at a time. Tuples spread over further fields."""
+"""Write pairs as rows of text fields, a column at a time. A tuple is spread: each of its items is a field."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from aiomr.errors import OutputError, brief
 
 
 def jsonable(value: Any) -> Any:
-    """The `default` for `json.dumps`."""
+    """Convert a value that JSON has no type for. This is the `default` of the JSON encoder."""
     if (plain := stand_in(value)) is not value:
         return plain
     if isinstance(value, bytes | bytearray):
@@ -34,7 +34,7 @@ to_json = json.JSONEncoder(ensure_ascii=False, default=jsonable).encode
 
 
 def field_text(value: Any) -> bytes:
-    """One value as one field."""
+    """Return the text of one field: nothing for None, JSON for a container, and otherwise what `str` gives."""
     if isinstance(value, bytes | bytearray):
         return bytes(value)
     try:
@@ -52,11 +52,12 @@ def field_text(value: Any) -> bytes:
 
 
 def spread_value(value: Any) -> list[Any]:
+    """Flatten nested tuples into a list of fields. Any other value is one field."""
     return [field for part in value for field in spread_value(part)] if isinstance(value, tuple) else [value]
 
 
 def spread(column: Column) -> list[Column]:
-    """The fields of a column of tuples, nested ones too. A union or a column of pickles may hide more."""
+    """Flatten a column of nested tuples into a column for each field. See also `may_hide_tuples`."""
     cls = objects.class_of(column)
     if cls is not None and issubclass(cls, tuple):
         return [field for part in objects.fields(column) for field in spread(part)]
@@ -64,7 +65,7 @@ def spread(column: Column) -> list[Column]:
 
 
 def column_text(column: Column) -> Column:
-    """`field_text` of each row."""
+    """Return a column that holds the `field_text` of each row."""
     if column.type in (TEXT, BYTES):
         return column.view(BYTES)
     if column.type in (INT, DATE):
@@ -79,17 +80,18 @@ def column_text(column: Column) -> Column:
 
 
 def tab_separated(keys: Column, values: Column) -> Any:
-    """The bytes of a line for each pair. Refuses what could not be read back as the same fields."""
+    """Return the bytes of a line for each pair. A pair that could not be read back as the same fields is refused."""
     fields = [*spread(keys), *spread(values)]
     if not any(map(may_hide_tuples, fields)):
         *leading, last = map(column_text, fields)
         data = arrays.spans(arrays.join(*(part for field in leading for part in (field, b"\t")), last, b"\n"))[1]
-        if np.count_nonzero(data <= 13) == len(keys) * len(fields):  # no control character but our own
+        if np.count_nonzero(data <= 13) == len(keys) * len(fields):  # our tabs and LFs are the only controls
             return data
     return b"".join(map(_line, zip(objects.to_list(keys), objects.to_list(values))))
 
 
 def may_hide_tuples(column: Column) -> bool:
+    """Whether some rows may be tuples that `spread` cannot see, because they are pickled or in a union."""
     variants = objects.fields(column) if isinstance(column, pa.UnionArray) else []
     return column.type == PICKLED or any(each.type == PICKLED or isinstance(each, pa.StructArray) for each in variants)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs as encodings
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TypedDict
 
 from aiomr import codecs
 from aiomr.codecs.lzop import INDEX_SUFFIX
@@ -17,7 +17,17 @@ from aiomr.sizes import parse_size
 from aiomr.storage.files import File
 
 _NOT_TEXT = re.compile(r"\.(?:(parquet|avro)|zip|xlsx|tgz|tar(?:\.\w+)?)$", re.IGNORECASE)
-_STATEFUL = ("iso2022", "hz", "utf-7")  # what a line means depends on the lines before it
+_STATEFUL = ("iso2022", "hz", "utf-7")  # in these encodings, what a line means depends on the lines before it
+
+
+class StreamOptions(TypedDict, total=False):
+    """The keywords that text, CSV and JSON Lines all take. `StreamFormat` has their defaults."""
+
+    encoding: str
+    errors: str
+    codec: str | codecs.Codec | None
+    level: int | None
+    max_record_size: int | str
 
 
 class StreamFormat(Format):
@@ -26,7 +36,7 @@ class StreamFormat(Format):
     An input's codec comes from its extension, unless `codec` is given. "none" reads any file as it is.
     """
 
-    extension = ""  # of the parts that it writes, before the codec's
+    extension = ""  # a part's name ends in this, and then in the codec's extension
 
     def __init__(
         self,
@@ -82,15 +92,15 @@ class StreamFormat(Format):
         return not self.is_transcoded and self.codec_for(path) is None
 
     def pieces(self, span: Span) -> Iterator[Piece]:
-        """The unpacked bytes from the span's start to the file's end, for `decode` or `to_utf8` once cut at lines."""
-        pieces = read_pieces(span, self.codec_for(span.file), as_it_is=not self._goes_by_extension)
+        """Yield the decompressed bytes from the span's start to the file's end. Cut them at lines before `decode`."""
+        pieces = read_pieces(span, self.codec_for(span.file), refuse_binary=self._goes_by_extension)
         return transcoded(pieces, self.encoding, self.errors) if self.is_transcoded else pieces
 
     def lines(self, span: Span) -> LineReader:
         return LineReader(span, self.max_record_size, self.pieces, self.is_plain(span.file))
 
     def decode(self, data: bytes) -> str:
-        """Whole lines from `pieces` or `lines`, as text. Raises a ValueError that says what to do."""
+        """Decode whole lines that came from `pieces` or `lines`. Raises a ValueError that says what to do."""
         if self.is_transcoded:
             return data.decode(errors="surrogatepass")
         try:
@@ -101,7 +111,7 @@ class StreamFormat(Format):
             ) from None
 
     def to_utf8(self, data: bytes) -> bytes:
-        """Like `decode`, but gives valid UTF-8."""
+        """Like `decode`, but return valid UTF-8."""
         return data if self.is_utf8 and data.isascii() else self.decode(data).encode()
 
     # Writing

@@ -23,23 +23,23 @@ _READ_BYTES = {"records": 1 << 18, "batch": 1 << 20, "lines": 1 << 20}
 _TAIL_BYTES = 1 << 12
 
 
-def read_pieces(span: Span, codec: Codec | None, *, as_it_is: bool = False) -> Iterator[Piece]:
-    """Raises if the bytes are recognised as something other than text, unless the file is wanted `as_it_is`."""
+def read_pieces(span: Span, codec: Codec | None, *, refuse_binary: bool) -> Iterator[Piece]:
+    """Yield a span's pieces. With `refuse_binary`, a plain file that is recognised as a binary format is an error."""
     if span.start >= span.end and span.size:
         return iter(())
-    return _plain(span, as_it_is) if codec is None else _keeping_crlf(_unpacked(span, codec))
+    return _plain(span, refuse_binary) if codec is None else _keeping_crlf(_unpacked(span, codec))
 
 
-def _plain(span: Span, as_it_is: bool) -> Iterator[Piece]:
+def _plain(span: Span, refuse_binary: bool) -> Iterator[Piece]:
     with span.file.open() as file:
-        # Every span looks, so that the job fails with this cause whichever task is first.
-        if not as_it_is and (kind := recognise(file)):
+        # Every span checks, so that the job fails with this cause whichever task runs first.
+        if refuse_binary and (kind := recognise(file)):
             raise InputError(f"{span.path} is not text: it is {kind.description}. {kind.advice}")
         file.seek(position := span.start)
         carried, most = b"", _READ_BYTES[span.form]
         while True:
             left = span.end - position
-            # Beyond the span, one record is wanted: read little, and more each time that was not enough.
+            # Beyond the span only one record is needed, so start with a small read and double it.
             if not (data := file.read(min(most, left if left > 0 else _TAIL_BYTES - left))):
                 return
             end = position + len(data)
@@ -88,6 +88,7 @@ def _blocks(span: Span, codec: Codec, size: int) -> Iterator[Block]:
 
 
 def _keeping_crlf(pieces: Iterable[Piece]) -> Iterator[Piece]:
+    """Yield the same bytes, but move a CR at the end of a piece to the next piece if that starts with LF."""
     waiting = None  # a piece that ends in CR
     for piece in pieces:
         if not piece.data:
@@ -103,7 +104,7 @@ def _keeping_crlf(pieces: Iterable[Piece]) -> Iterator[Piece]:
 
 
 def transcoded(pieces: Iterable[Piece], encoding: str, errors: str) -> Iterator[Piece]:
-    """The pieces of a whole file, as UTF-8. Surrogates, which only `errors` can let in, pass as three bytes each."""
+    """Convert a whole file to UTF-8. If `errors` lets in a surrogate, it is encoded as three bytes."""
     decoder, offset = encodings.getincrementaldecoder(encoding)(errors), 0
 
     def converted() -> Iterator[Piece]:
@@ -127,7 +128,7 @@ def transcoded(pieces: Iterable[Piece], encoding: str, errors: str) -> Iterator[
 
 
 def decoding_advice(data: bytes) -> str:
-    """What to do about bytes that did not decode."""
+    """Tell the user what to do about bytes that did not decode."""
     if data.startswith((encodings.BOM_UTF16_LE, encodings.BOM_UTF16_BE)):
         return "It starts with the byte-order mark of UTF-16, so pass encoding='utf-16'"
     return (

@@ -27,11 +27,16 @@ _ENDING = re.compile(rb"\r\n?|\n")
 
 @dataclass
 class LineChunk(Chunk):
-    offsets: Callable[[], list[int]] = field(kw_only=True)  # at which its lines start, in the file once unpacked
+    """A chunk that can also say where each of its lines starts in the decompressed file."""
+
+    offsets: Callable[[], list[int]] = field(kw_only=True)
 
 
 class LineReader:
-    """The lines of one span. `pieces` reads a span's bytes; `is_plain` says that they are the file's own."""
+    """Reads the lines of one span, none of which may be over `longest` bytes.
+
+    `pieces` reads a span's bytes. `is_plain` says that those are the file's own, neither decompressed nor transcoded.
+    """
 
     def __init__(self, span: Span, longest: int, pieces: Callable[[Span], Iterator[Piece]], is_plain: bool) -> None:
         self.span, self.is_plain = span, is_plain
@@ -39,7 +44,7 @@ class LineReader:
 
     @cached_property
     def before(self) -> tuple[int, int]:
-        """The number of lines, and of bytes, in earlier spans. It takes reading them, so errors alone should ask."""
+        """The number of lines, and of bytes, in earlier spans. They must all be read, so ask for this rarely."""
         lines = size = 0
         if self.span.start:
             earlier = replace(self.span, start=0, end=self.span.start)
@@ -68,8 +73,9 @@ class LineReader:
         return in_halves(range(block.count), chunk, reject, ValueError)
 
     def blocks(self) -> Iterator[LineBlock]:
+        """Yield the span's lines, about a piece's worth at a time."""
         span, longest = self.span, self._longest
-        held: list[bytes] = []  # the start of a line
+        held: list[bytes] = []  # the start of a line that has not ended yet
         held_size = lines = 0
         is_skipping, offset = span.start > 0, span.start if self.is_plain else 0
 
@@ -111,10 +117,12 @@ class LineReader:
 
 @dataclass
 class LineBlock:
-    raw: bytes  # whole lines, as they stand in the file
-    offset: int  # of `raw` in a plain file; in any other, from the span's first line
-    end: int
-    index: int  # of its first line among the span's
+    """Some consecutive whole lines of a span."""
+
+    raw: bytes  # the lines as they stand in the file
+    offset: int  # where `raw` starts: in a plain file from the file's start, in any other from the span's first line
+    end: int  # as in a Chunk
+    index: int  # the number of the span's lines that come before these
     reader: LineReader
 
     @cached_property
@@ -135,12 +143,12 @@ class LineBlock:
         return f"line {self.reader.before[0] + self.index + index + 1}"
 
     def offsets(self) -> list[int]:
-        """Where each line starts, in the file once it is unpacked."""
+        """Return the offset of each line in the decompressed file."""
         base = self.offset if self.reader.is_plain else self.offset + self.reader.before[1]
         return [base + start for start in self._bounds[:-1]]
 
     def positions(self) -> list[int]:
-        """Of the lines of a plain file."""
+        """Return the position of each line. The file must be plain."""
         return [max(offset - 1, 0) for offset in self.offsets()]
 
     def part(self, lines: range) -> LineBlock:
@@ -158,12 +166,12 @@ class LineBlock:
 
 
 def with_lf(data: bytes) -> bytes:
-    """With every line ending made an LF."""
+    """Replace each CRLF and each lone CR with LF."""
     return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
 
 
 def _after_first_ending(data: bytes) -> int:
-    """0 if there is none. A regular expression would take twenty times as long over a huge line."""
+    """Return the offset after the first line ending, or 0. A regular expression is twenty times as slow."""
     lf = data.find(b"\n")
     cr = data.find(b"\r", 0, len(data) if lf < 0 else lf)
     return (lf if cr < 0 or cr + 1 == lf else cr) + 1

@@ -1,4 +1,7 @@
-"""pandas and Polars frames and Arrow tables as sources. Slices go to scratch as Arrow files; positions count rows."""
+"""Read pandas and Polars frames and Arrow tables as sources.
+
+The host writes a slice of the frame to scratch for each split, as an Arrow file. A row's position is its index there.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +26,7 @@ from aiomr.storage.files import File
 _CHUNK_BYTES = 1 << 20
 _CHUNK_ROWS = 16384
 _SAMPLE_ROWS = 1024
-_OBJECTS = {b"aiomr": b"objects"}  # marks a field that holds Python objects, in the shuffle's own form
+_OBJECTS = {b"aiomr": b"objects"}  # marks a field that holds Python objects, encoded as `to_column` does
 
 
 class FrameLike(Protocol):
@@ -53,7 +56,7 @@ def is_series(data: object) -> bool:
 
 
 class Frame(Source):
-    """A table's records are dicts, and a single column's are its values."""
+    """A frame, or a single column, in the host. A frame's records are dicts, and a column's are its values."""
 
     def __init__(self, data: Any) -> None:
         self._data = data
@@ -99,6 +102,7 @@ class Frame(Source):
 
 
 def _rows_in(size: int, table: pa.Table) -> int:
+    """Estimate how many of the table's rows fill `size` bytes."""
     try:
         held = table.nbytes
     except pa.ArrowTypeError:  # older releases of pyarrow cannot measure a slice of views
@@ -120,11 +124,14 @@ def _named_columns(frame: Any) -> list[tuple[str, Any]]:
 
 
 def _to_arrow(column: Any) -> tuple[Any, dict[bytes, bytes] | None]:
+    """Return a column as an Arrow array, and the metadata for its field."""
     array = column if isinstance(column, pa.Array | pa.ChunkedArray) else foreign.to_arrow(column)
     return (to_column(foreign.to_objects(column)), _OBJECTS) if array is None else (array, None)
 
 
 class StoredFrame(Source):
+    """Reads, in a worker, the slices that a Frame has written. A span's `detail` is its file's first row number."""
+
     def __init__(self, is_single: bool) -> None:
         self._is_single = is_single
 
@@ -166,4 +173,4 @@ class StoredFrame(Source):
 
 
 def _place(first: int, index: int) -> str:
-    return f"row {first + index}"  # from 0, as frames count
+    return f"row {first + index}"  # counted from 0, as in a frame

@@ -1,9 +1,13 @@
-"""Pairs kept in run files: a job's Result, and items on their way to the workers. Positions count records."""
+"""Keep pairs in run files, and read them as a source. A job's Result and `items` are both stored in this way.
+
+A record's position is its index in its file. A span's `detail` is the number of records in the files before it.
+"""
 
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -18,6 +22,7 @@ _BLOCK_BYTES = 1 << 20
 
 
 def store(path: str, pairs: Pairs) -> RunWriter:
+    """Write the pairs to a run file, in the order given. Returns the closed writer."""
     with RunWriter(path) as run:
         for keys, values in pairs:
             write_pairs(run, keys, values)
@@ -25,6 +30,7 @@ def store(path: str, pairs: Pairs) -> RunWriter:
 
 
 def write_pairs(run: RunWriter, keys: Column, values: Column) -> None:
+    """Add pairs to a run, in blocks that are small enough to be one chunk each."""
     block = PairBlock(keys, values)
     for piece in [block] if block.nbytes + 8 * len(block) <= _BLOCK_BYTES else block.pieces(_BLOCK_BYTES):
         run.write(piece)
@@ -40,7 +46,7 @@ class StoredFile:
 class StoredPairs(Source):
     """A source whose records are `(key, value)`."""
 
-    noun = "pair"
+    noun = "pair"  # what an error message calls a record
 
     def __init__(self, files: Sequence[StoredFile] = (), classes: Sequence[type] = (), owner: object = None) -> None:
         self._files, self._classes = files, classes
@@ -57,12 +63,12 @@ class StoredPairs(Source):
                 records += file.records
         per_byte = records / max(sum(file.size for file in self._files), 1)
         size = planning.size_for(records, int(LARGEST_SPLIT * per_byte) + 1)
-        if planning.split_size:  # it is in bytes
+        if planning.split_size:  # the setting is in bytes, but these positions count records
             size = int(planning.split_size * per_byte) + 1
         yield pack(segments, size)
 
     def pairs(self) -> Pairs:
-        """All of them, read in this process."""
+        """Read all the pairs in this process."""
         for file in self._files:
             run = Run.open(file.path)
             yield from (run.read(entry).pairs() for entry in run.entries)
@@ -77,13 +83,12 @@ class StoredPairs(Source):
             if start < stop:
                 block = run.read(entry).slice(start - position, stop - position)
                 convert = self.batch if span.form == "batch" else self.records
-                yield Chunk(
-                    convert(block.keys, block.values),
-                    stop,
-                    lambda index, start=start: f"{self.noun} {span.detail + start + index}",  # type: ignore[misc]
-                    lambda rows=range(start, stop): rows,  # type: ignore[misc]
-                )
+                place = partial(self._place, span.detail + start)
+                yield Chunk(convert(block.keys, block.values), stop, place, partial(range, start, stop))
             position += entry.records
+
+    def _place(self, first: int, index: int) -> str:
+        return f"{self.noun} {first + index}"
 
     def records(self, keys: Column, values: Column) -> list[Any]:
         return list(zip(objects.to_list(keys), objects.to_list(values)))

@@ -7,13 +7,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date, datetime
 from decimal import Decimal
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 
 from aiomr.columns import foreign, objects
 from aiomr.columns.arrays import BOOL, BYTES, DATE, DATETIME, FLOAT, INT, TEXT
 from aiomr.errors import InputError, UsageError, brief
+
+# A `types=` option: a Python or Arrow type for each of some columns, or an Arrow schema.
+ColumnTypes: TypeAlias = Mapping[str, type | pa.DataType] | pa.Schema
 
 _ARROW_TYPES = {
     str: TEXT,
@@ -27,8 +30,8 @@ _ARROW_TYPES = {
 }
 
 
-def arrow_types(types: Mapping[str, Any] | pa.Schema | None) -> dict[str, pa.DataType]:
-    """A `types=` option, in which each type is Python's or Arrow's."""
+def arrow_types(types: ColumnTypes | None) -> dict[str, pa.DataType]:
+    """Check a `types=` option, and return it with each Python type replaced by an Arrow type."""
     if isinstance(types, pa.Schema):
         return dict(zip(types.names, types.types))
     if types is not None and not isinstance(types, Mapping):
@@ -41,7 +44,7 @@ def arrow_types(types: Mapping[str, Any] | pa.Schema | None) -> dict[str, pa.Dat
 
 
 def column_names(given: Iterable[str | None] | None) -> list[Any] | None:
-    """A `columns=` option."""
+    """Check a `columns=` option, and return it as a list."""
     if given is None:
         return None
     names = [] if isinstance(given, str) else list(given)
@@ -63,20 +66,23 @@ def require_columns(wanted: Iterable[str], present: Sequence[str]) -> None:
 
 
 def to_values(array: pa.Array) -> list[Any]:
-    """The array's values as Python objects. Raises ValueError for one that Python cannot hold exactly."""
+    """Convert an array to Python objects. Raises ValueError for one that Python cannot hold exactly."""
     if array.type in (INT, FLOAT, BOOL) and not array.null_count:
         return objects.to_list(array)
     return foreign.from_arrow(array)
 
 
 def to_dicts(names: Sequence[str], values: Iterable[list[Any]]) -> list[dict[str, Any]]:
-    """Rows, from a list of values for each name."""
+    """Make a dict for each row, given a list of values for each name."""
     return _row_maker(tuple(names))(zip(*values))
 
 
 @lru_cache(maxsize=32)
 def _row_maker(names: tuple[str, ...]) -> Callable[[Iterable[Any]], list[dict[str, Any]]]:
-    """Written out, because a dict display is three times as fast as dict(zip(...)). No name enters the code."""
+    """Compile a function that makes the dicts, because a dict display is three times as fast as dict(zip(...)).
+
+    The names are passed as globals, so no text from the file is ever compiled.
+    """
     numbers = range(len(names))
     entries, targets = ", ".join(f"k{n}: v{n}" for n in numbers), "".join(f"v{n}, " for n in numbers)
     keys = {f"k{n}": name for n, name in enumerate(names)}

@@ -1,4 +1,4 @@
-"""Pairs as the named columns of a table, for the formats that write one."""
+"""Turn pairs into the named columns of a table, for the formats that write one."""
 
 from __future__ import annotations
 
@@ -20,12 +20,15 @@ from aiomr.formats.tables.rows import first_duplicate
 from aiomr.storage.files import File
 
 Names: TypeAlias = Sequence[str | None] | None  # a `columns=` option
-ENTRIES = "*"  # as a name: the field is a dict, and its entries are columns
+ENTRIES = "*"  # a field with this name is a dict, and its entries become columns
 _MOST_CELLS = 1 << 19
 
 
 def named_fields(keys: Column, values: Column, names: Names) -> list[tuple[str, Column]]:
-    """`key` and `value`, or else the spread fields under `names`, leaving out those named None."""
+    """Spread the tuples in keys and values, and give each field its name. A field named None is left out.
+
+    With no `names`, the fields are `key` and `value`, and nothing is spread.
+    """
     if names is None:
         return [("key", keys), ("value", values)]
     fields = [*spread(keys), *spread(values)]
@@ -43,7 +46,7 @@ def named_fields(keys: Column, values: Column, names: Names) -> list[tuple[str, 
 
 
 def named_columns(keys: Column, values: Column, names: Names) -> dict[str, Column]:
-    """`named_fields`, with the entries of each dict that is named "*". An entry that a dict lacks is None."""
+    """Like `named_fields`, but a dict named "*" gives a column for each entry, with None where it is missing."""
     named = []
     for name, field in named_fields(keys, values, names):
         if name != ENTRIES:
@@ -116,7 +119,7 @@ def drop_empty(parts: Sequence[File], is_empty: Callable[[File], bool]) -> list[
 def typed_batches(
     path: File, pairs: Pairs, names: Names, types: Mapping[str, pa.DataType]
 ) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
-    """The pairs as batches of one schema, which has only the declared columns if there are no pairs.
+    """Provide one schema for all the pairs, and the pairs as batches of it. With no pairs it has the declared columns.
 
     A file states its schema before its data, yet the last pair may be the first to show a column's type. So
     the batches wait in a temporary file beside `path`.
@@ -144,6 +147,7 @@ def require_typed(schema: pa.Schema, types: Mapping[str, pa.DataType]) -> None:
 
 @contextmanager
 def one_table() -> Iterator[None]:
+    """Report a clash of column types within the block as an OutputError."""
     try:
         yield
     except schemas.Mismatch as error:
