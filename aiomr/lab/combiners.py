@@ -72,7 +72,7 @@ async def check_combiner(job: Job, source: Any, *, sample: int = 50_000, pool: P
 
 async def _draw(pool: Pool, job: Job, source: Any, count: int) -> Pairs:
     def sampled(given: Any) -> Sample:
-        return Sample(as_source(given), count // PLACES + 1)
+        return Sample(as_source(given).snapshot(), count // PLACES + 1)
 
     is_named = isinstance(job.mapper, Mapping) and isinstance(source, Mapping)
     source = {name: sampled(each) for name, each in source.items()} if is_named else sampled(source)

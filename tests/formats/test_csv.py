@@ -289,3 +289,14 @@ def test_a_hexadecimal_int_is_a_bad_record_and_never_wraps(pool, tmp_path):
     with pytest.raises(aiomr.TaskFailed, match=r"(?s)'n', the value is hexadecimal.*line 3"):
         records_of(pool, source)
     assert records_of(pool, source, skip_bad_records=1) == [{"id": "0x1F", "n": 1}]
+
+
+def test_each_bad_row_is_explained_by_its_own_fault(saved):
+    source = saved('a,b,c\n1,2,x\n1,y,x\n\ufeff1,2\n"3\n",z,x,4\n3,4,x\n', columns=["c", "b"], types={"b": int})
+    bad = []
+    assert read_in_spans(source, reject=bad.append) == [{"c": "x", "b": 2}, {"c": "x", "b": 4}]
+    assert [(each.place, str(each).partition(". ")[0]) for each in bad] == [
+        ("line 3", "in the column 'b', 'y' cannot be read as int64"),
+        ("line 4", "the row has 2 fields, but the header on line 1 has 3"),
+        ("line 5", "the row has 4 fields, but the header on line 1 has 3"),
+    ]

@@ -135,3 +135,9 @@ def test_pandas_missing_values_are_written_as_none_and_frames_are_refused(pool, 
     assert (tmp_path / "out" / "part-00000").read_text() == "\t[null]\n"
     with pytest.raises(aiomr.TaskFailed, match="only some of its rows"):
         pool.run_sync(job, aiomr.items([(0, pd.DataFrame({"a": range(99)}))]), output=aiomr.jsonl(tmp_path / "more"))
+
+
+async def test_a_frame_inside_items_can_be_sampled():
+    job = aiomr.Job(lambda row: [(row["user"], row["ms"])], aiomr.Sum())
+    frame = pa.table({"user": ["ann", "bob", "ann"], "ms": [12, 5, 30]})
+    assert await aiomr.check_combiner(job, aiomr.items(frame))
