@@ -85,6 +85,10 @@ class _Parser:
         spaces = "|[ \t]*" * (self._width > 1)
         delimiter = re.escape(layout.delimiter) + " *" * (layout.is_spaced and options.dialect.quoting)
         self._empty = re.compile(f"(?:(?:{delimiter})*{spaces})[\r\n]*".encode())
+        self._parsing = pyarrow.csv.ParseOptions(
+            delimiter=layout.delimiter, quote_char=options.dialect.quoting and '"', newlines_in_values=True
+        )
+        self._all_columns = self._columns(self._types)
 
     def chunks(self, lines: Lines) -> Iterator[Chunk]:
         found = cache(partial(lines.rows, self._empty))  # slow, so it waits for an error or a split
@@ -146,8 +150,8 @@ class _Parser:
         padding = {str(at): pa.null() for at in range(len(names), self._width)}
         return {str(names.index(name)): kind for name, kind in zip(self._names, kinds)} | padding
 
-    def _read(self, text: bytes, types: dict[str, pa.DataType], *, any_width: bool = False) -> pa.Table:
-        """Have Arrow parse the columns in `types` from some rows of UTF-8."""
+    def _read(self, text: bytes, columns: pyarrow.csv.ConvertOptions, *, any_width: bool = False) -> pa.Table:
+        """Have Arrow parse some rows of UTF-8."""
         if text.startswith(BOM_UTF8):  # here it is data, but Arrow would drop it
             text = b"\n" + text
         reading = pyarrow.csv.ReadOptions(
@@ -156,20 +160,20 @@ class _Parser:
             column_names=None if any_width else list(map(str, range(self._width))),
             autogenerate_column_names=any_width,
         )
-        parsing = pyarrow.csv.ParseOptions(
-            delimiter=self._layout.delimiter, quote_char=self._options.dialect.quoting and '"', newlines_in_values=True
-        )
-        converting = pyarrow.csv.ConvertOptions(
+        return pyarrow.csv.read_csv(pa.BufferReader(text), reading, self._parsing, columns)
+
+    def _columns(self, types: dict[str, pa.DataType]) -> pyarrow.csv.ConvertOptions:
+        """Return the options that make Arrow read just these columns, with these types."""
+        return pyarrow.csv.ConvertOptions(
             check_utf8=False,
             column_types=types,
             null_values=[""],
             decimal_point=self._options.decimal,
             include_columns=list(types),
         )
-        return pyarrow.csv.read_csv(pa.BufferReader(text), reading, parsing, converting)
 
     def _parse(self, data: bytes) -> pa.Table:
-        table = self._read(text := self._source.to_utf8(data), self._types)
+        table = self._read(text := self._source.to_utf8(data), self._all_columns)
         integers = [field.name for field in table.schema if pa.types.is_integer(field.type)]
         if integers and (b"0x" in text or b"0X" in text):
             self._refuse_hexadecimal(text, integers)
@@ -177,7 +181,7 @@ class _Parser:
 
     def _refuse_hexadecimal(self, text: bytes, integers: list[str]) -> None:
         """Arrow reads hexadecimal as the bits of an int, so a large number would wrap round to a negative one."""
-        for at, cells in zip(integers, self._read(text, dict.fromkeys(integers, TEXT))):
+        for at, cells in zip(integers, self._read(text, self._columns(dict.fromkeys(integers, TEXT)))):
             if pc.any(pc.match_substring(cells, "x", ignore_case=True)).as_py():
                 name = brief(self._layout.names[int(at)])
                 raise ValueError(
@@ -215,16 +219,16 @@ class _Parser:
         hint = (
             f"If the header or the delimiter {self._layout.delimiter!r} is the wrong one, pass skip_rows= or delimiter="
         )
-        if (width := self._read(text, {}, any_width=True).num_columns) != self._width:
+        if (width := self._read(text, self._columns({}), any_width=True).num_columns) != self._width:
             return f"the row has {width} fields, but {header} has {self._width}. {hint}"
         for at, kind in self._types.items():
             try:
                 if kind != TEXT:
-                    self._read(text, {at: kind})
+                    self._read(text, self._columns({at: kind}))
             except pa.ArrowInvalid:
                 if int(at) >= len(names):
                     return f"the row has a value in column {int(at) + 1}, which {header} does not name. {hint}"
-                name, value = brief(names[int(at)]), brief(self._read(text, {at: TEXT})[0][0].as_py())
+                name, value = brief(names[int(at)]), brief(self._read(text, self._columns({at: TEXT}))[0][0].as_py())
                 return f"in the column {name}, {value} cannot be read as {kind}. Change types=, or the value"
         return None
 
