@@ -1,6 +1,6 @@
 """A web service that counts the words of an upload, and streams its progress as server-sent events.
 
-    pip install "fastapi>=0.118" uvicorn
+    pip install "fastapi>=0.118" uvicorn aiofiles
     python examples/service.py [PORT]
     curl --no-buffer --data-binary @README.md http://127.0.0.1:8000/words
 

@@ -12,8 +12,6 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
-import psutil
-
 from aiomr import system
 from aiomr.backends.pipes import Pipes
 from aiomr.scheduler.events import WorkerLost, WorkerReady
@@ -72,6 +70,8 @@ class WorkerProcess:
         """Kill the worker if it is frozen. Silence alone shows nothing: a long call may be holding the GIL."""
         silence = time.monotonic() - self._heard
         if silence > timeout and self._process and not self.kill_reason:
+            import psutil
+
             with suppress(psutil.Error):
                 if psutil.Process(self._process.pid).status() == psutil.STATUS_STOPPED:
                     self.kill(f"was frozen for {timeout:g} s (worker_timeout)")

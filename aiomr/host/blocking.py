@@ -16,8 +16,6 @@ from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import Any, TypeVar
 
-import uvloop
-
 from aiomr.errors import as_exception, is_interruption
 
 T = TypeVar("T")
@@ -60,6 +58,8 @@ class LoopThread:
     """Runs an event loop from the moment it is made until `stop`."""
 
     def __init__(self) -> None:
+        import uvloop
+
         self._loop = uvloop.new_event_loop()
         self._is_stopping = False
         self._thread = threading.Thread(target=self._serve, name="aiomr-loop", daemon=True)

@@ -13,9 +13,8 @@ from collections.abc import Sequence
 from contextlib import aclosing, suppress
 from contextvars import copy_context
 from functools import partial
+from pathlib import Path
 from typing import Any
-
-import aiofiles
 
 from aiomr import shipping
 from aiomr.errors import as_exception, no_scratch
@@ -133,13 +132,9 @@ class Execution:
         return files
 
     async def _write(self, name: str, content: object) -> str:
-        async def write() -> None:
-            async with aiofiles.open(path, "wb", executor=self._coordinator.executor) as file:
-                await file.write(pickle.dumps(content))
-
         path = os.path.join(self._work.path, name)
         try:
-            await to_the_end(write())
+            await to_the_end(self._coordinator.in_thread(partial(Path(path).write_bytes, pickle.dumps(content))))
         except OSError as error:
             raise no_scratch(self._work.path, error) from None
         return path

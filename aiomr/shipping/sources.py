@@ -15,8 +15,6 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import NamedTuple
 
-import psutil
-
 from aiomr.shipping.bytecode import Import, Uses, uses_of
 from aiomr.shipping.ownership import is_own_module, is_own_path
 
@@ -72,8 +70,11 @@ def _as_imported(spec: ModuleSpec) -> bytes | None:
         cached, status = Path(spec.cached).read_bytes(), os.stat(spec.origin)
         is_by_time = cached.startswith(importlib.util.MAGIC_NUMBER + bytes(4))
         is_stale = cached[8:16] != struct.pack("<II", int(status.st_mtime) % 2**32, status.st_size % 2**32)
-        if is_by_time and is_stale and status.st_mtime > psutil.Process().create_time():
-            return cached[16:]
+        if is_by_time and is_stale:
+            import psutil
+
+            if status.st_mtime > psutil.Process().create_time():
+                return cached[16:]
     return None
 
 

@@ -13,8 +13,6 @@ from dataclasses import dataclass
 from types import AsyncGeneratorType
 from typing import Any, Self
 
-import uvloop
-
 from aiomr.errors import UsageError
 from aiomr.worker.cursor import Cursor
 from aiomr.worker.spool import Spool, Spooler
@@ -34,6 +32,8 @@ class Awaiter:
     """Owns the event loop on which one attempt's async user code runs."""
 
     def __init__(self, concurrency: int, spooler: Spooler) -> None:
+        import uvloop
+
         self._concurrency = concurrency
         self._spooler = spooler
         self._runner = asyncio.Runner(loop_factory=uvloop.new_event_loop)

@@ -8,8 +8,6 @@ import os
 import traceback
 from collections.abc import Callable
 
-import tblib.pickling_support
-
 from aiomr.errors import CorruptRun, InputError, OutputError, UsageError
 from aiomr.scheduler.events import Failed
 from aiomr.shipping import ValuePickler
@@ -117,8 +115,11 @@ def describe(raised: BaseException, assignment: Assignment, cpu_seconds: float) 
 
 
 def _pickled(error: BaseException) -> bytes | None:
-    with contextlib.suppress(Exception):  # the summary and the frames say enough on their own
+    with contextlib.suppress(Exception):  # the import fails if the task has used up its open files
+        import tblib.pickling_support
+
         tblib.pickling_support.install(error)
+    with contextlib.suppress(Exception):  # the summary and the frames say enough on their own
         if len(pickled := ValuePickler()(error)) <= _LARGEST_PICKLE:
             return pickled
     return None

@@ -9,9 +9,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
-import aiofiles
-
-from aiomr.backends.dask.node import PIECE_BYTES, job_of
+from aiomr.backends.dask.node import PIECE_BYTES, job_of, read_piece, write_piece
 from aiomr.worker import protocol
 from aiomr.worker.protocol import Assignment, Output, SplitRange
 
@@ -63,11 +61,10 @@ class Link:
 
     async def _upload(self, here: str, there: str) -> str:
         async def copy() -> None:
-            async with aiofiles.open(here, "rb") as file:
-                offset = 0
-                while data := await file.read(PIECE_BYTES):
-                    await self.call("put", there, offset, data)
-                    offset += len(data)
+            offset = 0
+            while data := await read_piece(here, offset):
+                await self.call("put", there, offset, data)
+                offset += len(data)
 
         if there not in self._uploads:
             self._uploads[there] = asyncio.create_task(copy())
@@ -77,9 +74,11 @@ class Link:
     async def download(self, assignment: Assignment, output: Output) -> Output:
         """Copy a file of the Result to the host, so that it no longer depends on its node."""
         assert assignment.result_file
-        async with aiofiles.open(assignment.result_file, "wb") as file:
-            for at in range(0, output.size, PIECE_BYTES):
-                await file.write(await self.call("read", job_of(assignment), output.paths[0], at, PIECE_BYTES))
+        for at in range(0, output.size, PIECE_BYTES):
+            data = await self.call("read", job_of(assignment), output.paths[0], at, PIECE_BYTES)
+            await write_piece(assignment.result_file, at, data)
+        if not output.size:
+            await write_piece(assignment.result_file, 0, b"")
         return replace(output, paths=[assignment.result_file])
 
     async def remove(self, relative: str) -> None:

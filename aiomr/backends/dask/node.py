@@ -14,7 +14,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-import aiofiles
 import cloudpickle
 
 from aiomr.backends.local import LocalBackend
@@ -42,6 +41,28 @@ async def install(handler: str, client: str, worker_timeout: float, hash_seed: s
 
 def job_of(assignment: Assignment) -> str:
     return os.path.basename(os.path.dirname(assignment.folder))
+
+
+async def read_piece(path: str, offset: int, length: int = PIECE_BYTES) -> bytes:
+    """Read, in a thread, as much of a file as one message may carry."""
+
+    def read() -> bytes:
+        with open(path, "rb") as file:
+            file.seek(offset)
+            return file.read(min(length, PIECE_BYTES))
+
+    return await asyncio.to_thread(read)
+
+
+async def write_piece(path: str, offset: int, data: bytes) -> None:
+    """Write at an offset of a file, in a thread. The file is created if it is missing, and never truncated."""
+
+    def write() -> None:
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+            file.seek(offset)
+            file.write(data)
+
+    await asyncio.to_thread(write)
 
 
 class NodeAgent:
@@ -111,8 +132,7 @@ class NodeAgent:
     async def put(self, path: str, offset: int, data: bytes) -> None:
         """Write a piece of a file that the client is sending, such as a job's code."""
         await asyncio.to_thread(os.makedirs, os.path.dirname(self._own(path)), exist_ok=True)
-        async with aiofiles.open(path, "ab" if offset else "wb") as file:
-            await file.write(data)
+        await write_piece(path, offset, data)
 
     async def locate(self, path: str, assignment: Assignment) -> list[list[int]] | None:
         """The byte ranges of a run that a reduce task needs: its blocks, and the index. None if the run is lost."""
@@ -129,9 +149,7 @@ class NodeAgent:
     async def read(self, job: str, path: str, offset: int, length: int) -> bytes:
         if path not in self._outputs.get(job, ()):
             raise PermissionError(f"{path} is not an output of this job")
-        async with aiofiles.open(path, "rb") as file:
-            await file.seek(offset)
-            return await file.read(min(length, PIECE_BYTES))
+        return await read_piece(path, offset, length)
 
     async def remove(self, paths: list[str]) -> None:
         for path in paths:
@@ -161,14 +179,11 @@ class NodeAgent:
                     if ranges:
                         copies.append(os.path.join(f"{assignment.folder}-in", f"{source.attempt}-{number}"))
                         # A sparse copy, with each range where it was, reads just as the whole run would.
-                        async with aiofiles.open(copies[-1], "wb") as file:
-                            for start, stop in ranges:
-                                await file.seek(start)
-                                for at in range(start, stop, PIECE_BYTES):
-                                    await file.write(
-                                        await self._ask(source, "read", job_of(assignment), path, at, stop - at)
-                                    )
-                                    self._on_reply(Progressed(assignment.attempt, 0, 0, ticks=(fetched := fetched - 1)))
+                        for start, stop in ranges:
+                            for at in range(start, stop, PIECE_BYTES):
+                                data = await self._ask(source, "read", job_of(assignment), path, at, stop - at)
+                                await write_piece(copies[-1], at, data)
+                                self._on_reply(Progressed(assignment.attempt, 0, 0, ticks=(fetched := fetched - 1)))
             return Input(source.attempt, source.node, copies)
 
         try:
