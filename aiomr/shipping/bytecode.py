@@ -12,7 +12,7 @@ from typing import NamedTuple
 _GLOBAL = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS", "STORE_GLOBAL", "DELETE_GLOBAL")
 _ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
 
-Path = tuple[str, ...]  # a variable and the attributes that follow it, such as ("os", "path", "join")
+DottedName = tuple[str, ...]  # a variable and its attributes, such as ("os", "path", "join")
 
 
 class Import(NamedTuple):
@@ -24,11 +24,11 @@ class Import(NamedTuple):
 class Uses:
     """What one code object uses, together with the functions and classes that it defines."""
 
-    globals: set[Path] = field(default_factory=set)
-    variables: set[Path] = field(default_factory=set)  # local ones, and those of enclosing functions
+    globals: set[DottedName] = field(default_factory=set)
+    variables: set[DottedName] = field(default_factory=set)  # local variables, and those of enclosing functions
     imports: set[Import] = field(default_factory=set)
     imported_as: set[str] = field(default_factory=set)  # the variables that its imports assign
-    assigned: set[Path] = field(default_factory=set)  # globals, and attributes along with what leads to them
+    assigned: set[DottedName] = field(default_factory=set)  # the globals and attributes that it sets or deletes
     names: set[str] = field(default_factory=set)  # every global and attribute that it mentions
     texts: set[str] = field(default_factory=set)  # its string constants
 
@@ -39,7 +39,7 @@ def uses_of(code: CodeType) -> Uses:
     for each in _nested(code):
         uses.names.update(each.co_names)
         uses.texts.update(constant for constant in each.co_consts if isinstance(constant, str))
-        _read([step for step in dis.get_instructions(each) if step.opname != "EXTENDED_ARG"], uses)
+        _read([instruction for instruction in dis.get_instructions(each) if instruction.opname != "EXTENDED_ARG"], uses)
     return uses
 
 
@@ -50,21 +50,21 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
             yield from _nested(constant)
 
 
-def _read(steps: list[dis.Instruction], uses: Uses) -> None:
-    for at, step in enumerate(steps):
-        kind = step.opname
+def _read(instructions: list[dis.Instruction], uses: Uses) -> None:
+    for at, instruction in enumerate(instructions):
+        kind = instruction.opname
         if kind == "IMPORT_NAME":
-            level, names = steps[at - 2].argval, steps[at - 1].argval
-            uses.imports.add(Import("." * level + step.argval, names or ()))
-        elif kind.startswith("STORE_") and steps[at - 1].opname in ("IMPORT_NAME", "IMPORT_FROM"):
-            uses.imported_as.add(step.argval[0] if isinstance(step.argval, tuple) else step.argval)
+            level, names = instructions[at - 2].argval, instructions[at - 1].argval
+            uses.imports.add(Import("." * level + instruction.argval, names or ()))
+        elif kind.startswith("STORE_") and instructions[at - 1].opname in ("IMPORT_NAME", "IMPORT_FROM"):
+            uses.imported_as.add(instruction.argval[0] if isinstance(instruction.argval, tuple) else instruction.argval)
         if kind in ("STORE_GLOBAL", "DELETE_GLOBAL"):
-            uses.assigned.add((step.argval,))
-            uses.globals.add((step.argval,))
+            uses.assigned.add((instruction.argval,))
+            uses.globals.add((instruction.argval,))
         elif kind in _GLOBAL or "LOAD_FAST" in kind or kind == "LOAD_DEREF":
             # One instruction can handle two variables, and any attributes then belong to the second.
-            path = [step.argval[-1] if isinstance(step.argval, tuple) else step.argval]
-            while (following := steps[at + len(path)]).opname in _ATTRIBUTE:
+            path = [instruction.argval[-1] if isinstance(instruction.argval, tuple) else instruction.argval]
+            while (following := instructions[at + len(path)]).opname in _ATTRIBUTE:
                 path.append(following.argval)
             if following.opname in ("STORE_ATTR", "DELETE_ATTR"):
                 path.append(following.argval)

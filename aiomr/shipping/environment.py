@@ -17,6 +17,8 @@ from typing import Any, Self
 
 import numpy as np
 
+Accessors = tuple[Callable[[], Any], Callable[[Any], object]]  # how to read a setting, and how to change it
+
 _DIALECT = ("delimiter", "doublequote", "escapechar", "lineterminator", "quotechar", "quoting", "skipinitialspace")
 
 
@@ -36,13 +38,14 @@ def _set_locale(name: str) -> None:
         locale.setlocale(locale.LC_ALL, name)
 
 
-def _loggers() -> dict[str, logging.Logger]:
+def loggers() -> dict[str, logging.Logger]:
+    """Every logger that exists, by name."""
     found = {"": logging.root, **logging.root.manager.loggerDict}
     return {name: each for name, each in found.items() if isinstance(each, logging.Logger)}
 
 
 def _log_levels() -> dict[str, int]:
-    return {name: each.level for name, each in _loggers().items() if each.level}
+    return {name: each.level for name, each in loggers().items() if each.level}
 
 
 def _set_log_levels(levels: dict[str, int]) -> None:
@@ -51,8 +54,7 @@ def _set_log_levels(levels: dict[str, int]) -> None:
             logger.setLevel(level)
 
 
-# How to read each setting, and how to change it.
-_SETTINGS: list[tuple[Callable[[], Any], Callable[[Any], object]]] = [
+_SETTINGS: list[Accessors] = [
     (lambda: decimal.getcontext().copy(), lambda context: decimal.setcontext(context.copy())),
     (lambda: locale.setlocale(locale.LC_ALL), _set_locale),
     (sys.getrecursionlimit, lambda limit: sys.setrecursionlimit(max(limit, 1000))),
@@ -68,12 +70,14 @@ _SETTINGS: list[tuple[Callable[[], Any], Callable[[Any], object]]] = [
 
 @dataclass
 class HostEnvironment:
+    """The state of the host's process at `submit`."""
+
     folder: str
     sys_path: list[str]
     argv: list[str]
     environ: dict[str, str] | None  # None where workers keep their own
-    settings: list[Any]
-    time: float  # of day, when all this was taken
+    settings: list[Any]  # a value for each of `_SETTINGS`
+    time: float  # the time of day at which this was captured
 
     @classmethod
     def capture(cls) -> Self:

@@ -1,4 +1,4 @@
-"""Random generators, whose copies would otherwise draw the same numbers in every task."""
+"""Reseeds random generators, whose copies would otherwise draw the same numbers in every task."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def _is_generator_type(kind: type) -> bool:
     )
 
 
-is_generator_type: Callable[[type], bool] = _is_generator_type
+is_generator_type: Callable[[type], bool] = _is_generator_type  # mypy does not take a class for Hashable
 
 
 def reseed_libraries() -> None:
@@ -29,21 +29,21 @@ def reseed_libraries() -> None:
             sys.modules[name].seed()
 
 
-class Stream:
-    """A copy of one of the user's generators in a worker."""
+class GeneratorCopy:
+    """A worker's copy of one of the user's random generators."""
 
     def __init__(self, generator: Any) -> None:
         self._generator = getattr(generator, "bit_generator", generator)
         self._first_state = self._generator.__reduce__()[2]
 
     def rewind(self) -> None:
-        """Go back to the state that the host gave. A broadcast's generator serves many tasks."""
+        """Go back to the state that the host sent. A generator in a broadcast is used by many tasks."""
         self._generator.__setstate__(self._first_state)
 
     def diverge(self, task: str) -> None:
-        """Start a stream that depends on the generator's state and on `task` alone, so that a retry draws the same."""
+        """Reseed from the generator's state and `task` alone, so that tasks differ but a retry draws the same."""
         generator = self._generator
-        is_seeded_when_made = hasattr(generator, "spawn")  # which then draws on the new seed too
+        is_seeded_when_made = hasattr(generator, "spawn")  # NumPy's: only `__init__` also reseeds what they spawn
         if hasattr(generator, "generate_state"):
             drawn = generator.generate_state(8).tolist()
         else:

@@ -1,7 +1,7 @@
 """The user's own modules in a worker, where they last for one attempt.
 
 Most are *partial*: they hold only the names that came from the host. A module's source is run only to make an object
-that could not be copied, or because the job imports a module, or asks for a name, that did not travel.
+that could not be copied, or because the job asks for a module or a name that was not shipped.
 """
 
 from __future__ import annotations
@@ -42,10 +42,11 @@ class Modules:
         self._hidden: dict[str, ModuleType] = {}  # the worker's own modules that have the same name as the user's
         self._submitted = 0.0
         self._search_path: tuple[str, ...] = ()
+        # What `run` was last asked for, and the globals that this made.
         self._remembered: tuple[object, dict[ModuleType, Namespace]] = None, {}
 
     def reset(self, submitted: float) -> None:
-        """Forget what the last attempt loaded. `submitted` is the time of day at which the next one's job was."""
+        """Forget what the last attempt loaded. `submitted` is the time of day at which the next job was submitted."""
         for name in cloudpickle.list_registry_pickle_by_value() & self.current.keys():
             cloudpickle.unregister_pickle_by_value(self.current[name])
         for name in self.current:
@@ -68,7 +69,11 @@ class Modules:
         sys.modules[name] = self.current[name] = module
 
     def partial(self, attributes: Namespace, names: Collection[str] | None) -> ModuleType:
-        """The module with these attributes. `names` are all that it has in the host; None if it may not be run."""
+        """Return the module that has these attributes, making an empty one if need be.
+
+        `names` are all of its globals in the host. Asking for one that was not shipped runs the module's source.
+        `names` is None if the source may not be run.
+        """
         name = attributes["__name__"]
         if name not in self.current:
             self._install(module := ModuleType(name))
@@ -91,25 +96,25 @@ class Modules:
         return getattr(module, name)
 
     def _complete(self, module: ModuleType) -> Namespace:
-        """Run the source of a partial module, and give the globals that this made. What travelled stays in force."""
-        travelled = dict(vars(module))
+        """Run a partial module's source, and return the globals that this made. The module keeps the shipped ones."""
+        shipped = dict(vars(module))
         self.execute(module)
         made = dict(vars(module))
-        vars(module).update(travelled)
+        vars(module).update(shipped)
         return made
 
     def run(self, names: Sequence[str]) -> dict[str, Namespace]:
-        """Import modules, and give the globals that each made for itself."""
-        if self.current:  # more code has come for a job, as with the classes of its records
+        """Import modules from their source, and return the globals that each one made."""
+        if self.current:  # this is a later shipment of the job, such as one with the classes of its records
             modules = {name: importlib.import_module(name) for name in names}
             return {
                 name: vars(each) if name in self.has_run else self._complete(each) for name, each in modules.items()
             }
-        # They are kept for as long as the sources stay the same, so that not every task opens a connection.
-        if self._remembered[0] != (edition := (list(names), self._sources)):
+        # The modules are reused while their sources stay the same, so that each task does not open a new connection.
+        if self._remembered[0] != (request := (list(names), self._sources)):
             for name in names:
                 importlib.import_module(name)
-            self._remembered = edition, {module: dict(vars(module)) for module in self.current.values()}
+            self._remembered = request, {module: dict(vars(module)) for module in self.current.values()}
         else:
             for module, namespace in self._remembered[1].items():
                 vars(module).clear()
@@ -128,6 +133,7 @@ class Modules:
         return found
 
     def execute(self, module: ModuleType) -> None:
+        """Run a module's source, and then give it the host's small values."""
         name, namespace, is_partial = module.__name__, vars(module), module.__name__ in self.current
         self.current[name] = module
         self.has_run.add(name)
@@ -135,19 +141,22 @@ class Modules:
             return
         source = self._sources.get(name)
         code = marshal.loads(source.code) if source else compile(self._read(file), file, "exec", dont_inherit=True)
-        with self._undoing_registrations() if source and source.edition else nullcontext():
+        with self._undoing_registrations() if source and source.version else nullcontext():
             exec(code, namespace, _KeepingClasses(namespace) if is_partial else None)
         if source and source.values:
             for key, value in pickle.loads(source.values).items():
-                if not _is_same(namespace.get(key), value):  # else the module's own may be shared with other objects
+                if not _is_same(namespace.get(key), value):  # keep an equal value, which other objects may share
                     namespace[key] = value
         self.on_run(namespace)
 
     @contextmanager
     def _undoing_registrations(self) -> Iterator[None]:
-        """The host has run this module already, so the lists and dicts that travelled hold what it adds to them."""
-        travelled = (vars(module).values() for name, module in self.current.items() if name not in self.has_run)
-        saved = [(each, each.copy()) for each in chain.from_iterable(travelled) if type(each) in (list, dict, set)]
+        """Undo what running a module adds to the shipped lists, dicts and sets of other modules.
+
+        The host has run that module already, so they hold its entries, and would otherwise get them twice.
+        """
+        shipped = (vars(module).values() for name, module in self.current.items() if name not in self.has_run)
+        saved = [(each, each.copy()) for each in chain.from_iterable(shipped) if type(each) in (list, dict, set)]
         yield
         for container, contents in saved:
             if len(container) != len(contents):
@@ -155,7 +164,7 @@ class Modules:
                 (container.extend if type(container) is list else container.update)(contents)
 
     def _read(self, file: str) -> bytes:
-        """The source of a module that the host could not know the job would import."""
+        """Read the source of a module that was not shipped, because the host could not foresee its import."""
         with open(file, "rb") as opened:
             text, saved = opened.read(), os.fstat(opened.fileno()).st_mtime
         if self._submitted < saved <= time.time() and file.startswith(self._search_path):
@@ -171,7 +180,7 @@ def _is_same(one: object, other: object) -> bool:
 
 
 class _KeepingClasses(UserDict[str, Any]):
-    """A module's globals while its source runs. A class that has travelled is not replaced by a second one."""
+    """A module's globals while its source runs. A class that was shipped is not replaced by a second one."""
 
     def __init__(self, namespace: Namespace) -> None:
         self.data = namespace

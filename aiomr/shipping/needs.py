@@ -1,4 +1,8 @@
-"""Works out all that a function, class or module needs in a worker, as the steps that put it in place."""
+"""Works out all that a function, class or module needs in a worker.
+
+The answer is a list of calls, such as "set this global to that value". They are pickled into the shipment, and so run
+when a worker loads it.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +14,6 @@ import re
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from operator import itemgetter
@@ -19,12 +22,22 @@ from types import FunctionType, ModuleType, NoneType
 from typing import Any, NamedTuple
 
 from aiomr.shipping import rebuilding, shipment, sources
-from aiomr.shipping.bytecode import Import, Path, Uses, uses_of
+from aiomr.shipping.bytecode import DottedName, Import, Uses, uses_of
 from aiomr.shipping.modules import Namespace
-from aiomr.shipping.ownership import can_be_run_again, is_named, is_own_module, is_own_namespace
+from aiomr.shipping.ownership import (
+    can_be_run_again,
+    globals_of,
+    is_definition,
+    is_imported,
+    is_named,
+    is_own_module,
+    is_own_namespace,
+)
+from aiomr.shipping.references import closure_of
 from aiomr.shipping.values import CACHED_FUNCTION
 
 SCALARS = (str, bytes, int, float, bool, NoneType)
+# For each type that wraps functions, the attributes that hold them.
 _WRAPPED = {
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
@@ -32,21 +45,21 @@ _WRAPPED = {
     cached_property: ("func",),
     CACHED_FUNCTION: ("__wrapped__",),
 }
-_MOST_LOOKED_AT = 500  # objects
+_MOST_LOOKED_AT = 500  # how many objects inside one value are inspected
 _FUNCTION_ATTRIBUTES = ("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
 _MODULE_ATTRIBUTES = ("__name__", "__file__", "__package__", "__path__", "__doc__")
 _NOT_COPIED = {*_MODULE_ATTRIBUTES, "__builtins__", "__spec__", "__loader__", "__cached__", "__warningregistry__"}
-# Code that mentions one of these can reach any of its globals, reach those that its texts name, or import any module.
-_READS_GLOBALS = {"globals", "eval", "exec", "modules"}
-_RUNS_A_QUERY = {"query", "sql", "execute"}
-_IMPORTS_BY_NAME = {"import_module", "__import__"}
-_LOADS_PICKLES = {"pickle", "cloudpickle", "dill", "joblib"}
+# Code that mentions one of these names can use more than its bytecode shows.
+_READS_GLOBALS = {"globals", "eval", "exec", "modules"}  # any of its globals
+_RUNS_A_QUERY = {"query", "sql", "execute"}  # the globals that its strings name, as in pandas and DuckDB
+_IMPORTS_BY_NAME = {"import_module", "__import__"}  # any module
+_LOADS_PICKLES = {"pickle", "cloudpickle", "dill", "joblib"}  # any module
 # A library's function with a name like these is taken to change that library for good.
 _ALTERS = re.compile(r"set(?!diff|xor|attr|default$|$)|(un)?register|install|patch|add(_(?!checked)|[A-Z]|audithook)")
 
 
 class Call:
-    """When it is pickled, it has the loader call a function."""
+    """A function call that is made when the pickle that holds it is loaded."""
 
     def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
         self.function, self.arguments = function, arguments
@@ -55,7 +68,7 @@ class Call:
         return self.function, self.arguments
 
 
-class Slot(NamedTuple):
+class Binding(NamedTuple):
     """A global, attribute or variable whose value travels."""
 
     owner: Any  # a class, a function, or the globals of a module
@@ -64,101 +77,105 @@ class Slot(NamedTuple):
 
 
 @dataclass
-class _Steps:
-    """Code is put in place first, then plain data, because loading an instance may call its class's methods."""
+class _Calls:
+    """The calls for one definition. Code is loaded before data, as loading an instance may call its class's methods."""
 
     code: list[Call] = field(default_factory=list)
-    data: list[tuple[tuple[int, bool], Call]] = field(default_factory=list)  # each after its rank
+    data: list[tuple[tuple[int, bool], Call]] = field(default_factory=list)  # each with its sort key
     pending: deque[Any] = field(default_factory=deque)  # definitions whose own needs have yet to be added
 
 
 class Needs:
-    """What one shipment needs. `is_copied` says whether a function or class is copied, or only referred to."""
+    """Collects what one shipment needs. `is_copied` says whether a definition is copied, or only referred to."""
 
     def __init__(self, is_copied: Callable[[Any], bool]) -> None:
-        self.slots: list[Slot] = []
+        self.bindings: list[Binding] = []
         self.classes: set[type] = set()
         self.sources: dict[str, sources.ModuleSource] = {}
-        self.to_run: dict[str, None] = {}
+        self.to_run: dict[str, None] = {}  # an ordered set of the modules whose source a worker must run
         self.assigned: set[str] = set()  # the names of the globals and attributes that the code assigns
         self.alters_libraries = False
         self._is_copied = is_copied
-        self._modules: dict[int, tuple[Namespace, Call]] = {}  # holding a namespace keeps its id its own
+        self._modules: dict[int, tuple[Namespace, Call]] = {}  # by id; holding the namespace stops the id's reuse
         self._seen: dict[int, object] = {}
         self._sought: set[str] = set()
         self._wants_subclasses = False
         self._with_subclasses: set[type] = set()
-        self._steps = _Steps()
+        self._calls = _Calls()
 
-    def steps_for(self, definition: FunctionType | type | ModuleType) -> list[Call]:
-        """The steps that fill in a definition and all that it leads to, less those that were given before."""
-        self._steps = steps = _Steps()
+    def calls_for(self, definition: FunctionType | type | ModuleType) -> list[Call]:
+        """Return the calls that fill in a definition and all that it uses, apart from any that were returned before."""
+        self._calls = calls = _Calls()
         self._discover(definition)
-        while steps.pending:  # not by recursion, which a long chain of calls would exhaust
-            found = steps.pending.popleft()
+        while calls.pending:  # a queue, because a long chain of functions would exceed the recursion limit
+            found = calls.pending.popleft()
             if isinstance(found, ModuleType):
                 self._add_whole(vars(found))
             elif isinstance(found, type):
                 self._add_class(found)
             else:
                 self._add_function(found)
-            if self._wants_subclasses and not steps.pending:
+            if self._wants_subclasses and not calls.pending:
                 self._add_subclasses()
-        # Of equal ranks, what was found last is the likeliest to be needed by the rest.
-        steps.data.reverse()
-        return steps.code + [step for _, step in sorted(steps.data, key=itemgetter(0))]
+        # Among equal ranks, the value that was found last is loaded first: the others are likely to depend on it.
+        calls.data.reverse()
+        return calls.code + [call for _, call in sorted(calls.data, key=itemgetter(0))]
 
     def module_for(self, namespace: Namespace) -> Call:
-        """What gives the module in a worker. If it is the user's own, it holds only the globals that are added."""
+        """Return the call that gives this module in a worker. A module of the user's starts with no globals."""
         if id(namespace) not in self._modules:
             self._modules[id(namespace)] = namespace, self._new_module(namespace)
         return self._modules[id(namespace)][1]
 
     def _new_module(self, namespace: Namespace) -> Call:
-        name = namespace.get("__name__")
+        name = str(namespace.get("__name__"))
         if not is_own_namespace(namespace):
             return Call(importlib.import_module, name)
         attributes = {key: namespace[key] for key in _MODULE_ATTRIBUTES if key in namespace}
         if "__path__" in attributes:
             attributes["__path__"] = list(attributes["__path__"])
-        is_imported = getattr(sys.modules.get(str(name)), "__dict__", None) is namespace
-        if can_be_run_again(namespace):
-            self._add_spare_source(str(name))
-        made = Call(shipment.module, attributes, list(namespace) if can_be_run_again(namespace) else None, is_imported)
-        if is_imported and (package := sys.modules.get(str(name).rpartition(".")[0])):
-            return Call(_last, self.module_for(vars(package)), made)
+        names = list(namespace) if can_be_run_again(namespace) else None
+        if names:
+            self._add_spare_source(name)
+        made = Call(shipment.module, attributes, names, is_imported(namespace))
+        if is_imported(namespace) and (package := globals_of(name.rpartition(".")[0])):
+            return Call(rebuilding.last, self.module_for(package), made)
         return made
 
     def _discover(self, value: Any) -> bool:
-        """Note any of the user's definitions that the value is or wraps. Says whether it is code, and not data."""
+        """Queue any of the user's definitions that the value is or wraps. Return whether it can be loaded as code."""
         if type(value) in _WRAPPED:
             for name in _WRAPPED[type(value)]:
                 self._discover(getattr(value, name))
-        elif not _is_definition(value):
+        elif not is_definition(value):
             return type(value) in SCALARS
         elif id(value) not in self._seen and self._is_copied(value):
             self._seen[id(value)] = value
-            self._steps.pending.append(value)
+            self._calls.pending.append(value)
         return True
 
-    def _add(self, slot: Slot, setter: Callable[..., Any], *target: Any, is_partial: bool = False) -> None:
-        """With `is_partial`, the value is a module of which the code uses only some names."""
+    def _add(self, binding: Binding, setter: Callable[..., Any], *target: Any, is_partial: bool = False) -> None:
+        """Add the call `setter(*target, value)`. With `is_partial`, the value is a module that is only partly used."""
         if is_partial:
-            self._steps.code.append(Call(setter, *target, self.module_for(vars(slot.value))))
+            self._calls.code.append(Call(setter, *target, self.module_for(vars(binding.value))))
             return
-        self.slots.append(slot)
-        step = Call(setter, *target, slot.value)
-        if self._discover(slot.value):
-            self._steps.code.append(step)
+        self.bindings.append(binding)
+        call = Call(setter, *target, binding.value)
+        if self._discover(binding.value):
+            self._calls.code.append(call)
         else:
-            step = Call(_last, Call(shipment.note_loading, _label(slot)), step)
-            self._steps.data.append(((self._rank(slot.value), not slot.name.startswith("__")), step))
+            call = Call(rebuilding.last, Call(shipment.note_loading, _label(binding)), call)
+            self._calls.data.append(((self._rank(binding.value), not binding.name.startswith("__")), call))
 
     def _rank(self, data: object) -> int:
-        """0 if it holds no instance of the user's classes, 2 if it does, and 1 if it is too large to say."""
+        """Return a value's place in the order of loading.
+
+        It is 0 if the value holds no instance of the user's classes, 2 if it does, and 1 if it is too large to tell.
+        Instances come last, because loading one can run the user's code, which may read other values.
+        """
         held, kinds = [data], set[type]()
         for each in held:
-            if not _is_definition(each):
+            if not is_definition(each):
                 kinds.add(type(each))
                 held += gc.get_referents(each)[:_MOST_LOOKED_AT]
             if len(held) > _MOST_LOOKED_AT:
@@ -168,22 +185,25 @@ class Needs:
 
     # Modules
 
-    def _add_global(self, namespace: Namespace, path: Path) -> None:
+    def _add_global(self, namespace: Namespace, path: DottedName) -> None:
         name = path[0] if path[0] in namespace else "__getattr__"
         if name in namespace and name not in _NOT_COPIED:
-            slot = Slot(namespace, name, namespace[name])
-            is_partial = self._add_attributes(slot.value, [path[1:]])
-            self._add(slot, shipment.set_global, self.module_for(namespace), name, is_partial=is_partial)
+            binding = Binding(namespace, name, namespace[name])
+            is_partial = self._add_attributes(binding.value, [path[1:]])
+            self._add(binding, shipment.set_global, self.module_for(namespace), name, is_partial=is_partial)
 
-    def _add_attributes(self, value: Any, paths: list[Path]) -> bool:
-        """If the value is a module that is used only through these attributes, add them and say so."""
+    def _add_attributes(self, value: Any, paths: list[DottedName]) -> bool:
+        """If the value is a module that is used only through these attributes, add them.
+
+        Return whether it is the user's module, of which nothing else then has to be copied.
+        """
         if not issubclass(type(value), ModuleType) or not all(paths):
             return False
         for path in paths:
             if self._is_copied(value):
                 self._add_global(vars(value), path)
-            elif issubclass(type(inner := vars(value).get(path[0])), ModuleType):  # which takes an import of its own
-                self._steps.code.append(Call(rebuilding.ignore, inner))
+            elif issubclass(type(inner := vars(value).get(path[0])), ModuleType):  # a submodule has to be imported too
+                self._calls.code.append(Call(rebuilding.ignore, inner))
                 self._add_attributes(inner, [path[1:]])
         return self._is_copied(value)
 
@@ -197,13 +217,13 @@ class Needs:
             self._add_global(vars(sys.modules[definition.__module__]), (definition.__qualname__.partition(".")[0],))
 
     def _add_import(self, statement: Import, package: str | None) -> None:
-        """An import inside a function gets the host's module if the host has it, and otherwise its source."""
+        """Add what an import inside a function needs: the host's module if it has one, and otherwise the source."""
         names = sources.modules_named(statement, package)
         for name in names:
             if name not in sys.modules:
                 self.add_source(name)
             elif self._is_copied(module := sys.modules[name]):
-                self._steps.code.append(self.module_for(vars(module)))
+                self._calls.code.append(self.module_for(vars(module)))
                 if name == names[-1 - len(statement.names)] and statement.names and "*" not in statement.names:
                     for each in statement.names:
                         self._add_global(vars(module), (each,))
@@ -215,9 +235,10 @@ class Needs:
         if name in self._sought:
             return
         self._sought.add(name)
-        if (source := sources.read_source(name)) is None:
+        self._add_spare_source(name)
+        if (source := self.sources.get(name)) is None:
             return
-        self.sources[name], package = self._with_values(name, source), sources.package_of(name, source)
+        package = name if source.folders is not None else name.rpartition(".")[0]
         self.add_source(name.rpartition(".")[0] or name)
         for statement in sources.uses_of_source(source.code).imports:
             if name not in sys.modules:
@@ -233,12 +254,9 @@ class Needs:
     def _add_spare_source(self, name: str) -> None:
         """Send a module's source in case the job reaches into it in a way that its bytecode does not show."""
         if name not in self.sources and (source := sources.read_source(name)):
-            self.sources[name] = self._with_values(name, source)
-
-    def _with_values(self, name: str, source: sources.ModuleSource) -> sources.ModuleSource:
-        namespace = getattr(sys.modules.get(name), "__dict__", {})
-        plain = {key: value for key, value in list(namespace.items()) if key[:2] != "__" and _is_small_and_plain(value)}
-        return source._replace(values=pickle.dumps(plain))
+            found = list(globals_of(name).items())
+            plain = {key: value for key, value in found if key[:2] != "__" and _is_small_and_plain(value)}
+            self.sources[name] = source._replace(values=pickle.dumps(plain))
 
     def run_in_worker(self, name: str) -> None:
         self.to_run[name] = None
@@ -249,19 +267,16 @@ class Needs:
     def _add_function(self, function: FunctionType) -> None:
         uses = uses_of(function.__code__)
         attributes = {name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES}
-        for name, value in (attributes | {"__annotations__": _annotations(function)}).items():
-            if value:
-                self._add(Slot(function, name, value), setattr, function, name)
-        for name, value in vars(function).items():
-            self._add(Slot(function, name, value), setattr, function, name)
+        attributes["__annotations__"] = _annotations(function)
+        for name, value in [*filter(itemgetter(1), attributes.items()), *vars(function).items()]:
+            self._add(Binding(function, name, value), setattr, function, name)
         variables = {}
-        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
-            with suppress(ValueError):  # the variable has not been assigned
-                variables[name] = value = cell.cell_contents
-                is_partial = self._add_attributes(value, [path[1:] for path in uses.variables if path[0] == name])
-                self._add(Slot(function, name, value), setattr, cell, "cell_contents", is_partial=is_partial)
+        for name, cell, value in closure_of(function):
+            variables[name] = value
+            is_partial = self._add_attributes(value, [path[1:] for path in uses.variables if path[0] == name])
+            self._add(Binding(function, name, value), setattr, cell, "cell_contents", is_partial=is_partial)
         self._add_name(function)
-        if is_own_namespace(function.__globals__):  # else a library's decorator made it, and its globals are there
+        if is_own_namespace(function.__globals__):  # a wrapper that a library made uses that library's globals
             self._add_uses(uses, function.__globals__, variables)
             self._add_annotated(function, function.__globals__)
 
@@ -283,24 +298,30 @@ class Needs:
                     self._add_import(Import(text, ()), None)
         self._wants_subclasses |= "__subclasses__" in uses.names
         self.assigned.update(path[-1] for path in uses.assigned)
+        self.alters_libraries |= self._alters_a_library(uses, namespace, variables)
+
+    def _alters_a_library(self, uses: Uses, namespace: Namespace, variables: Namespace) -> bool:
+        """Whether the code seems to assign to a library's attribute, or to call a function such as `set_option`."""
         for path in uses.globals | uses.variables:
             root = variables.get(path[0], namespace.get(path[0]))
-            if path[0] in uses.imported_as or (_is_definition(root) and not self._is_copied(root)):
+            if path[0] in uses.imported_as or (is_definition(root) and not self._is_copied(root)):
                 is_module = path[0] in uses.imported_as or isinstance(root, ModuleType)
-                self.alters_libraries |= (
+                if (
                     (len(path) > 1 and path in uses.assigned)
                     or (bool(_ALTERS.match(path[-1])) and (is_module or len(path) == 1))
                     or (is_module and len(path) == 1 and "setattr" in uses.names)
-                )
+                ):
+                    return True
+        return False
 
     # Classes
 
     def _add_subclasses(self) -> None:
-        """They are made before anything else, so that `__subclasses__()` lists them in the host's order."""
+        """Add each class's subclasses. They are made first, so that `__subclasses__()` has the host's order."""
         for cls in self.classes - self._with_subclasses:
             self._with_subclasses.add(cls)
             subclasses: list[type] = type.__subclasses__(cls)
-            self._steps.code.insert(0, Call(rebuilding.ignore, *subclasses))
+            self._calls.code.insert(0, Call(rebuilding.ignore, *subclasses))
             for subclass in subclasses:
                 self._discover(subclass)
 
@@ -308,12 +329,12 @@ class Needs:
         self.classes.add(cls)
         for other in (type(cls), *cls.__bases__):
             self._discover(other)
-        self._steps.code.append(Call(rebuilding.ignore, cls))
+        self._calls.code.append(Call(rebuilding.ignore, cls))
         self._add_name(cls)
         attributes = dict(_attributes(cls))
-        namespace = getattr(sys.modules.get(cls.__module__), "__dict__", {})
+        namespace = globals_of(cls.__module__)
         if rebuilding.has_foreign_metaclass(cls, self._is_copied) and can_be_run_again(namespace) and is_named(cls):
-            # Only the class statement can be trusted to make it. What is plain in it still comes from the host.
+            # Only its class statement can build such a class. Its methods and plain values still come from the host.
             self.run_in_worker(cls.__module__)
             attributes = {
                 name: value
@@ -321,12 +342,13 @@ class Needs:
                 if _is_method_in(namespace, value) or (name[0] != "_" and _is_small_and_plain(value))
             }
         else:
-            self._steps.code.append(Call(rebuilding.prune, cls, list(vars(cls))))
+            self._calls.code.append(Call(rebuilding.prune, cls, list(vars(cls))))
         for name, value in attributes.items():
-            self._add(Slot(cls, name, value), shipment.set_attribute, cls, name)
+            self._add(Binding(cls, name, value), shipment.set_attribute, cls, name)
         if isinstance(cls, abc.ABCMeta):
+            # Python has no public way to list these. tests/shipping/test_internals.py pins the private one.
             for virtual in abc._get_dump(cls)[0]:  # type: ignore[attr-defined]
-                self._steps.code.append(Call(abc.ABCMeta.register, cls, virtual()))
+                self._calls.code.append(Call(abc.ABCMeta.register, cls, virtual()))
         if namespace and is_own_namespace(namespace):
             self._add_annotated(cls, namespace)
 
@@ -336,22 +358,19 @@ class Needs:
             self._add_global(namespace, (name,))
 
 
-def _is_definition(value: object) -> bool:
-    return issubclass(type(value), (FunctionType, type, ModuleType))  # `isinstance` would wake a lazy proxy
-
-
 def _is_method_in(namespace: Namespace, value: Any) -> bool:
     if type(value) in _WRAPPED:
         return _is_method_in(namespace, getattr(value, _WRAPPED[type(value)][0]))
     return type(value) is FunctionType and value.__globals__ is namespace
 
 
-def _label(slot: Slot) -> str:
-    owner = slot.owner.get("__name__") if isinstance(slot.owner, dict) else slot.owner.__qualname__
-    return f"{owner}.{slot.name}"
+def _label(binding: Binding) -> str:
+    owner = binding.owner.get("__name__") if isinstance(binding.owner, dict) else binding.owner.__qualname__
+    return f"{owner}.{binding.name}"
 
 
 def _is_small_and_plain(value: object) -> bool:
+    """Whether the value is a scalar, a path, or a small built-in container of such values."""
     held: list[Any] = [value]
     for each in held:
         if type(each) in (list, tuple, set, frozenset, dict) and len(each) + len(held) < _MOST_LOOKED_AT:
@@ -359,10 +378,6 @@ def _is_small_and_plain(value: object) -> bool:
         elif type(each) not in SCALARS and not isinstance(each, PurePath):
             return False
     return True
-
-
-def _last(*values: Any) -> Any:
-    return values[-1]
 
 
 def _annotations(definition: Any) -> dict[str, Any]:

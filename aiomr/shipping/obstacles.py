@@ -1,4 +1,7 @@
-"""Finds the objects that keep a job from being pickled, and the trail by which its code reaches each."""
+"""Finds the objects that keep a job from being pickled, and how its code reaches each one.
+
+Pickle's own error names neither. So this search pickles each value on its own, and looks inside those that fail.
+"""
 
 from __future__ import annotations
 
@@ -9,14 +12,14 @@ from argparse import Namespace
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from types import BuiltinMethodType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import BuiltinMethodType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
-from aiomr.shipping.needs import SCALARS, Needs, Slot
-from aiomr.shipping.ownership import can_be_run_again, is_named
-from aiomr.shipping.packing import Packer, is_own
+from aiomr.shipping.needs import SCALARS, Binding, Needs
+from aiomr.shipping.ownership import can_be_run_again, is_definition, is_named
+from aiomr.shipping.packing import CodePickler, is_own
 from aiomr.shipping.rebuilding import MADE_WITH_THE_CLASS
-from aiomr.shipping.references import Step, references
+from aiomr.shipping.references import Reference, references
 
 LOCKS = (type(threading.Lock()), type(threading.RLock()), threading.local)
 _CONTAINERS = (
@@ -32,25 +35,25 @@ _CONTAINERS = (
     classmethod,
     property,
 )
-_BUILT_ON_LOCKS = (
-    threading.Semaphore,
-    threading.Event,
-)  # not a Condition: a thread may be waiting on that
+# A copy of these works with a new lock. A copy of a Condition may not, because a thread can be waiting on it.
+_BUILT_ON_LOCKS = (threading.Semaphore, threading.Event)
 
 
 class Obstacle(NamedTuple):
+    """An object that cannot be pickled, and where it is. The search also uses this for objects yet to be tried."""
+
     obj: Any
     error: BaseException
     root: str  # the part of the job that leads to it, such as "mapper words"
-    names: tuple[Any, ...]  # of the variables and attributes on the way from there
+    names: tuple[Any, ...]  # the variables and attributes on the way from the root, for the error message
     module: str | None  # the module that makes it, if a worker may run that
-    trail: tuple[Step, ...]  # from that module's globals
+    trail: tuple[Reference, ...]  # the way to it from that module's globals
     is_in_decorator: bool
-    is_holder: bool = False  # it is an instance that holds what must be made again, and can itself be copied
+    is_holder: bool = False  # the object only holds an obstacle, so the worker's version gets the host's attributes
 
 
-class _Probe(Packer):
-    """Pickles a value up to the definitions in it, which it lists."""
+class _Probe(CodePickler):
+    """Tries to pickle a value. It lists the definitions that it meets, and does not go into them."""
 
     def __init__(self, is_copied: Callable[[Any], bool]) -> None:
         super().__init__(is_copied, {})
@@ -69,7 +72,7 @@ class _Probe(Packer):
 
 
 def find_obstacles(roots: Iterable[tuple[str, object]], is_copied: Callable[[Any], bool]) -> Iterator[Obstacle]:
-    """An object is given once for each way that leads straight to it."""
+    """Yield what cannot be pickled among the named `roots`. An object that is reached in two ways may come twice."""
     needs, seen = Needs(is_copied), set[tuple[int, bool]]()
     pending = deque(Obstacle(obj, pickle.PicklingError(), root, (), None, (), False) for root, obj in roots)
     while pending:
@@ -77,11 +80,11 @@ def find_obstacles(roots: Iterable[tuple[str, object]], is_copied: Callable[[Any
         if (id(obj := place.obj), place.module is None) in seen:
             continue
         seen.add((id(obj), place.module is None))
-        if issubclass(type(obj), FunctionType | type | ModuleType):
+        if is_definition(obj):
             if is_copied(obj):
-                known = len(needs.slots)
-                needs.steps_for(obj)
-                pending += _within_definition(place, obj, needs.slots[known:])
+                known = len(needs.bindings)
+                needs.calls_for(obj)
+                pending += _within_definition(place, obj, needs.bindings[known:])
             continue
         error, definitions = _probe(obj, is_copied)
         # A closure has no name, so the trail to anything that it holds runs through this object.
@@ -112,7 +115,7 @@ def _probe(obj: object, is_copied: Callable[[Any], bool]) -> tuple[Exception | N
 
 
 def _can_be_taken_apart(obj: object) -> bool:
-    """A library's object cannot: one part of it might not work with copies of the rest."""
+    """Whether one part of the object can be replaced. In a library's, it might not work with copies of the rest."""
     is_ours = type(obj).__module__.startswith("aiomr.")
     return isinstance(obj, _CONTAINERS + _BUILT_ON_LOCKS) or is_ours or is_own(type(obj)) or _is_decorator(obj)
 
@@ -121,7 +124,7 @@ def _is_decorator(obj: object) -> bool:
     return "__wrapped__" in getattr(obj, "__dict__", {}) or hasattr(type(obj), "__set_name__")
 
 
-def _within(place: Obstacle, held: Iterable[tuple[Step, Any]]) -> list[Obstacle]:
+def _within(place: Obstacle, held: Iterable[tuple[Reference, Any]]) -> list[Obstacle]:
     is_in_decorator = place.is_in_decorator or _is_decorator(place.obj)
     return [
         place._replace(
@@ -132,11 +135,13 @@ def _within(place: Obstacle, held: Iterable[tuple[Step, Any]]) -> list[Obstacle]
     ]
 
 
-def _within_definition(place: Obstacle, definition: Any, slots: list[Slot]) -> Iterator[Obstacle]:
-    """Its own variables or attributes, and the globals that it and the code it calls use."""
+def _within_definition(place: Obstacle, definition: Any, bindings: list[Binding]) -> Iterator[Obstacle]:
+    """Yield a definition's own variables or attributes, and the globals that it and the code that it calls use."""
     if not isinstance(definition, ModuleType):
         yield from _within(place, references(definition).items())
-    for owner, name, value in slots:
+    for owner, name, value in bindings:
         if isinstance(owner, dict):
             module = owner["__name__"] if can_be_run_again(owner) else None
-            yield Obstacle(value, place.error, place.root, (*place.names, name), module, (Step("item", name),), False)
+            yield Obstacle(
+                value, place.error, place.root, (*place.names, name), module, (Reference("item", name),), False
+            )

@@ -10,7 +10,10 @@ import sys
 import sysconfig
 from collections.abc import Mapping
 from pathlib import Path
+from types import FunctionType, ModuleType
 from typing import Any
+
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8  # bits of a class's `__flags__`
 
 
 @functools.cache
@@ -41,7 +44,10 @@ def holds_libraries(folder: str) -> bool:
 
 
 def standard_library_first(search_path: list[str]) -> list[str]:
-    """A worker needs modules that the host never imports, and a file such as the user's `signal.py` would hide one."""
+    """Move the standard library to the front of a `sys.path`.
+
+    A worker needs modules that the host never imports, and a file such as the user's `signal.py` would hide one.
+    """
     return sorted(dict.fromkeys(search_path), key=_is_standard, reverse=True)
 
 
@@ -61,14 +67,22 @@ def is_own_path(name: str, path: str) -> bool:
     return top.name not in _installed_names(str(top.parent))
 
 
+def globals_of(name: object) -> dict[str, Any]:
+    """The globals of the imported module of this name, or an empty dict if there is none."""
+    return getattr(sys.modules.get(str(name)), "__dict__", {})
+
+
+def is_imported(namespace: Mapping[str, Any]) -> bool:
+    """Whether these globals are those of a module in `sys.modules`."""
+    return globals_of(namespace.get("__name__")) is namespace
+
+
 def is_own_namespace(namespace: Mapping[str, Any]) -> bool:
     """Whether the globals of a function belong to the user's code, or to no module that a worker could import."""
-    name, spec = namespace.get("__name__"), namespace.get("__spec__")
-    if not isinstance(name, str) or getattr(sys.modules.get(name), "__dict__", None) is not namespace:
+    name, spec = str(namespace.get("__name__")), namespace.get("__spec__")
+    if name == "__main__" or not is_imported(namespace):
         return True
-    if name == "__main__":
-        return True
-    if spec is None:  # it was made by hand: by a library if it lies within one, and otherwise by the user
+    if spec is None:  # code built the module: a library's code if it lies within a library, and otherwise the user's
         package = name.partition(".")[0]
         return name not in sys.stdlib_module_names and (package == name or is_own_module(package))
     if spec.has_location:
@@ -77,18 +91,21 @@ def is_own_namespace(namespace: Mapping[str, Any]) -> bool:
 
 
 def is_own_module(name: object) -> bool:
-    module = sys.modules.get(name) if isinstance(name, str) else None
-    return hasattr(module, "__dict__") and is_own_namespace(vars(module))
+    """Whether a module of this name is imported, and is the user's own."""
+    return bool(namespace := globals_of(name)) and is_own_namespace(namespace)
 
 
 def can_be_run_again(namespace: Mapping[str, Any]) -> bool:
-    """Whether a worker may run this module's source. A script, or a module still being imported, would resubmit."""
-    name, spec = namespace.get("__name__"), namespace.get("__spec__")
+    """Whether a worker may run this module's source.
+
+    It may not run a script, or a module that is still being imported, because that would submit the job again.
+    """
+    spec = namespace.get("__spec__")
     return (
-        name != "__main__"
-        and getattr(sys.modules.get(str(name)), "__dict__", None) is namespace
+        namespace.get("__name__") != "__main__"
+        and is_imported(namespace)
         and getattr(spec, "has_location", False)
-        and not getattr(spec, "_initializing", False)
+        and not getattr(spec, "_initializing", False)  # private: see tests/shipping/test_internals.py
     )
 
 
@@ -106,7 +123,9 @@ def is_named(definition: Any) -> bool:
     return find_by_name(module, getattr(definition, "__qualname__", "")) is definition
 
 
-_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+def is_definition(value: object) -> bool:
+    """Whether the value is a function, a class or a module."""
+    return issubclass(type(value), (FunctionType, type, ModuleType))  # `isinstance` would wake a lazy proxy
 
 
 def is_written_in_python(cls: type) -> bool:

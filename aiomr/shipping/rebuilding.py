@@ -20,16 +20,20 @@ _PLAIN_METACLASSES = ("builtins", "abc", "enum", "typing", "typing_extensions")
 
 
 def ignore(*_: object) -> None:
-    """The steps that fill in a definition are pickled as its state. Loading them has already done their work."""
+    """Do nothing. A pickle calls this with arguments that it needs only for the effects of loading them."""
+
+
+def last(*values: Any) -> Any:
+    """Return the last argument. A pickle calls this to load the others first."""
+    return values[-1]
 
 
 def new_cell() -> types.CellType:
     return types.CellType()
 
 
-def new_function(code: bytes, namespace: Any, cells: tuple[types.CellType, ...] | None) -> types.FunctionType:
-    """`namespace` is the module whose globals it uses."""
-    return types.FunctionType(marshal.loads(code), vars(namespace), None, None, cells)
+def new_function(code: bytes, module: types.ModuleType, cells: tuple[types.CellType, ...] | None) -> types.FunctionType:
+    return types.FunctionType(marshal.loads(code), vars(module), None, None, cells)
 
 
 def cached(function: Any, parameters: dict[str, Any]) -> Any:
@@ -37,14 +41,17 @@ def cached(function: Any, parameters: dict[str, Any]) -> Any:
 
 
 def has_foreign_metaclass(cls: type, is_own: Callable[[type], bool]) -> bool:
-    """Whether a library's metaclass has had a hand in the class, so that a copy of its attributes may not do."""
+    """Whether a library's metaclass helped to build the class, in which case a copy of its attributes may not work."""
     return next(filterfalse(is_own, type(cls).__mro__)).__module__ not in _PLAIN_METACLASSES
 
 
 def new_class(metaclass: Any, name: str, bases: tuple[type, ...], body: dict[str, Any]) -> type:
-    """An empty class. The user's metaclass and `__init_subclass__` are not called: their work is among what travels."""
+    """Make an empty class.
+
+    The user's metaclass and `__init_subclass__` are not called. They ran in the host, and what they did is shipped.
+    """
     maker: Any = next(filterfalse(values.has_token, metaclass.__mro__))
-    if maker.__module__ in _PLAIN_METACLASSES:  # some would look for members or fields
+    if maker.__module__ in _PLAIN_METACLASSES:  # those of Enum and NamedTuple would look for members or fields
         maker = abc.ABCMeta if issubclass(maker, abc.ABCMeta) else type
     with ExitStack() as restore:
         for base in {each for parent in bases for each in parent.__mro__ if values.has_token(each)}:
@@ -67,7 +74,7 @@ def prune(cls: type, names: Collection[str]) -> None:
 
 
 def member(cls: Any, name: str | None, value: Any, plain_type: Any, arguments: tuple[Any, ...]) -> enum.Enum:
-    """An Enum's member. One that the worker has already is kept, because broadcasts may hold it."""
+    """Make an Enum's member, or return the one that the worker already has, because a broadcast may hold that."""
     found: Any = vars(cls).get("_member_map_", {}).get(name)
     if found is None and issubclass(cls, enum.Flag):
         found = vars(cls).get("_value2member_map_", {}).get(value)
@@ -77,5 +84,10 @@ def member(cls: Any, name: str | None, value: Any, plain_type: Any, arguments: t
     return found  # type: ignore[no-any-return]
 
 
-def update_attributes(obj: object, attributes: dict[str, Any]) -> None:
+def with_attributes(make: Callable[..., Any], arguments: tuple[Any, ...], attributes: dict[str, Any]) -> Any:
+    """Return a reduction that calls `make`, and then fills the result's `__dict__` without running its code."""
+    return make, arguments, attributes, None, None, _update_attributes
+
+
+def _update_attributes(obj: object, attributes: dict[str, Any]) -> None:
     vars(obj).update(attributes)

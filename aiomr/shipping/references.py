@@ -1,38 +1,42 @@
-"""The objects that one object holds, by steps that mean the same in the host and in a worker."""
+"""Lists the objects that one object refers to, in terms that mean the same in the host and in a worker.
+
+A *trail* is a sequence of such references, which leads from a module's globals to an object. It lets a worker find its
+own version of an object that the host could not pickle.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from types import BuiltinMethodType, FunctionType, MemberDescriptorType, MethodType
+from types import BuiltinMethodType, CellType, FunctionType, MemberDescriptorType, MethodType
 from typing import Any, Literal, NamedTuple
 
 
-class Step(NamedTuple):
+class Reference(NamedTuple):
+    """One way to get from an object to another that it holds."""
+
     kind: Literal["item", "attribute", "variable"]
     name: Any
 
 
-def references(obj: Any) -> dict[Step, Any]:
-    """A function's globals are left out, since they belong to its module."""
+def references(obj: Any) -> dict[Reference, Any]:
+    """The items, attributes and variables of an object. A function's globals are left out: they are its module's."""
     attributes = dict(vars(obj)) if hasattr(obj, "__dict__") else {}
-    found: dict[Step, Any] = {}
+    found: dict[Reference, Any] = {}
     if isinstance(obj, dict):
-        found = {Step("item", key): value for key, value in obj.items()}
+        found = {Reference("item", key): value for key, value in obj.items()}
     elif isinstance(obj, list | tuple):
-        found = {Step("item", at): value for at, value in enumerate(obj)}
+        found = {Reference("item", at): value for at, value in enumerate(obj)}
     elif isinstance(obj, FunctionType):
         code, defaults = obj.__code__, obj.__defaults__ or ()
         variables = dict(zip(reversed(code.co_varnames[: code.co_argcount]), reversed(defaults)))
-        for name, cell in zip(code.co_freevars, obj.__closure__ or ()):
-            with suppress(ValueError):  # the variable has not been assigned
-                variables[name] = cell.cell_contents
-        found = {Step("variable", name): value for name, value in (variables | (obj.__kwdefaults__ or {})).items()}
+        variables |= {name: value for name, _, value in closure_of(obj)}
+        found = {Reference("variable", name): value for name, value in (variables | (obj.__kwdefaults__ or {})).items()}
     elif isinstance(obj, MethodType):
-        found = {Step("variable", "self"): obj.__self__, Step("variable", obj.__name__): obj.__func__}
+        found = {Reference("variable", "self"): obj.__self__, Reference("variable", obj.__name__): obj.__func__}
     elif isinstance(obj, BuiltinMethodType):
-        found = {Step("variable", "self"): obj.__self__}
+        found = {Reference("variable", "self"): obj.__self__}
     elif isinstance(obj, partial):
         attributes |= {"func": obj.func, "args": obj.args, "keywords": obj.keywords}
     elif isinstance(obj, staticmethod | classmethod):
@@ -40,13 +44,24 @@ def references(obj: Any) -> dict[Step, Any]:
     elif isinstance(obj, property):
         attributes |= {"fget": obj.fget, "fset": obj.fset, "fdel": obj.fdel}
     elif not isinstance(obj, type):
-        slots = (each for cls in type(obj).__mro__ for each in vars(cls).values() if type(each) is MemberDescriptorType)
-        attributes |= {slot.__name__: getattr(obj, slot.__name__, None) for slot in slots}
-    return found | {Step("attribute", name): value for name, value in attributes.items()}
+        attributes |= {name: getattr(obj, name, None) for name in slots_of(type(obj))}
+    return found | {Reference("attribute", name): value for name, value in attributes.items()}
 
 
-def follow(namespace: Mapping[str, Any], trail: Sequence[Step], missing: object) -> Any:
-    """What lies at the end of a trail that starts among a module's globals."""
+def closure_of(function: FunctionType) -> Iterator[tuple[str, CellType, Any]]:
+    """Yield the name, cell and value of each variable that a function takes from an enclosing one."""
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
+        with suppress(ValueError):  # the variable has not been assigned
+            yield name, cell, cell.cell_contents
+
+
+def slots_of(kind: type) -> list[str]:
+    """The names in the `__slots__` of a class and of its bases."""
+    return [each.__name__ for cls in kind.__mro__ for each in vars(cls).values() if type(each) is MemberDescriptorType]
+
+
+def follow(namespace: Mapping[str, Any], trail: Sequence[Reference], missing: object) -> Any:
+    """Return the object at the end of a trail that starts among a module's globals, or `missing` if there is none."""
     found = namespace.get(trail[0].name, missing)
     for step in trail[1:]:
         found = missing if found is missing else references(found).get(step, missing)

@@ -1,4 +1,4 @@
-"""A shipment is the user's code, packed. This module says what is in one, and loads it."""
+"""A shipment is the user's code and the values that it uses, pickled. This module defines one, and loads it."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ from typing import Any, NamedTuple, NoReturn
 
 from aiomr.errors import UsageError
 from aiomr.shipping import rebuilding, values
-from aiomr.shipping.generators import Stream, is_generator_type
+from aiomr.shipping.generators import GeneratorCopy, is_generator_type
 from aiomr.shipping.library_globals import library_global
 from aiomr.shipping.modules import Modules, Namespace
 from aiomr.shipping.ownership import find_by_name
-from aiomr.shipping.references import Step, follow
+from aiomr.shipping.references import Reference, follow
 from aiomr.shipping.sources import ModuleSource
 
 
@@ -26,7 +26,7 @@ class Remade(NamedTuple):
     """An object that cannot be copied, and where it is found once its module has been run."""
 
     module: str
-    trail: tuple[Step, ...]
+    trail: tuple[Reference, ...]
     kind: str  # the name of its type
     is_lazy: bool  # the job's own code assigns it, so it may still be None when the module has been run
 
@@ -42,19 +42,19 @@ class Shipment:
 
 
 class Loader:
-    """Loads the shipments of one attempt. Where they overlap the first holds, since it was packed at `submit`."""
+    """Loads the shipments of one attempt. If two set the same name the first wins, since it was made at `submit`."""
 
     def __init__(self, modules: Modules | None) -> None:
-        self.streams: list[Stream] = []
+        self.generators: list[GeneratorCopy] = []
         self._modules = modules  # None within the host, whose modules and classes must stay as they are
-        self._held: list[Any] = []  # for as long as data may name their classes
-        self._filled: set[tuple[int, str]] = set()
-        self._filling: set[tuple[int, str]] = set()
+        self._held: list[Any] = []  # keeps classes alive, because data names them by tokens, which are weak
+        self._filled: set[tuple[int, str]] = set()  # what earlier shipments have set, as (id of the owner, name)
+        self._filling: set[tuple[int, str]] = set()  # the same, including the shipment that is being loaded
         self._stand_ins: list[Any] = []
-        self._loading = ""
-        self._task: str | None = None  # once its generators have diverged
+        self._loading = ""  # the name of the value that is being loaded, for the error message
+        self._task: str | None = None  # set by `diverge`
         if modules:
-            modules.on_run = self._add_streams
+            modules.on_run = self._add_generators
 
     def load(self, shipment: Shipment) -> Any:
         self._stand_ins = shipment.shared
@@ -76,28 +76,28 @@ class Loader:
             _loader.reset(previous)
         for wanted, found in zip(shipment.remade, self._stand_ins):
             if type(found) is _Absent and wanted.trail[1:] and wanted.trail[-1].kind == "item":
-                # A dict that caches connections is left to make its own.
+                # Drop the entry from a dict that caches connections, so that the user's code makes a new one.
                 cache = follow(vars(sys.modules[wanted.module]), wanted.trail[:-1], None)
                 if isinstance(cache, dict):
                     cache.pop(wanted.trail[-1].name, None)
         self._filled |= self._filling
         self._held.append(code)
-        self.streams += map(Stream, generators)
+        self.generators += map(GeneratorCopy, generators)
         return code
 
     def diverge(self, task: str) -> None:
         """Give each of the user's random generators a stream of this task's own."""
         self._task = task
-        for stream in self.streams:
-            stream.diverge(task)
+        for generator in self.generators:
+            generator.diverge(task)
 
-    def _add_streams(self, namespace: Namespace) -> None:
-        """Do the same for the generators of a module whose source has been run."""
+    def _add_generators(self, namespace: Namespace) -> None:
+        """Take on the random generators of a module whose source has been run, so that they too differ by task."""
         for value in namespace.values():
             if is_generator_type(type(value)) and not library_global(value):
-                self.streams.append(Stream(value))
+                self.generators.append(GeneratorCopy(value))
                 if self._task:
-                    self.streams[-1].diverge(self._task)
+                    self.generators[-1].diverge(self._task)
 
 
 _loader: ContextVar[Loader] = ContextVar("loader")
@@ -115,7 +115,7 @@ def _find_remade(wanted: Remade, namespace: Namespace) -> Any:
 
 
 class _Absent:
-    """Stands for an object that could not travel. The job may well never touch it."""
+    """Stands in for an object that could not be shipped. It raises only when used, as the job may never touch it."""
 
     _problem: str
 
@@ -137,10 +137,12 @@ def note_loading(name: str) -> None:
 
 
 def stand_in(number: int) -> Any:
+    """Return an object that was not pickled: one that its module has made again, or one shared with the host."""
     return _loader.get()._stand_ins[number]
 
 
 def holder(number: int, cls: type) -> Any:
+    """Return the instance that its module has made again, or an empty one if the module made none."""
     return found if type(found := stand_in(number)) is cls else object.__new__(cls)
 
 
@@ -156,7 +158,11 @@ def module(attributes: Namespace, names: Collection[str] | None, is_imported: bo
 
 
 def class_for(token: str, metaclass: type, name: str, bases: tuple[type, ...], body: Namespace) -> type:
-    """The class that its module's source has made, if that was run; else the worker's earlier copy; else a new one."""
+    """Return the worker's class for a token.
+
+    That is the one that its module's source made, if the source was run. Otherwise it is the copy from an earlier
+    attempt, or a new, empty class.
+    """
     modules = _loader.get()._modules
     found = None
     if modules and body["__module__"] in modules.has_run:
@@ -170,6 +176,7 @@ def class_for(token: str, metaclass: type, name: str, bases: tuple[type, ...], b
 
 
 def _is_first(owner: object, name: str) -> bool:
+    """Note that this shipment sets a name, and return whether no earlier shipment has."""
     loader = _loader.get()
     loader._filling.add((id(owner), name))
     loader._held.append(owner)

@@ -20,14 +20,16 @@ from aiomr.shipping.ownership import is_own_module, is_own_path
 
 
 class ModuleSource(NamedTuple):
+    """All that a worker needs to import one of the user's modules without reading its file."""
+
     file: str | None  # None for a package that has no __init__.py
     code: bytes  # marshalled
-    folders: list[str] | None  # of a package
-    edition: int = 0  # 0 unless the host has imported the module; it changes when the host reloads it
-    values: bytes = b""  # a pickled dict of the host's small, plain globals, which hold once the code has run
+    folders: list[str] | None  # a package's `__path__`; None for any other module
+    version: int = 0  # 0 unless the host has imported the module; it changes when the host reloads it
+    values: bytes = b""  # a pickled dict of the host's small, plain globals, to be set after the code has run
 
 
-# The code of each module as it was first seen, with its spec, which a reload replaces.
+# The code of each imported module as it was first read. A reload replaces the module's spec, and so is noticed.
 _first_seen: dict[str, tuple[ModuleSpec, bytes]] = {}
 
 
@@ -58,16 +60,17 @@ def _compile(text: bytes, file: str) -> bytes:
     try:
         with warnings.catch_warnings(action="ignore"):
             return marshal.dumps(compile(text, file, "exec", dont_inherit=True))
-    except (SyntaxError, ValueError) as error:  # which matters only if the module is ever run
+    except (SyntaxError, ValueError) as error:  # put the error off, since the module may never be run
         return marshal.dumps(compile(f"raise SyntaxError({str(error)!r})", file, "exec"))
 
 
 def _as_imported(spec: ModuleSpec) -> bytes | None:
-    """If a module has been saved since the host imported it, the bytecode that Python cached at that import."""
+    """Return the bytecode that Python cached on import, if the module's file has been saved again since then."""
     if sys.dont_write_bytecode or not spec.origin or not spec.cached:
         return None
     with suppress(OSError):
         cached, status = Path(spec.cached).read_bytes(), os.stat(spec.origin)
+        # PEP 552 gives the header: the magic number, flags, and the source's time and size.
         is_by_time = cached.startswith(importlib.util.MAGIC_NUMBER + bytes(4))
         is_stale = cached[8:16] != struct.pack("<II", int(status.st_mtime) % 2**32, status.st_size % 2**32)
         if is_by_time and is_stale:
@@ -79,7 +82,7 @@ def _as_imported(spec: ModuleSpec) -> bytes | None:
 
 
 def _find(name: str) -> ModuleSpec | None:
-    """Like `importlib.util.find_spec`, which would import the packages above the module."""
+    """Find a module's spec. `importlib.util.find_spec` would import the packages above the module."""
     if name in sys.modules:
         return getattr(sys.modules[name], "__spec__", None)
     folders = None
@@ -102,10 +105,6 @@ def modules_named(statement: Import, package: str | None) -> list[str]:
         return []
     parts = name.split(".")
     return [".".join(parts[: at + 1]) for at in range(len(parts))] + [f"{name}.{each}" for each in statement.names]
-
-
-def package_of(name: str, source: ModuleSource) -> str:
-    return name if source.folders is not None else name.rpartition(".")[0]
 
 
 @lru_cache(maxsize=256)

@@ -36,6 +36,7 @@ is_host = True
 
 
 def token_of(cls: type) -> str | None:
+    """Return a class's token. The host makes one if need be, and a worker knows only those that were shipped."""
     if is_host and cls not in _tokens:
         register(uuid.uuid4().hex[:16], cls)
     return _tokens.get(cls)
@@ -59,7 +60,7 @@ def _month_day_nano(fields: tuple[int, int, int]) -> Any:
 
 @contextmanager
 def recording() -> Iterator[set[Any]]:
-    """Gather the user's classes, functions, modules and broadcasts that values refer to, for shipping."""
+    """Collect the user's definitions and broadcasts that values pickled in this context refer to, for shipping."""
     recorded: set[Any] = set()
     previous = _recorded.set(recorded)
     try:
@@ -69,6 +70,7 @@ def recording() -> Iterator[set[Any]]:
 
 
 def record(needed: object) -> None:
+    """Add something that must be shipped to the current `recording`, if there is one."""
     if (recorded := _recorded.get()) is not None:
         recorded.add(needed)
 
@@ -96,8 +98,8 @@ class ValuePickler(cloudpickle.Pickler):  # type: ignore[misc]
         return self._references[obj]
 
     def _reference(self, obj: Any) -> Any:
-        """How to refer to a class, function or module without copying it; or None if it must be copied."""
-        reference: Any = NotImplemented  # which has pickle write its name
+        """Return a reduction that refers to a definition without copying it, or None if it must be copied."""
+        reference: Any = NotImplemented  # this makes pickle write the definition's name
         if isinstance(obj, ModuleType):
             is_own = is_own_namespace(vars(obj))
         elif isinstance(obj, type) and not is_library_definition(obj) and (token := token_of(obj)):
@@ -114,5 +116,5 @@ class ValuePickler(cloudpickle.Pickler):  # type: ignore[misc]
         try:
             pickle.Pickler.dump(self, value)
         finally:
-            self.memo: dict[int, Any] = {}  # which would keep the value alive
+            self.memo: dict[int, Any] = {}  # the old memo would keep the value alive
         return self._buffer.getvalue()

@@ -1,4 +1,4 @@
-"""Prepares a worker process for each attempt, as a copy of the host at `submit`, and tidies up afterwards."""
+"""Makes a worker process match the host at `submit` before each attempt, and cleans it up afterwards."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from aiomr.shipping.shipment import Loader
 from aiomr.worker.process_state import ProcessState, has_threads_in
 from aiomr.worker.protocol import Assignment, Log, Reply, Submission
 
-# One thread each, since there is a worker for every core.
+# Each library gets one thread, since there is a worker for every core.
 THREAD_LIMITS = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS", "ARROW_IO_THREADS"), "1"
 )
@@ -34,6 +34,8 @@ _LARGE_SHIPMENT = 1 << 20  # bytes
 
 
 class WorkerProcessSetup:
+    """Takes over this process's imports and logging, and sets it up for one attempt after another."""
+
     def __init__(self, send: Callable[[Reply], None]) -> None:
         self._assignment: Assignment | None = None
         self._modules = Modules()
@@ -43,12 +45,13 @@ class WorkerProcessSetup:
         sys.meta_path.insert(0, self._modules)
         self._forwarder = _Forwarder(send)
         logging.root.addHandler(self._forwarder)
+        # `multiprocessing` has no public hook into a child's start. tests/shipping/test_internals.py pins this one.
         self._prepare_child = multiprocessing.spawn.get_preparation_data
         multiprocessing.spawn.get_preparation_data = self._child_with_code
         self._state = ProcessState()
 
     def before_attempt(self, assignment: Assignment) -> tuple[Submission, Any, Loader]:
-        """Load the order's job afresh, so that no attempt sees what another has left in it."""
+        """Load the assignment's job afresh, so that no attempt sees what another has left in it."""
         assert isinstance(assignment.submission, str)
         self._assignment, self._forwarder.job = assignment, assignment.job
         submission: Submission = pickle.loads(Path(assignment.submission).read_bytes())
@@ -62,7 +65,7 @@ class WorkerProcessSetup:
         loader = Loader(self._modules)
         try:
             code, *_ = map(loader.load, shipments)
-            loader.streams += broadcasts.load_all(assignment.broadcasts)
+            loader.generators += broadcasts.load_all(assignment.broadcasts)
         except ImportError as error:
             raise UsageError(
                 f"a worker cannot import what the job needs ({error}); install it for the worker"
@@ -71,7 +74,7 @@ class WorkerProcessSetup:
         return submission, code, loader
 
     def after_attempt(self) -> bool:
-        """Says whether the worker is still fit for another job."""
+        """Undo what the attempt did to the process, and return whether the worker is still fit for another job."""
         is_restored = self._state.restore()
         namespaces = list(map(vars, self._modules.current.values()))
         return is_restored and not self._is_altered and not has_threads_in(namespaces)
@@ -79,7 +82,7 @@ class WorkerProcessSetup:
     def _adopt(self, wanted: HostEnvironment) -> None:
         try:
             os.chdir(wanted.folder)
-        except FileNotFoundError:  # on another host, which has been checked to see the inputs all the same
+        except FileNotFoundError:  # a cluster's node may lack the folder, though it is known to see the inputs
             with suppress(FileNotFoundError):
                 os.chdir(self._folder)
         sys.argv = list(wanted.argv)
@@ -94,7 +97,7 @@ class WorkerProcessSetup:
         wanted.adopt_settings()
 
     def _child_with_code(self, name: str) -> dict[str, Any]:
-        """A process that `multiprocessing` starts afresh for a task needs the job's code too."""
+        """Add the job's code to what `multiprocessing` sends to a process that a task starts by spawn or forkserver."""
         return self._prepare_child(name) | {"aiomr": Call(_load_in_child, self._assignment)}
 
 

@@ -10,7 +10,6 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -18,10 +17,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-_Setting = tuple[Callable[[], Any], Callable[[Any], object]]  # how to read it, and how to change it
+from aiomr.shipping.environment import Accessors, loggers
 
 
-def _attribute(owner: object, name: str) -> _Setting:
+def _attribute(owner: object, name: str) -> Accessors:
     return partial(getattr, owner, name), partial(setattr, owner, name)
 
 
@@ -35,11 +34,11 @@ def _set_warning_filters(filters: list[Any]) -> None:
     warnings.filters[:] = filters  # type: ignore[index]
 
 
-def _settings() -> list[_Setting]:
+def _settings() -> list[Accessors]:
     limits = {getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")}
     signals = [each for each in signal.Signals if signal.getsignal(each) is not None]
     timers = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
-    settings: list[_Setting] = [
+    settings: list[Accessors] = [
         *((partial(signal.getitimer, each), lambda _, each=each: signal.setitimer(each, 0)) for each in timers),
         *((partial(resource.getrlimit, each), partial(resource.setrlimit, each)) for each in limits),
         *((partial(signal.getsignal, each), partial(signal.signal, each)) for each in signals),
@@ -64,7 +63,7 @@ def _settings() -> list[_Setting]:
 
 
 class ProcessState:
-    """The state that the worker had when this was made."""
+    """A snapshot of the process-wide state, which can be restored many times."""
 
     def __init__(self) -> None:
         self._settings = [(read, change, read()) for read, change in _settings()]
@@ -72,7 +71,7 @@ class ProcessState:
         self._handlers = list(logging.root.handlers)
 
     def restore(self) -> bool:
-        """Says whether all of it could be restored. A lowered hard limit, for one, cannot."""
+        """Restore the snapshot, and return whether that worked. A lowered hard limit, for example, cannot be raised."""
         is_restored = True
         with suppress(OSError, ValueError, AttributeError):
             sys.stdout.flush()
@@ -85,16 +84,15 @@ class ProcessState:
                     is_restored = False
         for number, original in self._descriptors.items():
             os.dup2(original, number)
-        for logger in (logging.root, *logging.root.manager.loggerDict.values()):
-            if isinstance(logger, logging.Logger):
-                logger.handlers, logger.filters, logger.propagate, logger.disabled = [], [], True, False
+        for logger in loggers().values():
+            logger.handlers, logger.filters, logger.propagate, logger.disabled = [], [], True, False
         logging.root.handlers = list(self._handlers)
         return is_restored and not any(stream.closed for stream in (sys.stdin, sys.stdout, sys.stderr))
 
 
 def has_threads_in(namespaces: list[dict[str, Any]]) -> bool:
     """Whether another thread is running code of these modules, or has a timer set."""
-    if threading.active_count() <= 2:  # the worker's own
+    if threading.active_count() <= 2:  # the worker has two threads of its own
         return False
     wanted = set(map(id, namespaces))
     for thread, top in sys._current_frames().items():
