@@ -1,7 +1,7 @@
 """Workers on the nodes of a Dask cluster.
 
-Dask gives the nodes, their membership and the transport. Each Dask worker hosts a `NodeAgent`, which owns ordinary
-worker subprocesses and a scratch folder. The scheduler and the shuffle are the same as on one machine.
+Dask supplies the nodes, says which are alive, and carries the messages. Each Dask worker hosts a `NodeAgent`, which
+owns ordinary worker subprocesses and a scratch folder. The scheduler and the shuffle are the same as on one machine.
 """
 
 from aiomr.backends.dask.cluster import DaskBackend

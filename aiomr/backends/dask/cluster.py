@@ -1,4 +1,7 @@
-"""The back end: it follows the cluster's membership, and relays between the coordinator and each node."""
+"""The host's side of the Dask back end. It tracks which nodes exist, and relays between them and the coordinator.
+
+This module and `node` use parts of `distributed` that are not public. tests/backends/test_dask_internals.py pins them.
+"""
 
 from __future__ import annotations
 
@@ -31,17 +34,19 @@ _LEAST_SETUP_SECONDS = 30  # a node's first call imports aiomr
 
 
 class DaskBackend(Backend):
+    """Runs a pool's workers on a Dask cluster, with one Link to each node."""
+
     def __init__(self, settings: PoolSettings, listener: Listener) -> None:
         super().__init__(settings, listener)
         self._client: Any = None if isinstance(settings.backend, str) else settings.backend
         self._handler = f"aiomr_{uuid.uuid4().hex}"
         self._links: dict[str, Link] = {}
         self._known: set[str] = set()  # addresses that are linked, being linked, or unfit
-        self._lost: set[str] = set()
-        self._unfit: dict[str, str] = {}
-        self._homes: dict[int, Link] = {}  # of each worker
+        self._lost: set[str] = set()  # addresses that the other nodes have been told not to wait for
+        self._unfit: dict[str, str] = {}  # by address: how the node's versions differ from the host's
+        self._link_of: dict[int, Link] = {}  # the link to each worker's node
         self._assignments: dict[int, tuple[int, Assignment]] = {}  # by attempt, with its worker
-        self._transfers: dict[int, asyncio.Task[None]] = {}  # the latest for each worker
+        self._transfers: dict[int, asyncio.Task[None]] = {}  # each worker's latest upload, download or kill
         self._tasks: dict[asyncio.Task[None], Link | None] = {}
         self._had_nodes = time.monotonic()
 
@@ -72,8 +77,9 @@ class DaskBackend(Backend):
             await self._survey()
 
     async def _survey(self) -> list[asyncio.Task[None]]:
+        """Drop the nodes that have left the cluster, and return a task that attaches each new one."""
         try:
-            threads = await self._on_client(lambda: self._client.scheduler.ncores())
+            threads = await self._on_client(partial(self._client.nthreads, asynchronous=True))
         except LinkDown:
             return []
         for address in self._known - threads.keys():
@@ -102,6 +108,8 @@ class DaskBackend(Backend):
         self.listener(NodeJoined(address, self.settings.workers or threads))
 
     async def _mismatch(self, address: str) -> str | None:
+        """Describe how a node's Python or aiomr differs from the host's, or return None if both match."""
+
         def installed() -> str:  # sent by value, so it runs only once the Pythons are known to match
             import importlib.util
 
@@ -124,7 +132,7 @@ class DaskBackend(Backend):
             self._known.discard(link.address)
             for task in [task for task, owner in self._tasks.items() if owner is link]:
                 task.cancel()
-            for worker in [worker for worker, home in self._homes.items() if home is link]:
+            for worker in [worker for worker, owner in self._link_of.items() if owner is link]:
                 self._forget(worker)
             self._tell_peers(link.address, is_lost=True)
             self.listener(NodeLost(link.address, reason))
@@ -177,14 +185,14 @@ class DaskBackend(Backend):
     # Workers
 
     def start_worker(self, worker: int, node: str) -> None:
-        link = self._homes[worker] = self._links[node]
+        link = self._link_of[worker] = self._links[node]
         self._spawn(link, link.call("start", worker))
 
     def send(self, worker: int, request: Request) -> None:
         async def deliver(link: Link, assignment: Assignment) -> None:
             await link.call("send", worker, await link.localize(assignment))
 
-        if (link := self._homes.get(worker)) is None:
+        if (link := self._link_of.get(worker)) is None:
             return
         if isinstance(request, Assignment):
             self._assignments[request.attempt] = worker, request
@@ -197,35 +205,37 @@ class DaskBackend(Backend):
             await link.call("kill", worker)
             await self._wait(transfer)
 
-        if (link := self._homes.get(worker)) is not None:
+        if (link := self._link_of.get(worker)) is not None:
             self._transfers[worker] = killing = self._spawn(link, kill_after(link, self._forget(worker)))
             killing.add_done_callback(lambda _: self._transfers.pop(worker, None))
 
     async def reaped(self, worker: int) -> None:
-        if worker not in self._homes:
+        if worker not in self._link_of:
             await self._wait(self._transfers.get(worker))
 
     def _forget(self, worker: int) -> asyncio.Task[None] | None:
-        """Stop whatever is being done for a worker."""
-        del self._homes[worker]
+        """Forget a worker and cancel its transfer. Return that transfer, so that the caller can wait for its end."""
+        del self._link_of[worker]
         self._assignments = {attempt: held for attempt, held in self._assignments.items() if held[0] != worker}
         if transfer := self._transfers.pop(worker, None):
             transfer.cancel()
         return transfer
 
     async def _listen(self, link: Link) -> None:
-        async def bring_home(assignment: Assignment, succeeded: Succeeded) -> None:
+        """Pass on a node's replies. A success that wrote part of the Result waits until that has been downloaded."""
+
+        async def download(assignment: Assignment, succeeded: Succeeded) -> None:
             self.listener(replace(succeeded, output=await link.download(assignment, succeeded.output)))
 
         while True:
             for reply in await link.call("replies", min(1.0, self.settings.worker_timeout / 4)):
-                if isinstance(reply, WorkerLost) and reply.worker in self._homes:
+                if isinstance(reply, WorkerLost) and reply.worker in self._link_of:
                     self._forget(reply.worker)
                 elif isinstance(reply, Succeeded | Failed) and reply.attempt in self._assignments:
                     worker, assignment = self._assignments.pop(reply.attempt)
                     if isinstance(reply, Succeeded) and assignment.result_file:
                         self._transfers[worker] = self._spawn(
-                            link, self._or_fail(assignment, bring_home(assignment, reply))
+                            link, self._or_fail(assignment, download(assignment, reply))
                         )
                         continue
                 self.listener(reply)
@@ -239,7 +249,7 @@ class DaskBackend(Backend):
     # Calls
 
     def _spawn(self, link: Link | None, work: Coroutine[Any, Any, Any]) -> asyncio.Task[None]:
-        """A task that ends with its link, and whose failure to reach the node ends the link."""
+        """Start a task for a link. Losing the node cancels the task, and if the task fails the node counts as lost."""
 
         def settle(task: asyncio.Task[None]) -> None:
             del self._tasks[task]
@@ -256,6 +266,7 @@ class DaskBackend(Backend):
             await asyncio.wait([task])
 
     async def _try(self, link: Link, *call: object) -> Any:
+        """Call a node, and return None if it is lost meanwhile."""
         await self._wait(task := self._spawn(link, link.call(*call)))
         return None if task.cancelled() or task.exception() else task.result()
 
@@ -264,14 +275,14 @@ class DaskBackend(Backend):
         return (await self._on_client(run, _LEAST_SETUP_SECONDS))[address]
 
     async def _to_node(self, address: str, message: dict[str, Any], least_seconds: float = 0) -> Any:
-        """By way of Dask's scheduler, since a client often has no route to the workers."""
+        """Send a message to a node through Dask's scheduler, since a client often has no route to the nodes."""
         answer = await self._on_client(lambda: self._client.scheduler.proxy(msg=message, worker=address), least_seconds)
         if answer is None:
             raise LinkDown("no longer serves this pool")
         return answer
 
     async def _on_client(self, call: Callable[[], Awaitable[Any]], least_seconds: float = 0) -> Any:
-        """A Client works only on its own loop, which for a blocking one is in another thread."""
+        """Await a call on the Dask client's own event loop, which for a blocking client is in another thread."""
         timeout = max(self.settings.worker_timeout, least_seconds)
 
         async def timed() -> Any:

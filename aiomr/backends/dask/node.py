@@ -1,6 +1,6 @@
-"""What one pool keeps on one Dask worker: its worker processes, its scratch, and the runs that they have made.
+"""The node's side of the Dask back end: one pool's worker processes and scratch on one Dask worker.
 
-It is reached through a single handler, whose name only that pool and its other nodes know.
+Every call arrives through a single handler on the Dask worker. Only the pool and its other nodes know its name.
 """
 
 from __future__ import annotations
@@ -25,13 +25,13 @@ from aiomr.storage.scratch import Scratch
 from aiomr.worker import protocol
 from aiomr.worker.protocol import Assignment, Input, Request
 
-PIECE_BYTES = 4 << 20  # of a file in one message
+PIECE_BYTES = 4 << 20  # the most of a file that one message carries
 _FETCHES_AT_ONCE = 4
 _POLL_SECONDS = 0.25
 
 
 async def install(handler: str, client: str, worker_timeout: float, hash_seed: str, dask_worker: Any) -> str:
-    """Set up a NodeAgent, and give the path of its scratch."""
+    """Set up a NodeAgent on a Dask worker, and return the path of its scratch."""
     if handler in dask_worker.handlers:  # the pool gave this node up while it was frozen
         await dask_worker.handlers[handler].__self__.close()
     scratch = await asyncio.to_thread(Scratch, dask_worker.local_directory)
@@ -40,6 +40,7 @@ async def install(handler: str, client: str, worker_timeout: float, hash_seed: s
 
 
 def job_of(assignment: Assignment) -> str:
+    """The name of the job's scratch folder, which is the same in the host and on every node."""
     return os.path.basename(os.path.dirname(assignment.folder))
 
 
@@ -66,8 +67,18 @@ async def write_piece(path: str, offset: int, data: bytes) -> None:
 
 
 class NodeAgent:
-    def __init__(self, host: Any, handler: str, client: str, scratch: Scratch, timeout: float, hash_seed: str) -> None:
-        self._host, self._handler, self._client, self._scratch, self._timeout = host, handler, client, scratch, timeout
+    """Starts and kills a pool's workers on this node, serves their runs, and fetches those of other nodes."""
+
+    def __init__(
+        self, dask_worker: Any, handler: str, client: str, scratch: Scratch, timeout: float, hash_seed: str
+    ) -> None:
+        self._dask_worker, self._handler, self._client, self._scratch, self._timeout = (
+            dask_worker,
+            handler,
+            client,
+            scratch,
+            timeout,
+        )
         self._workers = LocalBackend(PoolSettings(worker_timeout=timeout), self._on_reply, hash_seed)
         self._killed_early: set[int] = set()
         self._assignments: dict[int, Assignment] = {}  # by worker
@@ -104,10 +115,10 @@ class NodeAgent:
         self._workers.kill(worker)
         await self._workers.reaped(worker)
 
-    async def replies(self, patience: float) -> list[object]:
-        """What the workers have said. An answer within `patience`, even an empty one, shows that the node lives."""
+    async def replies(self, seconds: float) -> list[object]:
+        """Return the workers' replies, waiting up to `seconds` for one. Even no reply shows that the node lives."""
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._has_replies.wait(), patience)
+            await asyncio.wait_for(self._has_replies.wait(), seconds)
         self._has_replies.clear()
         replies, self._replies, self._polled = self._replies, [], time.monotonic()
         return replies
@@ -127,6 +138,7 @@ class NodeAgent:
     # Files
 
     async def unseen(self, paths: list[str]) -> list[str]:
+        """Return those of the paths that this node cannot read."""
         return await asyncio.to_thread(lambda: [path for path in paths if not os.access(path, os.R_OK)])
 
     async def put(self, path: str, offset: int, data: bytes) -> None:
@@ -135,7 +147,7 @@ class NodeAgent:
         await write_piece(path, offset, data)
 
     async def locate(self, path: str, assignment: Assignment) -> list[list[int]] | None:
-        """The byte ranges of a run that a reduce task needs: its blocks, and the index. None if the run is lost."""
+        """Return the byte ranges of a run that a task needs (its blocks and the index), or None if the run is lost."""
 
         def ranges() -> list[list[int]]:
             run = Run.open(path)
@@ -164,11 +176,12 @@ class NodeAgent:
     # Fetching other nodes' runs
 
     async def _fetch_and_send(self, worker: int, assignment: Assignment) -> None:
+        """Copy the task's share of other nodes' runs to this node, and then give the worker its assignment."""
         turns, fetched = asyncio.Semaphore(_FETCHES_AT_ONCE), 0
 
         async def fetch(source: Input) -> Input:
             nonlocal fetched
-            if source.node == self._host.address:
+            if source.node == self._dask_worker.address:
                 return source
             copies = []
             async with turns:
@@ -183,11 +196,12 @@ class NodeAgent:
                             for at in range(start, stop, PIECE_BYTES):
                                 data = await self._ask(source, "read", job_of(assignment), path, at, stop - at)
                                 await write_piece(copies[-1], at, data)
+                                # Ticks count down here, so that they never equal the worker's, which count up.
                                 self._on_reply(Progressed(assignment.attempt, 0, 0, ticks=(fetched := fetched - 1)))
             return Input(source.attempt, source.node, copies)
 
         try:
-            if any(source.node != self._host.address for source in assignment.inputs):
+            if any(source.node != self._dask_worker.address for source in assignment.inputs):
                 await asyncio.to_thread(os.mkdir, f"{assignment.folder}-in")
             async with asyncio.TaskGroup() as group:
                 inputs = [group.create_task(fetch(source)) for source in assignment.inputs]
@@ -197,17 +211,18 @@ class NodeAgent:
                 Failed(assignment.attempt, f"a run on the node {source.node} {problem}", lost_input=source.attempt)
             )
         except* OSError as errors:
-            problem = f"the node {self._host.address} cannot write to its scratch ({errors.exceptions[0]})"
+            problem = f"the node {self._dask_worker.address} cannot write to its scratch ({errors.exceptions[0]})"
             self._on_reply(Failed(assignment.attempt, problem, fatal=True))
         else:
             self._workers.send(worker, replace(assignment, inputs=[task.result() for task in inputs]))
 
     async def note_peer(self, address: str, is_lost: bool) -> None:
-        """Dask alone would go on trying to reach a dead peer for half a minute."""
+        """Note that another node is lost, or is back. Dask would go on trying to reach a dead one for half a minute."""
         (self._lost_peers.add if is_lost else self._lost_peers.discard)(address)
 
     async def _ask(self, source: Input, *call: object) -> Any:
-        pending = getattr(self._host.rpc(source.node), self._handler)(call=protocol.pack(list(call)))
+        """Call the NodeAgent of the node that holds an input."""
+        pending = getattr(self._dask_worker.rpc(source.node), self._handler)(call=protocol.pack(list(call)))
         asking = asyncio.create_task(asyncio.wait_for(pending, self._timeout))
         try:
             while not (await asyncio.wait([asking], timeout=_POLL_SECONDS))[0]:
@@ -219,10 +234,11 @@ class NodeAgent:
         finally:
             asking.cancel()
 
-    # The end
+    # Shutting down
 
     async def _watch(self) -> None:
-        while not self._host.status.name.startswith("clos"):
+        """Check on the workers until the Dask worker closes or the client goes away, and then clean up."""
+        while not self._dask_worker.status.name.startswith("clos"):
             await asyncio.sleep(_POLL_SECONDS)
             self._workers.poll()
             # Silence is not enough: the client's event loop may only be busy.
@@ -236,12 +252,12 @@ class NodeAgent:
         client = self._client
         question = cloudpickle.dumps(lambda dask_scheduler: client not in dask_scheduler.clients)
         with suppress(OSError, TimeoutError):
-            answer = await asyncio.wait_for(self._host.scheduler.run_function(function=question), self._timeout)
+            answer = await asyncio.wait_for(self._dask_worker.scheduler.run_function(function=question), self._timeout)
             return answer.get("result") is True
         return False
 
     async def close(self) -> None:
-        self._host.handlers.pop(self._handler, None)
+        self._dask_worker.handlers.pop(self._handler, None)
         if self._watching is not asyncio.current_task():
             self._watching.cancel()
         await self._workers.close()
@@ -249,4 +265,4 @@ class NodeAgent:
 
 
 class _Unavailable(Exception):
-    """Its arguments are the Input, and what is wrong with it."""
+    """Another node's run cannot be fetched. The arguments are the Input, and what is wrong with it."""
