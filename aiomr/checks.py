@@ -33,6 +33,12 @@ class Number:
         return int(number) if isinstance(number, numbers.Integral) else float(number)
 
 
+def check_fields(instance: object, **allowed: Number) -> None:
+    """Check the named fields of a frozen dataclass, and store each as a plain int or float."""
+    for name, number in allowed.items():
+        object.__setattr__(instance, name, number.check(name, getattr(instance, name)))
+
+
 COUNT = Number(is_whole=True)
 POSITIVE_COUNT = Number(1, is_whole=True)
 POSITIVE = Number(above=True)

@@ -13,24 +13,34 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from aiomr.checks import COUNT, POSITIVE, SHARE, Number, check_fields
 from aiomr.errors import UsageError
 
 
 @dataclass(frozen=True)
 class Injection:
-    """What the faults do to one attempt. Places are shares of its input."""
+    """What the faults do to one attempt. `stall_at` and `crash_at` are shares of its input."""
 
     speed: float = 1.0
     stall_at: float | None = None
     stall_seconds: float | None = None
     crash_at: float | None = None
-    run: Literal["lose", "cut", "flip"] | None = None
+    run: Literal["lose", "cut", "flip"] | None = None  # what happens to one of the run files that it writes
 
 
 @dataclass(frozen=True, kw_only=True)
 class Fault:
+    """The base class of the faults, which chooses the attempts that they hit. Give `task` or `probability`.
+
+    Args:
+        task: The task to hit, such as "map-0" or "reduce-1".
+        attempt: Which attempt of that task to hit, counted from 0. None hits every one.
+        probability: The chance that any attempt of any task is hit.
+        seed: Fixes the random draws, so that the same attempts are hit each time.
+    """
+
     task: str | None = None
-    attempt: int | None = 0  # of that task; None for every one
+    attempt: int | None = 0
     probability: float | None = None
     seed: int = 0
 
@@ -40,16 +50,13 @@ class Fault:
             raise UsageError(f"{name} takes either task=, such as 'map-0', or probability=")
         if self.task is not None and not re.fullmatch(r"(map|merge|reduce)-\d+", str(self.task)):
             raise UsageError(f"{name}: tasks are named like 'map-0' and 'reduce-1', not {self.task!r}")
-        for share in ("probability", "at", "speed"):
-            value = getattr(self, share, None)
-            if value is not None and not (isinstance(value, int | float) and 0 <= value <= 1):
-                raise UsageError(f"{name}: {share} must lie between 0 and 1, not {value!r}")
-        for amount in ("speed", "seconds"):
-            value = getattr(self, amount, None)
-            if value is not None and not (isinstance(value, int | float) and value > 0):
-                raise UsageError(f"{name}: {amount} must be above 0, not {value!r}")
+        if self.attempt is not None:
+            check_fields(self, attempt=COUNT)
+        if self.probability is not None:
+            check_fields(self, probability=SHARE)
 
     def hits(self, task: str, number: int) -> bool:
+        """Whether the fault hits the attempt with this `number` of a task."""
         if self.probability is None:
             return task == self.task and self.attempt in (None, number)
         return self._draw(f"{task} {number}")
@@ -58,14 +65,27 @@ class Fault:
         return random.Random(f"{type(self).__name__} {self.seed} {subject}").random() < (self.probability or 0)
 
     def apply_to(self, injection: Injection) -> Injection:
+        """Return `injection` with this fault's effect added."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True, kw_only=True)
 class SlowAttempt(Fault):
-    """The attempt runs at `speed`, and sleeps for the rest of the time."""
+    """Make an attempt slow.
+
+    Args:
+        speed: The share of the time for which it works. It sleeps for the rest.
+        task, attempt, probability, seed: Which attempts are hit; see `Fault`.
+
+    Example:
+        await aiomr.run(job, "logs/", faults=aiomr.faults.SlowAttempt(task="map-0", speed=0.1))
+    """
 
     speed: float = 0.05
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_fields(self, speed=Number(most=1, above=True))
 
     def apply_to(self, injection: Injection) -> Injection:
         return replace(injection, speed=injection.speed * self.speed)
@@ -73,9 +93,15 @@ class SlowAttempt(Fault):
 
 @dataclass(frozen=True, kw_only=True)
 class SlowWorker(SlowAttempt):
-    """The worker that gets the attempt stays slow for the rest of the job. A probability is drawn once a worker.
+    """Make the worker that gets an attempt slow for the rest of the job. A probability is drawn once for each worker.
 
-    With `replacements`, so is every worker beyond those that the job began with.
+    Args:
+        speed: The share of the time for which it works. It sleeps for the rest.
+        replacements: Whether every worker beyond those that the job began with is slow too.
+        task, attempt, probability, seed: Which attempts are hit; see `Fault`.
+
+    Example:
+        await aiomr.run(job, "logs/", faults=aiomr.faults.SlowWorker(probability=0.1))
     """
 
     replacements: bool = False
@@ -83,10 +109,25 @@ class SlowWorker(SlowAttempt):
 
 @dataclass(frozen=True, kw_only=True)
 class Stall(Fault):
-    """The attempt stops, `at` a share of its input, for `seconds` or for ever."""
+    """Make an attempt stop making progress.
+
+    Args:
+        at: The share of its input after which it stops.
+        seconds: How long it stops for. None is for ever.
+        task, attempt, probability, seed: Which attempts are hit; see `Fault`.
+
+    Example:
+        await aiomr.run(job, "logs/", faults=aiomr.faults.Stall(task="map-0", at=0.5))
+    """
 
     at: float = 0.0
     seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_fields(self, at=SHARE)
+        if self.seconds is not None:
+            check_fields(self, seconds=POSITIVE)
 
     def apply_to(self, injection: Injection) -> Injection:
         return replace(injection, stall_at=self.at, stall_seconds=self.seconds)
@@ -94,9 +135,21 @@ class Stall(Fault):
 
 @dataclass(frozen=True, kw_only=True)
 class Crash(Fault):
-    """The worker is killed, `at` a share of the attempt's input."""
+    """Kill the worker that is running an attempt.
+
+    Args:
+        at: The share of the attempt's input after which the worker is killed.
+        task, attempt, probability, seed: Which attempts are hit; see `Fault`.
+
+    Example:
+        await aiomr.run(job, "logs/", faults=aiomr.faults.Crash(task="reduce-0"))
+    """
 
     at: float = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_fields(self, at=SHARE)
 
     def apply_to(self, injection: Injection) -> Injection:
         return replace(injection, crash_at=self.at)
@@ -104,7 +157,14 @@ class Crash(Fault):
 
 @dataclass(frozen=True, kw_only=True)
 class LostRun(Fault):
-    """A map attempt succeeds, but one of its runs disappears."""
+    """Let a map attempt succeed, but delete one of its runs, the files that it wrote for the reduce tasks.
+
+    Args:
+        task, attempt, probability, seed: Which attempts are hit; see `Fault`.
+
+    Example:
+        await aiomr.run(job, "logs/", faults=aiomr.faults.LostRun(task="map-0"))
+    """
 
     def apply_to(self, injection: Injection) -> Injection:
         return replace(injection, run="lose")
@@ -112,7 +172,15 @@ class LostRun(Fault):
 
 @dataclass(frozen=True, kw_only=True)
 class DamagedRun(Fault):
-    """A map attempt succeeds, but one of its runs has a bit flipped or, with `cut`, loses its end."""
+    """Let a map attempt succeed, but damage one of its runs, the files that it wrote for the reduce tasks.
+
+    Args:
+        cut: Whether the file loses its end. Otherwise it has one bit flipped.
+        task, attempt, probability, seed: Which attempts are hit; see `Fault`.
+
+    Example:
+        await aiomr.run(job, "logs/", faults=aiomr.faults.DamagedRun(task="map-0", cut=True))
+    """
 
     cut: bool = False
 
@@ -126,10 +194,11 @@ class FaultPlanner:
     def __init__(self, faults: Sequence[Fault], workers: int) -> None:
         self._faults = faults
         self._workers = workers
-        self._ordinals: dict[int, int] = {}
+        self._ordinals: dict[int, int] = {}  # numbers the workers from 0, in the order that this job meets them
         self._slowed: set[tuple[Fault, int]] = set()
 
     def injection(self, task: str, number: int, worker: int) -> Injection | None:
+        """Return what the faults do to the attempt with this `number` of a task, or None if none hits it."""
         injection = None
         ordinal = self._ordinals.setdefault(worker, len(self._ordinals))
         for fault in self._faults:

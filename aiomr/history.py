@@ -1,4 +1,4 @@
-"""The record of a run: every attempt of every task. Statistics, counters and reports all derive from it."""
+"""The record of a job: every attempt of every task. Statistics, counters and reports all derive from it."""
 
 from __future__ import annotations
 
@@ -28,7 +28,14 @@ State: TypeAlias = Literal["running", "succeeded", "failed", "cancelled"]
 
 @dataclass(frozen=True)
 class Skipped:
-    """A record that `skip_bad_records` passed over."""
+    """A record that `skip_bad_records` passed over.
+
+    Attributes:
+        path: Its file, or None.
+        place: Where it is in its file or iterable.
+        record: The record, as text.
+        error: What went wrong with it.
+    """
 
     path: str | None
     place: str
@@ -38,7 +45,7 @@ class Skipped:
 
 @dataclass(slots=True)
 class Attempt:
-    """One run of one task on one worker. Times are seconds since the job began."""
+    """One try at one task, on one worker. Times are seconds since the job began."""
 
     id: int
     task: str  # such as "map-3"
@@ -54,23 +61,27 @@ class Attempt:
     error: str = ""  # why it did not commit
     source: int = 0  # which named source a map task reads
     partition: int | None = None
-    start: int = 0  # where a map task begins within its split
+    start: int = 0  # where its task's range begins
     size: int = 0  # of its input: bytes, or items of an iterable
     cpu_seconds: float = 0.0
-    trace: list[tuple[float, float]] = field(default_factory=list)  # (time, input consumed), thinned
-    figures: dict[str, float] = field(default_factory=dict)
+    trace: list[tuple[float, float]] = field(default_factory=list)  # a sample of (time, input consumed)
+    figures: dict[str, float] = field(default_factory=dict)  # what Stats adds up, such as "map.in.bytes"
     counters: dict[str, float] = field(default_factory=dict)
-    hot_keys: dict[str, int] = field(default_factory=dict)  # repr -> at least this many values
+    hot_keys: dict[str, int] = field(default_factory=dict)  # each key's repr, and a lower bound on its values
     skipped: list[Skipped] = field(default_factory=list)
 
     @property
     def seconds(self) -> float:
+        """How long it ran; 0 while it is still running."""
         return 0.0 if self.ended is None else self.ended - self.started
 
 
 @dataclass(frozen=True)
 class Flow:
-    """What went into and came out of one stage. Bytes are on disk for input, shuffle and output; else in memory."""
+    """What went into and came out of map, combine, shuffle or reduce.
+
+    Bytes are those on disk for the input, the shuffle and the output, and those in memory elsewhere.
+    """
 
     records_in: int
     bytes_in: int
@@ -80,16 +91,41 @@ class Flow:
 
 @dataclass(frozen=True)
 class Stats:
-    """Totals over the attempts that committed. What the others cost is in the `wasted_` fields."""
+    """A job's totals, as `result.stats` gives them. They cover the attempts that committed, unless they say otherwise.
+
+    Attributes:
+        seconds: How long the job took.
+        map: The `records_in`, `bytes_in`, `records_out` and `bytes_out` of the mappers.
+        combine: The same for all rounds of combining together: in from the mappers, and out to the reducers.
+        shuffle: The same for the temporary files: in is what map tasks wrote, and out is what reduce tasks read.
+        reduce: The same for the reducers.
+        spills: How many sorted temporary files, called runs, were written.
+        merge_passes: Extra passes over the data, made when there were too many runs to merge at once.
+        phases: The seconds spent in each phase of the work, summed over the workers.
+        map_tasks: How many map tasks there were.
+        reduce_tasks: How many reduce tasks there were.
+        retries: How many attempts were started to redo a task, whatever became of them.
+        backups: How many were started as the backup of a slow task.
+        splits: How many were started on input that a slow task gave up.
+        cpu_seconds: The CPU time used.
+        wasted_attempts: How many attempts ended without their output counting.
+        wasted_seconds: How long those ran.
+        wasted_cpu_seconds: The CPU time that those used.
+        bytes_saved_on_nodes: On a cluster, the bytes that combining each node's map output kept off the network.
+
+    Example:
+        stats = (await aiomr.run(job, "logs/")).stats
+        print(stats.map.records_in, "records in", stats.seconds, "s")
+    """
 
     seconds: float
     map: Flow
-    combine: Flow  # from the mappers, to the reducers: every round of combining together
-    shuffle: Flow  # in: written to runs by map tasks. out: read from runs by reduce tasks
+    combine: Flow
+    shuffle: Flow
     reduce: Flow
     spills: int
-    merge_passes: int  # extra passes, made when there were too many runs to merge at once
-    phases: dict[str, float]  # seconds, summed over workers
+    merge_passes: int
+    phases: dict[str, float]
     map_tasks: int
     reduce_tasks: int
     retries: int
@@ -99,17 +135,31 @@ class Stats:
     wasted_attempts: int
     wasted_seconds: float
     wasted_cpu_seconds: float
-    bytes_saved_on_nodes: int  # by combining each node's map output before it crossed the network
+    bytes_saved_on_nodes: int
 
 
 @dataclass(frozen=True)
 class Progress:
-    """A job at one moment. `map` and `reduce` run from 0 to 1."""
+    """How far a job has got, as `progress=` and `Running.progress()` report it.
+
+    Attributes:
+        phase: "map", "reduce" or "done".
+        map: The share of the map phase that is done, from 0 to 1.
+        reduce: The share of the reduce phase that is done.
+        fraction: The share of the whole job or pipeline that is done.
+        seconds: The time since it began.
+        tasks_done: How many tasks have finished.
+        tasks_running: How many are running.
+        tasks_total: How many are known so far. It grows as input is read and tasks are split.
+
+    Example:
+        await aiomr.run(job, "logs/", progress=lambda progress: print(f"{progress.fraction:.0%}"))
+    """
 
     phase: Literal["map", "reduce", "done"]
     map: float
     reduce: float
-    fraction: float  # of the whole job or pipeline
+    fraction: float
     seconds: float
     tasks_done: int
     tasks_running: int
@@ -118,6 +168,25 @@ class Progress:
 
 @dataclass
 class History:
+    """Every attempt of every task of a job. A Result, a Running and an Error each have one, as `history`.
+
+    Attributes:
+        name: The job's name.
+        state: "running", "succeeded", "failed" or "cancelled".
+        seconds: How long the job took; 0 until it ends.
+        error: Why it failed, if it did.
+        workers: How many workers the pool had when the job began.
+        partitions: How many partitions it had; 0 for a map-only job.
+        simulated: Whether it comes from `aiomr.simulate`.
+        attempts: The attempts, in the order that they began.
+        earlier: The histories of the jobs before this one in a pipeline.
+
+    Example:
+        result.history.save("job.json")
+        for attempt in aiomr.History.load("job.json").attempts:
+            print(attempt.task, attempt.outcome, attempt.seconds)
+    """
+
     name: str = ""
     state: State = "running"
     seconds: float = 0.0
@@ -126,20 +195,21 @@ class History:
     partitions: int = 0
     simulated: bool = False
     attempts: list[Attempt] = field(default_factory=list)
-    earlier: list[History] = field(default_factory=list)  # the jobs before this one in a pipeline
+    earlier: list[History] = field(default_factory=list)
 
     @property
     def committed(self) -> list[Attempt]:
+        """The attempts whose output counts."""
         return [attempt for attempt in self.attempts if attempt.outcome == "committed"]
 
     @property
     def total_seconds(self) -> float:
-        """Of the whole pipeline."""
+        """How long this job and those before it in a pipeline took."""
         return sum(job.seconds for job in (*self.earlier, self))
 
     @property
     def counters(self) -> dict[str, float]:
-        """What tasks passed to `increment`, over the whole pipeline."""
+        """The totals of what tasks passed to `increment`, over the whole pipeline."""
         totals: Counter[str] = Counter()
         for history in (*self.earlier, self):
             for attempt in history.committed:
@@ -148,13 +218,14 @@ class History:
 
     @property
     def skipped(self) -> list[Skipped]:
+        """The records that `skip_bad_records` passed over, in the whole pipeline."""
         return [each for job in (*self.earlier, self) for attempt in job.committed for each in attempt.skipped]
 
     @property
     def stats(self) -> Stats:
-        """Of this job alone. The jobs before it in a pipeline have their own, in `earlier`."""
+        """The totals of this job alone. The jobs before it in a pipeline have their own, in `earlier`."""
         committed = self.committed
-        wasted = [attempt for attempt in self.attempts if attempt.outcome != "committed"]
+        wasted = [attempt for attempt in self.attempts if attempt.outcome not in ("committed", "running")]
         origins = Counter(attempt.origin for attempt in self.attempts)
         kinds = Counter(attempt.kind for attempt in committed)
         sums: Counter[str] = Counter()
@@ -186,7 +257,11 @@ class History:
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the history as JSON, which `History.load` reads in this and every later version."""
+        """Write the history as JSON, which `History.load` reads in this and every later version.
+
+        Args:
+            path: The file to write. One that exists is replaced.
+        """
         document = {"format": "aiomr history", "version": FORMAT_VERSION, **_fields_of(self)}
         try:
             Path(path).write_text(json.dumps(document, default=_fields_of), encoding="utf-8")
@@ -195,6 +270,14 @@ class History:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> History:
+        """Read a history that `save` wrote.
+
+        Args:
+            path: The file to read.
+
+        Raises:
+            InputError: If the file cannot be read, is not a history, or comes from a newer version of aiomr.
+        """
         try:
             document = json.loads(Path(path).read_bytes())
             if document.pop("format") != "aiomr history":
@@ -211,9 +294,7 @@ class History:
         return f"<History of {self.name!r}: {self.state}, {len(self.attempts)} attempts, {self.seconds:.2f} s>"
 
 
-def _fields_of(instance: Any) -> Any:
-    if hasattr(instance, "item"):  # a NumPy number, from the description of a simulated job
-        return instance.item()
+def _fields_of(instance: Any) -> dict[str, Any]:
     return {each.name: getattr(instance, each.name) for each in fields(instance)}  # `asdict` would copy every trace
 
 

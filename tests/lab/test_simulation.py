@@ -145,9 +145,11 @@ def test_a_thousand_workers():
         (lambda: simulate([1], workers=1, nodes=[Node()]), "not both"),
         (lambda: simulate([1], task_timeout=None), "needs a task_timeout"),
         (lambda: simulate([1], faults="crash"), "aiomr.faults"),
-        (lambda: faults.Stall(task="map-0", seconds=-1), "seconds must be above 0"),
+        (lambda: faults.Stall(task="map-0", seconds=-1), "seconds=-1 .* above 0"),
         (lambda: faults.Crash(task="mapper"), "named like 'map-0'"),
-        (lambda: faults.SlowWorker(probability="often"), "between 0 and 1"),
+        (lambda: faults.SlowWorker(probability="often"), "from 0 to 1"),
+        (lambda: faults.Crash(task="map-0", attempt="1"), "attempt='1' .* whole number"),
+        (lambda: aiomr.policies.Late(cap=10), "cap=10 .* from 0 to 1"),
     ],
 )
 def test_mistakes_are_explained(call, message):
