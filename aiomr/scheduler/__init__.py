@@ -1,1 +1,1 @@
-"""Decide what runs where, and which attempt counts. Events come in and commands go out: no I/O, clock or asyncio."""
+"""Decide what runs where, and which attempt counts. Events come in and instructions go out, with no I/O or clock."""

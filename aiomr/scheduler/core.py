@@ -1,15 +1,17 @@
-"""The scheduler: `step(event, now)` gives the commands to carry out.
+"""The scheduler: `step(event, now)` returns the instructions to carry out.
 
-Its promises: each task has one committed attempt at a time; the committed ranges of a split tile it; a job's
-output is built from one version of each map task's output; and every job ends. An event's cost depends on the
-attempts that are running and the tasks that it affects, never on how many tasks are queued or finished.
+It promises that each task has one committed attempt at a time, that the committed ranges of a split cover it with no
+gap or overlap, that a job's output is built from one version of each map task's output, and that every job ends.
+
+An event's cost depends on the attempts that are running and the tasks that it affects, never on how many tasks are
+queued or finished.
 """
 
 from __future__ import annotations
 
 from typing import Any
 
-from aiomr.history import Progress
+from aiomr.history import Kind, Progress
 from aiomr.scheduler import events as e
 from aiomr.scheduler.ledger import Ledger
 from aiomr.scheduler.recovery import Recovery
@@ -20,14 +22,18 @@ _STARVED = 0.2  # seconds that a job with nothing running waits before it gets t
 
 
 class Scheduler:
+    """The state machine for all the jobs and workers of one pool."""
+
     def __init__(self) -> None:
         self._ledger = ledger = Ledger()
         self._recovery = Recovery(ledger)
         self._stragglers = Stragglers(ledger, self._recovery)
-        self._spoiled: dict[int, int] = {}  # workers, each with the only job that it may still serve
+        # A worker is spoiled once a job has changed its process for good. It may then serve only that job.
+        self._spoiled: dict[int, int] = {}  # worker -> job
         self.jobs, self.fleet = ledger.jobs, ledger.fleet
 
     def step(self, event: e.Event, now: float) -> list[e.Instruction]:
+        """Take in one event, which happened at the time `now`, and return what must be done about it."""
         ledger, active = self._ledger, self._ledger.active
         ledger.now = now
         if isinstance(event, e.Succeeded | e.Failed) and event.spoils_worker and (running := active.get(event.attempt)):
@@ -37,7 +43,7 @@ class Scheduler:
             case e.Progressed():
                 if running := active.get(event.attempt):
                     running.pace.observe(now, event.done, event.ticks, event.cpu_seconds)
-                    if running.attempt.kind != "map":
+                    if running.attempt.kind != "map":  # only a map task's size is known before it runs
                         running.attempt.size = event.size
                 return []
             case e.Succeeded() if running := active.get(event.attempt):
@@ -48,7 +54,7 @@ class Scheduler:
                 self._stragglers.split_answered(running, event.end)
             case e.WorkerReady():
                 self.fleet.ready(event.worker, now)
-            case e.WorkerLost() if event.worker in self.fleet.homes:
+            case e.WorkerLost() if event.worker in self.fleet.node_of:
                 self._recovery.worker_lost(event.worker, event.reason)
             case e.NodeJoined() if event.node not in self.fleet.nodes:
                 self.fleet.add(event.node, event.slots, event.has_reserve, now)
@@ -73,13 +79,14 @@ class Scheduler:
         return instructions
 
     def progress(self, job: int, now: float) -> Progress | None:
+        """Return how far a job has got, or None if it is not running."""
         return self.jobs[job].progress(now) if job in self.jobs else None
 
     def queued_maps(self, job: int) -> int:
         return len(self.jobs[job].queues["map"]) if job in self.jobs else 0
 
     def map_outputs(self, job: int) -> list[Any]:
-        return [task.output.output for task in self.jobs[job].maps if task.output]
+        return [task.output.output for task in self.jobs[job].tasks["map"] if task.output]
 
     def _on_succeeded(self, running: AttemptState, event: e.Succeeded) -> None:
         ledger, job, task, attempt = self._ledger, running.job, running.task, running.attempt
@@ -110,24 +117,25 @@ class Scheduler:
             self._advance(job)
 
     def _advance(self, job: JobState) -> None:
-        """Move on if a phase is complete."""
-        if job.shuffling and not job.unfinished["reduce"]:
-            self._ledger.succeed(job, job.reduces)
-        elif job.input_closed and not job.unfinished["map"] and not job.shuffling:
-            if not job.spec.partitions:
-                self._ledger.succeed(job, job.maps_in_order())
-                return
-            job.shuffling = True
-            self._plan_merges(job)
-            for partition in range(job.spec.partitions):
-                job.reduces.append(job.add_task("reduce", partition))
+        """If the current phase is complete, start the reduce phase or end the job."""
+        last: Kind = "reduce" if job.shuffling else "map"
+        if not job.input_closed or job.unfinished[last]:
+            return
+        if job.shuffling or not job.spec.partitions:
+            self._ledger.succeed(job, job.in_order(last))
+            return
+        job.shuffling = True
+        self._plan_merges(job)
+        for partition in range(job.spec.partitions):
+            job.add_task("reduce", partition)
 
     def _plan_merges(self, job: JobState) -> None:
+        """On a cluster, add a task for each node that combines its map output before that crosses the network."""
         # Merging a node's maps takes them out of input order, which decides between equal keys such as 1 and 1.0.
         if not job.spec.combines or len(self.fleet.nodes) < 2 or len(job.key_types) > 1 or "mixed" in job.key_types:
             return
         by_node: dict[str, list[TaskState]] = {}
-        for task in job.maps_in_order():
+        for task in job.in_order("map"):
             assert task.output
             by_node.setdefault(task.output.node, []).append(task)
         for node, members in by_node.items():
@@ -138,16 +146,16 @@ class Scheduler:
                     member.is_merged = True
 
     def _replace_spoiled(self) -> None:
-        """A spoiled worker is kept only while it is busy, or while its job is the only one."""
+        """Replace each spoiled worker that is idle, unless the job that spoiled it is the only job."""
         for worker, job in list(self._spoiled.items()):
             if worker not in self._ledger.running_on and self.jobs.keys() != {job}:
                 del self._spoiled[worker]
-                if worker in self.fleet.homes:
+                if worker in self.fleet.node_of:
                     self.fleet.kill(worker, self._ledger.now)
 
     def _dispatch(self) -> None:
         """Give each vacant slot to the job that has fewest attempts running, and has waited longest."""
-        vacant = self.fleet.open
+        vacant = self.fleet.vacant
         while vacant and (choices := [(job, *found) for job in self.jobs.values() if (found := job.next_task(vacant))]):
             job, task, node = min(choices, key=lambda choice: (len(choice[0].active), choice[0].last_served))
             self._ledger.launch_queued(job, task, vacant[node])
@@ -162,6 +170,7 @@ class Scheduler:
                 self._stragglers.review(job)
 
     def _serve_starved(self) -> None:
+        """Give a reserve worker to each job that has had nothing running for a while."""
         now = self._ledger.now
         starved = [job for job in self.jobs.values() if not job.active and now - job.idle_since >= _STARVED]
         spare = {node.name: node for node in self.fleet.with_spare_reserve()} if starved else {}

@@ -1,4 +1,4 @@
-"""What the scheduler is told, and what it orders."""
+"""The events that the scheduler is told of, and the instructions that it gives in return."""
 
 from __future__ import annotations
 
@@ -46,13 +46,13 @@ class JobSubmitted:
     max_attempts: int = 4
     task_timeout: float = math.inf
     most_skipped: int = 0
-    combines: bool = False  # so it pays to merge each node's map output before it crosses the network
-    async_stages: Collection[tuple[Kind, int]] = ()  # by kind and source: those whose user code is async
+    combines: bool = False  # whether a combiner runs, which makes it worth merging each node's map output
+    async_stages: Collection[tuple[Kind, int]] = ()  # the kind and source of each stage whose code is async
 
 
 @dataclass(frozen=True, slots=True)
 class SplitsAdded:
-    """More input. Splits are numbered in the order added, which is the order of the input."""
+    """A job has more input. Splits are numbered in the order added, which is the order of the input."""
 
     job: int
     sizes: Sequence[int]
@@ -62,6 +62,8 @@ class SplitsAdded:
 
 @dataclass(frozen=True, slots=True)
 class InputClosed:
+    """A job will get no more splits."""
+
     job: int
 
 
@@ -72,6 +74,8 @@ class JobCancelled:
 
 @dataclass(frozen=True, slots=True)
 class Progressed:
+    """A running attempt has consumed `done` of its `size`."""
+
     attempt: int
     done: float
     size: int  # a reduce task learns its size only once it runs
@@ -81,6 +85,8 @@ class Progressed:
 
 @dataclass(frozen=True, slots=True)
 class SplitAnswered:
+    """A worker has answered a `ProposeSplit`. If it agreed, its range has already shrunk."""
+
     attempt: int
     end: int | None  # where the attempt now stops; None if it refused
 
@@ -88,10 +94,10 @@ class SplitAnswered:
 @dataclass(frozen=True, slots=True)
 class Succeeded:
     attempt: int
-    size: int  # of the input that it covered
+    size: int  # how much input it covered
     output: Any = None  # the scheduler only hands it on
-    digest: int = 0  # of a map task's output
-    key_type: str = ""  # "mixed" if equal keys of a map task could differ in type
+    digest: int = 0  # a checksum of a map task's output
+    key_type: str = ""  # the type of a map task's keys, or "mixed" if equal keys could differ in type
     cpu_seconds: float = 0.0
     figures: dict[str, float] = field(default_factory=dict)
     counters: dict[str, float] = field(default_factory=dict)
@@ -133,7 +139,7 @@ Event: TypeAlias = (
     | Tick
 )
 
-# Commands
+# Instructions
 
 
 @dataclass(frozen=True, slots=True)
@@ -168,6 +174,8 @@ class Launch:
 
 @dataclass(frozen=True, slots=True)
 class ProposeSplit:
+    """Ask a running attempt to stop at `end`, so that a new task can take the rest of its range."""
+
     worker: int
     attempt: int
     end: int
@@ -184,7 +192,7 @@ class Discard:
 @dataclass(frozen=True, slots=True)
 class JobSucceeded:
     job: int
-    outputs: Sequence[Committed]  # by partition or, for a map-only job, in input order
+    outputs: Sequence[Committed]  # in order of partition or, for a map-only job, of input
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,12 +12,14 @@ from aiomr.scheduler.state import AttemptState, JobState, TaskState
 
 
 class Ledger:
+    """The state that the scheduler's parts share. It writes each start and end into the job's History."""
+
     def __init__(self) -> None:
         self.now = 0.0
         self.jobs: dict[int, JobState] = {}
         self.active: dict[int, AttemptState] = {}  # by attempt
         self.running_on: dict[int, AttemptState] = {}  # by worker
-        self.instructions: list[e.Instruction] = []  # of the current step
+        self.instructions: list[e.Instruction] = []  # those given so far in the current step
         self.fleet = Fleet(self.instruct)
         self._attempt_ids = count()
 
@@ -50,6 +52,7 @@ class Ledger:
         self.instruct(e.Launch(job.spec.job, attempt, task.index, inputs))
 
     def end(self, running: AttemptState, outcome: Outcome, error: str = "") -> None:
+        """Record an attempt's outcome and free its worker. Unless it committed, have its files removed."""
         job, task, attempt = running.job, running.task, running.attempt
         del self.active[attempt.id], self.running_on[attempt.worker], job.active[attempt.id]
         task.active.remove(running)
@@ -72,6 +75,7 @@ class Ledger:
         self.fleet.kill(running.attempt.worker, self.now)
 
     def succeed(self, job: JobState, tasks: list[TaskState]) -> None:
+        """End a job whose output is that of `tasks`, in their order."""
         self.end_job(job, "succeeded")
         self.instruct(e.JobSucceeded(job.spec.job, [task.output for task in tasks if task.output]))
 

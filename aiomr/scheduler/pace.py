@@ -4,13 +4,18 @@ from __future__ import annotations
 
 from collections import deque
 
-_LEAST_WATCH = 0.25  # seconds before a rate means anything
-_LEAST_WINDOW = 1.0
+_LEAST_OBSERVED = 0.25  # seconds before a rate means anything
+_LEAST_WINDOW = 1.0  # seconds over which a rate is averaged; the window grows with the attempt's age
 _TRACE_POINTS = 64
-_WAITING_CPU = 0.1  # share of a core
+_WAITING_CPU = 0.1  # an attempt that uses less than this share of a core is waiting for something
 
 
 class Pace:
+    """An attempt's progress reports, and the rates that follow from them.
+
+    An attempt is *silent* while it neither consumes input nor shows any other sign of work, even if it sends reports.
+    """
+
     __slots__ = (
         "_active_cpu",
         "_recent",
@@ -30,9 +35,9 @@ class Pace:
         self.ticks = 0
         self.cpu = 0.0
         self.active = now  # when it last showed any sign of work
-        self.longest_silence = 0.0  # among those that ended
-        self.trace = [(now, 0.0)]
-        self.heard = now
+        self.longest_silence = 0.0  # the longest gap so far between two signs of work
+        self.trace = [(now, 0.0)]  # an even sample of (time, done), for the history
+        self.heard = now  # when it last sent a report, with or without progress
         self._active_cpu = 0.0
         # (time, done, cpu) over the window. It opens at the first progress, so that imports and `setup` do not count.
         self._recent: deque[tuple[float, float, float]] = deque()
@@ -58,11 +63,11 @@ class Pace:
             del self.trace[1:-1:2]
 
     def measured_rate(self) -> float | None:
-        """Input per second, over the window that ends at its latest progress."""
+        """Return the input consumed per second up to its latest progress, or None if it is too early to say."""
         if not self._recent:
             return None
         (start, before, _), (end, after, _) = self._recent[0], self._recent[-1]
-        return (after - before) / (end - start) if end - start >= _LEAST_WATCH else None
+        return (after - before) / (end - start) if end - start >= _LEAST_OBSERVED else None
 
     @property
     def advanced(self) -> float:
@@ -72,10 +77,10 @@ class Pace:
     def is_waiting(self) -> bool:
         """Whether its reports show it both silent and off the CPU. A sort is silent too, but busy."""
         silence = self.heard - self.active
-        return silence >= _LEAST_WATCH and self.cpu - self._active_cpu < _WAITING_CPU * silence
+        return silence >= _LEAST_OBSERVED and self.cpu - self._active_cpu < _WAITING_CPU * silence
 
     def rate(self, now: float, usual_silence: float, patience: float) -> float | None:
-        """The measured rate, decayed by any silence beyond the usual, and 0 after `patience` seconds of it."""
+        """Return the measured rate, lowered by any unusual silence. After `patience` seconds of silence it is 0."""
         silence = now - self.active
         if silence > patience:
             return 0.0
@@ -86,6 +91,7 @@ class Pace:
         return rate * window / (window + max(silence - 2 * max(usual_silence, self.longest_silence), 0))
 
     def cpu_share(self, now: float) -> float:
-        is_silent = now - self.active > _LEAST_WATCH or not self._recent
+        """Return the share of a core that it has used recently or, if it is silent, since it fell silent."""
+        is_silent = now - self.active > _LEAST_OBSERVED or not self._recent
         start, cpu = (self.active, self._active_cpu) if is_silent else self._recent[0][::2]
         return (self.cpu - cpu) / (now - start) if now > start else 1.0

@@ -1,4 +1,4 @@
-"""What is redone when an attempt fails, or a worker, a node or some output is lost; and when to give up."""
+"""Decide what to redo when an attempt fails or a worker, a node or some output is lost, and when to give up."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ class Recovery:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._fleet = ledger.fleet
-        self._staffed = 0.0  # when there was last a worker
+        self._last_had_workers = 0.0
 
     def attempt_failed(self, running: AttemptState, event: e.Failed) -> None:
         job, task = running.job, running.task
@@ -30,7 +30,7 @@ class Recovery:
             self._ledger.fail(job, f"{task.name} cannot be redone with max_attempts=1: {event.error}", task)
 
     def worker_lost(self, worker: int, reason: str) -> None:
-        node, running = self._fleet.homes[worker], self._ledger.running_on.get(worker)
+        node, running = self._fleet.node_of[worker], self._ledger.running_on.get(worker)
         error = f"its worker {reason}"
         if running:
             self._ledger.end(running, "failed", error)
@@ -38,11 +38,11 @@ class Recovery:
         if running:
             self._count_failure(running.job, running.task, e.Failed(running.attempt.id, error))
         if node.is_broken:
-            self._check_staffing()
+            self._check_workers()
 
     def node_lost(self, node: str, reason: str) -> None:
         for worker in self._fleet.remove(node):
-            if worker in self._fleet.homes:  # else it was killed along with a job that has just failed
+            if worker in self._fleet.node_of:  # else it was killed along with a job that has just failed
                 self.worker_lost(worker, f"was on the node {node}, which {reason}")
         why = f"its output was on the node {node}, which {reason}"
         for job in list(self._ledger.jobs.values()):
@@ -52,6 +52,7 @@ class Recovery:
                 self._lose_output(job, task, why)
 
     def tick(self) -> None:
+        """Kill the attempts that have made no progress for `task_timeout`, and check that there are workers."""
         ledger = self._ledger
         for running in list(ledger.active.values()):
             timeout = running.job.spec.task_timeout
@@ -59,27 +60,31 @@ class Recovery:
                 error = f"it made no progress for {timeout:g} s. If that is expected, raise task_timeout"
                 ledger.kill(running, "failed", error)
                 self._count_failure(running.job, running.task, e.Failed(running.attempt.id, error))
-        self._check_staffing()
+        self._check_workers()
 
-    def _check_staffing(self) -> None:
-        """No job may wait for ever for a worker that will not come."""
+    def _check_workers(self) -> None:
+        """Fail the jobs, and drop the merge tasks, that are waiting for a worker that will not come."""
         ledger, nodes = self._ledger, self._fleet.nodes
-        if self._fleet.homes:
-            self._staffed = ledger.now
+        if self._fleet.node_of:
+            self._last_had_workers = ledger.now
         elif nodes:
             self._fleet.complaint = f"no worker could be started: the last one {self._fleet.start_failure}"
         for job in list(ledger.jobs.values()):
             timeout = job.spec.task_timeout
-            if self._fleet.homes:
+            if self._fleet.node_of:
                 for merge in [task for task in job.queues["merge"] if not nodes[task.node].workers]:
                     self.drop_merge(job, merge, "lost", "its node has no workers")
             elif nodes and self._fleet.complaint:
                 ledger.fail(job, self._fleet.complaint)
-            elif ledger.now - max(self._staffed, job.began) > timeout:
+            elif ledger.now - max(self._last_had_workers, job.began) > timeout:
                 ledger.fail(job, f"the cluster has had no nodes for {timeout:g} s (task_timeout)")
 
     def replace_winner(self, job: JobState, task: TaskState, *, differs: bool) -> None:
-        """A task has been redone. Until now its first result stood, as finished reduce tasks were built on it."""
+        """Discard a task's earlier winner, now that the task has been redone.
+
+        The earlier one counted until now, because finished reduce tasks were built on it. If the new output `differs`,
+        those reduce tasks are redone too.
+        """
         assert task.winner
         task.winner.outcome, task.winner.error = "lost", task.reason
         job.skipped -= len(task.winner.skipped)
@@ -88,7 +93,7 @@ class Recovery:
             return
         # The mapper is not deterministic, so a pair may have moved between partitions, to be counted twice or never.
         why = f"{task.name} gave other output when it was redone"
-        for reduce in job.reduces:
+        for reduce in job.tasks["reduce"]:
             if reduce.output or reduce.active:
                 for running in list(reduce.active):
                     self._ledger.kill(running, "lost", why)
@@ -97,7 +102,7 @@ class Recovery:
                 self._retry(job, reduce, why)
 
     def drop_merge(self, job: JobState, merge: TaskState, outcome: Outcome, why: str) -> None:
-        """Reducers read the members' own output instead."""
+        """Give up a merge task. Reduce tasks then read the output of its map tasks directly."""
         if not merge.members or not self._ledger.is_live(job):
             return
         if merge.output and merge.winner:
@@ -123,6 +128,7 @@ class Recovery:
             self._count_failure(job, task, e.Failed(-1, why))
 
     def _count_failure(self, job: JobState, task: TaskState, event: e.Failed) -> None:
+        """Retry a task that has failed, or fail its job if another attempt cannot help or is not allowed."""
         task.failures += 1
         if event.fatal:
             self._ledger.fail(job, f"{task.name} failed: {event.error}", task, event.detail)

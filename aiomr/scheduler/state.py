@@ -12,12 +12,13 @@ from aiomr.scheduler.events import Committed, JobSubmitted, SplitsAdded
 from aiomr.scheduler.pace import Pace
 
 RECENT = 128  # finished tasks that a stage remembers, so that the cost of a decision does not grow with the job
-SLOW_NODE = 0.5  # share of the median rate
+SLOW_NODE = 0.5  # a node is slow if its attempts run below this share of the median rate
+_KINDS: tuple[Kind, ...] = ("map", "merge", "reduce")
 
 
 @dataclass(eq=False, slots=True)
 class StageState:
-    """Tasks whose rates can be compared."""
+    """A job's tasks of one kind and one source. They are each other's peers, so their rates can be compared."""
 
     kind: Kind
     source: int = 0
@@ -28,35 +29,38 @@ class StageState:
     durations: deque[float] = field(default_factory=lambda: deque(maxlen=RECENT))
     rates: deque[float] = field(default_factory=lambda: deque(maxlen=RECENT))
     silences: deque[float] = field(default_factory=lambda: deque(maxlen=RECENT))
-    next_round: float = 0.0
+    next_round: float = 0.0  # when the policy is next asked about this stage
 
     def remember(self, running: AttemptState) -> None:
-        """Add an attempt that has committed to the peers."""
+        """Record how an attempt that committed went, for running tasks to be compared with."""
         attempt = running.attempt
         self.durations.append(attempt.seconds)
         self.silences.append(running.pace.longest_silence)
-        # The rest of a split task is the least typical input, and can come in many pieces.
+        # Costly input is not typical, and splitting can cut it into enough tasks to drag the median down.
         if attempt.size and attempt.seconds > 0 and running.task.costly_since is None:
             self.rates.append(attempt.size / attempt.seconds)
 
 
 @dataclass(eq=False, slots=True)
 class TaskState:
+    """A range of one split or partition, from `start` to `end`, and the attempts at it."""
+
     name: str
     stage: StageState
-    index: int = 0  # which split a map task reads, or which partition a reduce task
+    index: int  # which split a map task reads, or which partition a reduce task reads
     start: int = 0
-    end: int = 0
+    end: int = 0  # 0 for a reduce task, whose size only its attempts find out
+    weight: float = 1  # how much it counts in its phase's progress; a map task counts its size
     divisible: bool = False
-    members: tuple[TaskState, ...] = ()  # of a merge task: the map tasks whose output it stands for
-    node: str = ""  # of a merge task: where that output lies
-    is_merged: bool = False  # its output is among the members of its node's merge
+    members: tuple[TaskState, ...] = ()  # for a merge task, the map tasks whose output it merges
+    node: str = ""  # for a merge task, the node that holds that output
+    is_merged: bool = False  # whether it is a member of its node's merge task
     origin: Origin = "first"  # of its next attempt
     reason: str = ""
     launched: int = 0
     failures: int = 0
-    signatures: tuple[str, ...] = ()
-    costly_since: float | None = None
+    signatures: tuple[str, ...] = ()  # of its failures so far; see `Failed.signature`
+    costly_since: float | None = None  # see `TaskView.costly_since`
     active: list[AttemptState] = field(default_factory=list)  # the original, then any backup
     winner: Attempt | None = None
     output: Committed | None = None  # None again once the winner's output is lost
@@ -72,61 +76,61 @@ class AttemptState:
     attempt: Attempt
     pace: Pace
     on_reserve: bool
-    proposed: float | None = None  # when a split was proposed that it has not answered
+    proposed: float | None = None  # when it was asked to split, if it has not yet answered
     next_proposal: float = 0.0
     split_reason: str = ""
 
 
 @dataclass(eq=False)
 class JobState:
+    """A job's tasks and their queues."""
+
     spec: JobSubmitted
     began: float
     stages: dict[tuple[Kind, int], StageState] = field(default_factory=dict)
-    maps: list[TaskState] = field(default_factory=list)
+    tasks: dict[Kind, list[TaskState]] = field(default_factory=lambda: {kind: [] for kind in _KINDS})
     merges: dict[str, TaskState] = field(default_factory=dict)  # by node
-    reduces: list[TaskState] = field(default_factory=list)
-    queues: dict[Kind, deque[TaskState]] = field(
-        default_factory=lambda: {k: deque() for k in ("map", "merge", "reduce")}
-    )
+    queues: dict[Kind, deque[TaskState]] = field(default_factory=lambda: {kind: deque() for kind in _KINDS})
     unfinished: Counter[Kind] = field(default_factory=Counter)
     active: dict[int, AttemptState] = field(default_factory=dict)
     winners: dict[int, TaskState] = field(default_factory=dict)  # by attempt id
-    held_by: dict[str, dict[TaskState, None]] = field(
-        default_factory=dict
-    )  # the map output that each node would take along
+    held_by: dict[str, dict[TaskState, None]] = field(default_factory=dict)  # the map output on each node
     slow_nodes: set[str] = field(default_factory=set)  # judged by the attempt that last ended on each
     splits: int = 0
     input_closed: bool = False
     shuffling: bool = False  # the map phase has been complete at least once
     key_types: set[str] = field(default_factory=set)
-    input_size: int = 0
-    input_done: int = 0
+    weight: dict[Kind, float] = field(default_factory=lambda: dict.fromkeys(_KINDS, 0))  # of all tasks
+    weight_done: dict[Kind, float] = field(default_factory=lambda: dict.fromkeys(_KINDS, 0))  # of those finished
     skipped: int = 0
-    last_served: int = 0
+    last_served: int = 0  # the id of its latest attempt
     idle_since: float = 0.0  # when it last had an attempt running in a slot
     _reduce_inputs: list[Committed] | None = None
 
     def add_splits(self, event: SplitsAdded) -> None:
         for size in event.sizes:
-            self.add_map(event.source, self.splits, 0, size, divisible=event.divisible)
+            task = self.add_task("map", self.splits, source=event.source, weight=size)
+            task.end, task.divisible = size, event.divisible
             self.splits += 1
-            self.input_size += size
 
-    def add_map(
-        self, source: int, split: int, start: int, end: int, *, divisible: bool, first: bool = False
-    ) -> TaskState:
-        task = self.add_task("map", len(self.maps), source, first=first)
-        task.index, task.start, task.end, task.divisible = split, start, end, divisible
-        self.maps.append(task)
-        return task
-
-    def add_task(self, kind: Kind, number: int, source: int = 0, *, first: bool = False) -> TaskState:
+    def add_task(self, kind: Kind, index: int, *, source: int = 0, weight: float = 1, first: bool = False) -> TaskState:
+        """Make a task, and queue it last or, with `first`, ahead of the others."""
         stage = self.stages.get((kind, source)) or self.stages.setdefault((kind, source), StageState(kind, source))
-        task = TaskState(f"{kind}-{number}", stage, index=number)
+        task = TaskState(f"{kind}-{len(self.tasks[kind])}", stage, index, weight=weight)
+        self.tasks[kind].append(task)
         stage.total += 1
         self.unfinished[kind] += 1
+        self.weight[kind] += weight
         self.enqueue(task, first=first)
         return task
+
+    def shrink(self, task: TaskState, end: int) -> TaskState:
+        """Make a task's range stop at `end`. Return a new task for the rest, which goes first in the queue."""
+        rest = self.add_task(task.stage.kind, task.index, source=task.stage.source, weight=0, first=True)
+        rest.start, rest.end, rest.divisible, rest.costly_since = end, task.end, True, task.costly_since
+        rest.weight = task.weight * (task.end - end) / (task.end - task.start)
+        task.end, task.weight = end, task.weight - rest.weight
+        return rest
 
     def enqueue(self, task: TaskState, *, first: bool = False) -> None:
         queue = self.queues[task.stage.kind]
@@ -138,7 +142,7 @@ class JobState:
         task.stage.queued -= 1
 
     def next_task(self, nodes: Collection[str]) -> tuple[TaskState, str] | None:
-        """The queued task that should run next, and on which of the `nodes`, if any can."""
+        """Return the queued task that should run next and one of `nodes` to run it on, or None if none can run."""
         if self.queues["map"]:
             queue = self.queues["map"]
         elif self.unfinished["map"]:
@@ -152,6 +156,7 @@ class JobState:
         return queue[0], next((node for node in nodes if node not in self.slow_nodes), next(iter(nodes)))
 
     def judge_node(self, running: AttemptState) -> None:
+        """Mark an attempt's node as slow, or as no longer slow, by the rate at which the attempt ended."""
         rate, rates = running.pace.measured_rate(), running.task.stage.rates
         if rate is None or not rates or running.task.costly_since is not None:
             return
@@ -163,7 +168,7 @@ class JobState:
     def set_output(self, task: TaskState, output: Committed | None) -> None:
         """Commit a task's output, or with None take it back."""
         kind, step = task.stage.kind, -1 if output is None else 1
-        # The output of a map-only job, like a reduce task's, leaves its node before it is committed.
+        # Only shuffle data can be lost with a node. A job's final output leaves its node before it is committed.
         if kind == "map" and self.spec.partitions:
             if output:
                 self.held_by.setdefault(output.node, {})[task] = None
@@ -172,33 +177,33 @@ class JobState:
         task.output = output
         task.stage.finished += step
         self.unfinished[kind] -= step
-        if kind == "map":
-            self.input_done += step * (task.end - task.start)
+        self.weight_done[kind] += step * task.weight
         if kind != "reduce":
             self._reduce_inputs = None
 
-    def maps_in_order(self) -> list[TaskState]:
-        return sorted(self.maps, key=lambda task: (task.index, task.start))
+    def in_order(self, kind: Kind) -> list[TaskState]:
+        """Return the tasks of one kind in the order of their output: by split or partition, and then by range."""
+        return sorted(self.tasks[kind], key=lambda task: (task.index, task.start))
 
     def reduce_inputs(self) -> list[Committed]:
-        """The map outputs in input order, with a node's merged output in place of those that it stands for."""
+        """Return the map outputs in input order. A merge task's output takes the place of its members' outputs."""
         if self._reduce_inputs is None:
             merged = {member: task for task in self.merges.values() if task.output for member in task.members}
-            tasks = dict.fromkeys(merged.get(task, task) for task in self.maps_in_order())
+            tasks = dict.fromkeys(merged.get(task, task) for task in self.in_order("map"))
             self._reduce_inputs = [task.output for task in tasks if task.output]
         return self._reduce_inputs
 
     def progress(self, now: float) -> Progress:
-        leading: dict[TaskState, float] = {}
+        leading: dict[TaskState, float] = {}  # for each running task, the weight that its furthest attempt has done
         for running in self.active.values():
-            done = (
-                running.pace.done if running.attempt.kind == "map" else running.pace.done / max(running.attempt.size, 1)
-            )
-            leading[running.task] = max(leading.get(running.task, 0), done)
-        under_way = {kind: sum(d for task, d in leading.items() if task.stage.kind == kind) for kind in self.queues}
-        mapped = (self.input_done + under_way["map"]) / self.input_size if self.input_size else float(self.input_closed)
-        reduced = (len(self.reduces) - self.unfinished["reduce"] + under_way["reduce"]) / max(len(self.reduces), 1)
-        total = sum(stage.total for stage in self.stages.values()) + self.spec.partitions - len(self.reduces)
+            task = running.task
+            leading[task] = max(leading.get(task, 0), task.weight * running.pace.done / max(running.attempt.size, 1))
+        done = dict(self.weight_done)
+        for task, weight in leading.items():
+            done[task.stage.kind] += weight
+        mapped = done["map"] / self.weight["map"] if self.weight["map"] else float(self.input_closed)
+        reduced = done["reduce"] / max(self.weight["reduce"], 1)
+        total = sum(stage.total for stage in self.stages.values()) + (0 if self.shuffling else self.spec.partitions)
         return Progress(
             phase="reduce" if self.shuffling and not self.unfinished["map"] else "map",
             map=mapped,

@@ -12,9 +12,9 @@ from aiomr.scheduler.policies import Default
 from aiomr.scheduler.recovery import Recovery
 from aiomr.scheduler.speculation import Action, Backup, DropBackup, Split
 from aiomr.scheduler.state import AttemptState, JobState, StageState, TaskState
-from aiomr.scheduler.views import doubtful_nodes, view_stage
+from aiomr.scheduler.views import slow_and_stalled_nodes, view_stage
 
-_ANSWER_SECONDS = 0.5  # how long a proposal to split holds an idle worker, and holds off a backup
+_ANSWER_SECONDS = 0.5  # how long an unanswered proposal to split reserves an idle worker and delays a backup
 _DEFAULT = Default()
 
 
@@ -25,6 +25,7 @@ class Stragglers:
         self._fleet = ledger.fleet
 
     def review(self, job: JobState) -> None:
+        """Ask the policy about each of the job's stages that is due for it."""
         controls, now = job.spec.speculation, self._ledger.now
         allowed = {"map": controls.maps or controls.split, "merge": controls.maps, "reduce": controls.reduces}
         for stage in job.stages.values():
@@ -42,14 +43,15 @@ class Stragglers:
             stage.next_round = now + (controls.wait_after_backup if launched else controls.wait_after_none)
 
     def _carry_out(self, job: JobState, stage: StageState, view: speculation.Stage, actions: list[Action]) -> bool:
+        """Take the first action for each task, where it is allowed. Return whether a backup was launched."""
         controls = job.spec.speculation
         views = {task.name: task for task in view.running}
         room = controls.cap(len(view.running), stage.total) - sum(task.backup is not None for task in view.running)
-        # A reduce task's backup needs every map output, and one may be being redone.
+        # A reduce task's backup reads every map output, so it must wait while a map task is redone.
         can_back_up = controls.maps if stage.kind == "map" else not job.unfinished["map"]
         promised = sum(map(self._is_answering, job.active.values()))
-        idle = sum(node.vacancies for node in self._fleet.open.values()) - promised
-        slow, silent = doubtful_nodes(job, stage, view) if len(self._fleet.nodes) > 1 else (set(), set())
+        idle = sum(node.vacancies for node in self._fleet.vacant.values()) - promised
+        slow, stalled = slow_and_stalled_nodes(job, stage, view) if len(self._fleet.nodes) > 1 else (set(), set())
         launched = False
         for action in actions:
             if (seen := views.pop(action.task, None)) is None:
@@ -59,10 +61,10 @@ class Stragglers:
                 if seen.backup:
                     task.costly_since = seen.attempt.elapsed
                     self._ledger.kill(task.active[1], "killed by speculation", action.reason)
-            elif isinstance(action, Backup) and stage.kind == "merge":  # it can run nowhere else, but is optional
+            elif isinstance(action, Backup) and stage.kind == "merge":  # a merge can run on no other node
                 self._recovery.drop_merge(job, task, "killed by speculation", action.reason)
             elif isinstance(action, Backup) and can_back_up:
-                if room >= 1 and self._may_back_up(job, task) and self._back_up(job, task, action, slow, silent):
+                if room >= 1 and self._may_back_up(job, task) and self._back_up(job, task, action, slow, stalled):
                     room, idle, launched = room - 1, idle - (not task.active[1].on_reserve), True
             elif seen.can_split and idle > 0:  # where backups are off, a split is the next best thing
                 self._propose_split(task, action.reason, action.share if isinstance(action, Split) else 0.5)
@@ -77,14 +79,18 @@ class Stragglers:
     def _is_answering(self, running: AttemptState) -> bool:
         return running.proposed is not None and self._ledger.now - running.proposed < _ANSWER_SECONDS
 
-    def _back_up(self, job: JobState, task: TaskState, action: Backup, slow: set[str], silent: set[str]) -> bool:
+    def _back_up(self, job: JobState, task: TaskState, action: Backup, slow: set[str], stalled: set[str]) -> bool:
+        """Launch a backup, if possible, and return whether that was done.
+
+        On a cluster it never goes to the original's node or a `slow` one, and to a `stalled` one only as a last resort.
+        """
         home = task.active[0].attempt.node if len(self._fleet.nodes) > 1 else None
 
         def suits(node: NodeState) -> bool:
             return node.name != home and node.name not in slow
 
-        vacant = list(filter(suits, self._fleet.open.values()))
-        node = next((each for each in vacant if each.name not in silent), next(iter(vacant), None))
+        vacant = list(filter(suits, self._fleet.vacant.values()))
+        node = next((each for each in vacant if each.name not in stalled), next(iter(vacant), None))
         if on_reserve := node is None and action.reserve:
             node = next(filter(suits, self._fleet.with_spare_reserve()), None)
             if node and not self._fleet.call_reserve(node, self._ledger.now):
@@ -101,15 +107,15 @@ class Stragglers:
             self._ledger.instruct(ProposeSplit(running.attempt.worker, running.attempt.id, end))
 
     def split_answered(self, running: AttemptState, end: int | None) -> None:
+        """Queue the part of its range that an attempt has given up. If it refused, do not ask again for a while."""
         job, task, now = running.job, running.task, self._ledger.now
         running.proposed = None
         if end is None:
             running.next_proposal = now + max(0.25, (now - running.pace.started) / 4)
             return
-        rest = job.add_map(task.stage.source, task.index, end, task.end, divisible=True, first=True)
-        rest.origin, rest.reason, rest.costly_since = "split", running.split_reason, task.costly_since
-        task.end, running.attempt.size = end, end - task.start
-        for rival in [
-            other for other in task.active if other is not running
-        ]:  # launched while the answer was on its way
+        rest = job.shrink(task, end)
+        rest.origin, rest.reason = "split", running.split_reason
+        running.attempt.size = end - task.start
+        # A backup that was launched while the answer was on its way still covers the old range.
+        for rival in [other for other in task.active if other is not running]:
             self._ledger.kill(rival, "killed by speculation", "its task was split")

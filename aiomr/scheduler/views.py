@@ -11,10 +11,10 @@ from aiomr.scheduler.fleet import Fleet
 from aiomr.scheduler.speculation import AttemptView, TaskView
 from aiomr.scheduler.state import SLOW_NODE, AttemptState, JobState, StageState
 
-# Seconds of silence that never count as a stall.
-_PATIENCE_WAITING = 0.5
-_PATIENCE_BUSY = 1.5
-_PATIENCE_ASYNC = 5.0  # with no report at all. It is long, because a backup would repeat every call
+# An attempt has not stalled until it has been silent for at least this many seconds.
+_PATIENCE_WAITING = 0.5  # if it is off the CPU
+_PATIENCE_BUSY = 1.5  # if it is using the CPU, or sends no reports
+_PATIENCE_ASYNC = 5.0  # if it is async and sends no reports; long, because a backup would repeat every call
 
 
 def _median_without(ordered: list[float], own: float | None) -> float | None:
@@ -57,7 +57,7 @@ def view_stage(job: JobState, stage: StageState, now: float, fleet: Fleet) -> sp
         queued=stage.queued,
         total=stage.total,
         workers=fleet.slots,
-        startup=0.0 if fleet.open else fleet.startup,
+        startup=0.0 if fleet.vacant else fleet.startup,
         slow_fraction=job.spec.speculation.slow_fraction,
     )
 
@@ -73,9 +73,9 @@ def _view(running: AttemptState, now: float, usual_silence: float, patience: flo
     return AttemptView(size, min(pace.done, size), now - pace.started, rate, pace.cpu_share(now), finishing, awaiting)
 
 
-def doubtful_nodes(job: JobState, stage: StageState, view: speculation.Stage) -> tuple[set[str], set[str]]:
-    """The nodes that are slow; and those whose attempts have all stalled, which may or may not be the node's fault."""
-    best: dict[str, float] = {}  # share of the median rate
+def slow_and_stalled_nodes(job: JobState, stage: StageState, view: speculation.Stage) -> tuple[set[str], set[str]]:
+    """Return the nodes that are slow, and those whose attempts have all stalled, which may not be the node's fault."""
+    best: dict[str, float] = {}  # the rate of each node's fastest attempt, as a share of the median
     for task in view.running:
         if task.attempt.rate is not None and task.median_rate and task.costly_since is None:
             node = stage.running[task.name].active[0].attempt.node

@@ -91,6 +91,10 @@ def test_late_takes_the_most_time_left_up_to_a_tenth_of_the_workers():
     assert asked(Late(), stage(*running, task("raced", attempt(1), backup=attempt(10)))) == []
 
 
+def test_late_can_count_every_task_as_slow():
+    assert asked(Late(slow_share=1), stage(task("t", attempt(1)))) == [(Backup, "t")]
+
+
 def test_spark_waits_for_nine_tenths_and_three_times_the_median():
     running = [task("old", attempt(1, elapsed=31)), task("young", attempt(1, elapsed=29))]
 

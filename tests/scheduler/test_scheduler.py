@@ -25,8 +25,8 @@ class Bench:
         self.now = self.now if now is None else now
         return self.scheduler.step(event, self.now)
 
-    def ready(self, commands):
-        return [each for start in only(e.StartWorker, commands) for each in self.step(e.WorkerReady(start.worker))]
+    def ready(self, instructions):
+        return [each for start in only(e.StartWorker, instructions) for each in self.step(e.WorkerReady(start.worker))]
 
     def submit(self, maps, partitions=0, speculation=OFF, **options):
         job = len(self.histories)
@@ -38,23 +38,23 @@ class Bench:
         return self.step(e.Succeeded(attempt.id, facts.pop("size", attempt.size), **facts), now)
 
     def pass_time(self, seconds, rates):
-        """Report each attempt at its rate, and stop at the first tick that gives a command."""
+        """Report each attempt at its rate, and stop at the first tick that gives an instruction."""
         for _ in range(round(seconds / 0.0625)):
             self.now += 0.0625
             for attempt, rate in rates:
                 elapsed = self.now - attempt.started
                 self.step(e.Progressed(attempt.id, rate * elapsed, 100, 0, min(rate / 100, 1) * elapsed))
-            if commands := self.step(e.Tick()):
-                return commands
+            if instructions := self.step(e.Tick()):
+                return instructions
         return []
 
 
-def only(kind, commands):
-    return [command for command in commands if isinstance(command, kind)]
+def only(kind, instructions):
+    return [instruction for instruction in instructions if isinstance(instruction, kind)]
 
 
-def launched(commands):
-    return [launch.attempt for launch in only(e.Launch, commands)]
+def launched(instructions):
+    return [launch.attempt for launch in only(e.Launch, instructions)]
 
 
 def always(action):
@@ -131,6 +131,28 @@ def test_split_shrinks_the_task_and_makes_the_rest_in_one_step(proposal):
     assert [each.output for each in success.outputs] == ["earlier", "later"]
 
 
+def test_progress_is_unchanged_by_a_split_and_then_covers_both_parts(proposal):
+    bench, attempt = proposal
+
+    [rest] = launched(bench.step(e.SplitAnswered(attempt.id, 64)))
+    assert bench.scheduler.progress(0, 1).map == 0.2
+    bench.finish(rest)
+    assert bench.scheduler.progress(0, 1).map == 0.56
+
+
+def test_each_partition_counts_alike_in_progress():
+    bench = Bench()
+    [only_map] = bench.submit(1, partitions=2)
+    assert bench.scheduler.progress(0, 0).tasks_total == 3
+    small, large = launched(bench.finish(only_map))
+
+    bench.finish(small, size=10)
+    bench.step(e.Progressed(large.id, 500, 1000))
+
+    progress = bench.scheduler.progress(0, 1)
+    assert (progress.reduce, progress.tasks_total) == (0.75, 3)
+
+
 def test_success_counts_only_for_the_current_range(proposal):
     bench, attempt = proposal
     bench.step(e.SplitAnswered(attempt.id, 64))
@@ -156,10 +178,10 @@ def test_backup_waits_a_while_for_the_answer_and_yields_to_a_late_one():
 
     assert bench.step(e.Tick(), now=1.1) == []
     [backup] = launched(bench.step(e.Tick(), now=2))
-    commands = bench.step(e.SplitAnswered(attempt.id, 50))
+    instructions = bench.step(e.SplitAnswered(attempt.id, 50))
 
-    assert e.KillWorker(backup.worker) in commands
-    assert [rest.start for rest in launched(commands)] == [50]
+    assert e.KillWorker(backup.worker) in instructions
+    assert [rest.start for rest in launched(instructions)] == [50]
 
 
 def test_answer_from_a_dead_worker_changes_nothing(proposal):
@@ -183,9 +205,9 @@ def test_same_error_in_the_same_place_twice_fails_the_job():
     [first] = bench.submit(1)
     [second] = launched(bench.step(e.Failed(first.id, "bad", signature="line 3")))
 
-    commands = bench.step(e.Failed(second.id, "bad", signature="line 3"))
+    instructions = bench.step(e.Failed(second.id, "bad", signature="line 3"))
 
-    assert commands[-1] == e.JobFailed(0, "map-0 failed twice in the same place: bad", "map-0")
+    assert instructions[-1] == e.JobFailed(0, "map-0 failed twice in the same place: bad", "map-0")
 
 
 def test_attempt_with_no_progress_is_killed_but_ticks_keep_one_alive():
@@ -290,11 +312,11 @@ def test_straggling_merge_is_given_up():
 def test_workers_that_cannot_start_fail_the_job_without_a_restart_loop():
     bench = Bench(a=1)
     [attempt] = bench.submit(1)
-    commands, starts = bench.step(e.WorkerLost(attempt.worker, "was killed")), 0
-    while start := only(e.StartWorker, commands):
-        commands, starts = bench.step(e.WorkerLost(start[0].worker, "exited with status 1")), starts + 1
+    instructions, starts = bench.step(e.WorkerLost(attempt.worker, "was killed")), 0
+    while start := only(e.StartWorker, instructions):
+        instructions, starts = bench.step(e.WorkerLost(start[0].worker, "exited with status 1")), starts + 1
 
-    assert commands == [e.JobFailed(0, "no worker could be started: the last one exited with status 1")]
+    assert instructions == [e.JobFailed(0, "no worker could be started: the last one exited with status 1")]
     assert starts == 5
 
 
