@@ -1,4 +1,7 @@
-"""What went through a job: its stages, its partitions and hottest keys, its counters and the records it skipped."""
+"""The page's panels about data: records and bytes, partitions, hottest keys, counters and skipped records.
+
+A function that draws a panel returns None if it has nothing to show.
+"""
 
 from __future__ import annotations
 
@@ -16,19 +19,19 @@ _MOST_KEYS = 8
 _MOST_SKIPPED = 1000
 
 
-def stages(stats: Stats) -> Html | None:
-    flows = {"map": stats.map, "combine": stats.combine, "shuffle": stats.shuffle, "reduce": stats.reduce}
-    most = max(flow.records_out for flow in flows.values())
+def flows(stats: Stats) -> Html | None:
+    named = {"map": stats.map, "combine": stats.combine, "shuffle": stats.shuffle, "reduce": stats.reduce}
+    most = max(flow.records_out for flow in named.values())
     rows: list[list[Content]] = [
         [
             *(name, f"{flow.records_in:,.0f}", format_size(flow.bytes_in)),
             *(f"{flow.records_out:,.0f}", format_size(flow.bytes_out)),
             meter(flow.records_out, most, "reduce" if name == "reduce" else "map"),
         ]
-        for name, flow in flows.items()
-        if flow.records_in  # which a simulation does not count
+        for name, flow in named.items()
+        if flow.records_in  # a simulation counts no records
     ]
-    headings = ("Stage", "Records in", "Bytes in", "Records out", "Bytes out", "")
+    headings = ("Flow", "Records in", "Bytes in", "Records out", "Bytes out", "")
     listing = table(headings, rows, (None, *["number"] * 4, "wide"))
     note = "Combine spans both sides of the shuffle." * bool(stats.combine.records_in)
     return panel("Records and bytes", note, listing) if rows else None
@@ -42,37 +45,44 @@ def phases(stats: Stats) -> Html | None:
 
 
 def partitions(history: History) -> Html | None:
-    """By values where those were counted, and else, as in a simulation, by bytes."""
-    reduces = {each.partition: each for each in history.committed if each.partition is not None}
-    values = {number: each.figures.get("reduce.in.records", 0) for number, each in reduces.items()}
-    unit = "values" if any(values.values()) else "bytes"
-    known = values if unit == "values" else {number: float(each.size) for number, each in reduces.items()}
+    """Chart the size of each partition: in values or, where none were counted, as in a simulation, in bytes."""
+    values: Counter[int] = Counter()
+    stored: Counter[int] = Counter()
+    for attempt in history.committed:
+        if attempt.partition is not None:
+            values[attempt.partition] += int(attempt.figures.get("reduce.in.records", 0))
+            stored[attempt.partition] += attempt.size
+    unit, known = ("values", values) if any(values.values()) else ("bytes", stored)
     if not any(known.values()):
         return None
     sizes = [known.get(number, 0) for number in range(max(history.partitions, max(known) + 1))]
     largest, mean = max(sizes), statistics.fmean(known.values())
-    share = math.ceil(len(sizes) / _MOST_COLUMNS)
-    slot = min(share / len(sizes), 1 / 8)
+    per_column = math.ceil(len(sizes) / _MOST_COLUMNS)
+    width = min(per_column / len(sizes), 1 / 8)
     marks = []
-    for column, first in enumerate(range(0, len(sizes), share)):
-        number = max(range(first, min(first + share, len(sizes))), key=sizes.__getitem__)
-        size, stored = sizes[number], format_size(reduces[number].size) if number in reduces else "not finished"
-        tip = tag("title", f"partition {number}: {size:,.0f} {unit} ({stored})")
-        box = {"x": percent(column * slot, 1), "y": percent(largest - size, largest), "width": percent(slot * 0.86, 1)}
+    for column, first in enumerate(range(0, len(sizes), per_column)):
+        number = max(range(first, min(first + per_column, len(sizes))), key=sizes.__getitem__)
+        size, on_disk = sizes[number], format_size(stored[number]) if number in stored else "not finished"
+        tip = tag("title", f"partition {number}: {size:,.0f} {unit} ({on_disk})")
+        box = {
+            "x": percent(column * width, 1),
+            "y": percent(largest - size, largest),
+            "width": percent(width * 0.86, 1),
+        }
         marks.append(tag("rect", tip, height=percent(size, largest), class_="reduce", **box))
-        if column % math.ceil(1 / slot / 8) == 0:
-            middle = percent((column + 0.43) * slot, 1)
+        if column % math.ceil(1 / width / 8) == 0:
+            middle = percent((column + 0.43) * width, 1)
             marks.append(tag("text", first, x=middle, y="100%", dy=16, text_anchor="middle"))
     level = percent(largest - mean, largest)
     marks.append(tag("line", tag("title", "the mean"), x1=0, x2="100%", y1=level, y2=level, class_="median"))
     marks += [tag("text", compact(at), x=-6, y=y, dy=4, text_anchor="end") for at, y in ((largest, 0), (0, "100%"))]
     note = f"The largest, number {sizes.index(largest)}, has {largest:,.0f} {unit}: {largest / mean:.2f}× the mean."
-    note += f" Each column is the largest of {share}." * (share > 1)
+    note += f" Each column is the largest of {per_column}." * (per_column > 1)
     return panel("Partitions", note, tag("div", chart("Partition sizes", 180, marks), class_="plot"))
 
 
 def hottest_keys(history: History) -> Counter[str]:
-    """How many values the mappers gave each, before any combining. The counts are lower bounds."""
+    """Return a lower bound on how many values the mappers gave each frequent key, before any combining."""
     totals: Counter[str] = Counter()
     for attempt in history.committed:
         if attempt.kind == "map":

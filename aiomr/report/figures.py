@@ -17,7 +17,7 @@ def duration(seconds: float) -> str:
 
 
 def compact(number: float) -> str:
-    """Such as "1.5M", for a number whose unit is given elsewhere."""
+    """Abbreviate a number whose unit is given elsewhere, as in "1.5M"."""
     return format_size(number).removesuffix("B").replace(" ", "")
 
 
@@ -26,12 +26,12 @@ def plural(count: int, noun: str) -> str:
 
 
 def percent(part: float, whole: float) -> str:
-    """A coordinate that follows the width of the page, while the text beside it keeps its size."""
+    """Return a share as a percentage. As a coordinate, it stretches with the page while text keeps its size."""
     return f"{100 * part / whole if whole else 0:.3f}%"
 
 
 def ticks(most: float, about: int = 6) -> list[float]:
-    """Round numbers from 0 up to `most`."""
+    """Return about `about` round numbers from 0 up to `most`, for an axis."""
     if most <= 0:
         return [0]
     power = 10.0 ** math.floor(math.log10(most / about))
@@ -40,7 +40,10 @@ def ticks(most: float, about: int = 6) -> list[float]:
 
 
 def style_of(attempt: Attempt) -> str:
-    """The class that colours an attempt: how it ended if that was badly, else why it began, else its kind."""
+    """Return the CSS class that colours an attempt.
+
+    That is its outcome if it ended without committing, "backup" or "split" if it began as one, and otherwise its kind.
+    """
     if attempt.outcome in ("committed", "running"):
         return attempt.origin if attempt.origin in ("backup", "split") else attempt.kind
     return "killed" if attempt.outcome == "killed by speculation" else attempt.outcome
@@ -56,14 +59,17 @@ def chart(description: str, height: float, *marks: Content) -> Html:
 
 
 def swatch(style: str, text: str) -> Html:
+    """Draw a small square in the colour of a CSS class, followed by text."""
     return tag("span", tag("i", class_=style), text, class_="swatch")
 
 
 def meter(part: float, whole: float, style: str) -> Html:
+    """Draw a bar whose length is `part` of `whole`."""
     return tag("div", tag("i", class_=style, style=f"width:{percent(part, whole)}"), class_="meter")
 
 
 def tiles(figures: dict[str, str]) -> Html:
+    """Draw a row of large numbers, each above its name."""
     return tag("div", (tag("div", tag("b", value), name) for name, value in figures.items()), class_="tiles")
 
 
@@ -74,7 +80,7 @@ def panel(title: str, note: str, *content: Content) -> Html:
 def long_table(
     headings: Sequence[str], rows: Sequence[Sequence[Content]], kinds: Sequence[str | None], shown: int = 10
 ) -> Html:
-    """A table whose later rows are folded away."""
+    """Draw a table, with the rows after the first `shown` folded away."""
     if len(rows) <= shown + 2:
         return table(headings, rows, kinds)
     rest = tag("details", tag("summary", f"{len(rows) - shown:,} more"), table(headings, rows[shown:], kinds))

@@ -22,16 +22,17 @@ class Lane:
 
 
 def lanes_of(history: History) -> list[Lane]:
-    """The lanes, with those of one node together."""
-    careers: dict[tuple[str, int], list[Attempt]] = defaultdict(list)
+    """Return the lanes of a job's timeline, with those of one node together."""
+    by_worker: dict[tuple[str, int], list[Attempt]] = defaultdict(list)
     for attempt in sorted(history.attempts, key=lambda attempt: (attempt.started, attempt.id)):
-        careers[attempt.node, attempt.worker].append(attempt)
+        by_worker[attempt.node, attempt.worker].append(attempt)
     lanes: list[Lane] = []
-    # For each node, heaps of (since when, lane): those whose worker ended badly, and those whose worker fell idle.
+    # Each node has two heaps of (free since, lane number). A lane is vacated if its last attempt did not commit, since
+    # its worker was then probably killed. Otherwise it is idle.
     vacated: dict[str, list[tuple[float, int]]] = defaultdict(list)
     idle: dict[str, list[tuple[float, int]]] = defaultdict(list)
-    for (node, worker), attempts in careers.items():
-        # An idle worker is probably still there, unless the lanes outnumber the pool and its reserve.
+    for (node, worker), attempts in by_worker.items():
+        # An idle worker is probably still there, so its lane is reused only once every worker and a reserve have one.
         heaps = [vacated[node], idle[node]] if len(lanes) > history.workers else [vacated[node]]
         if free := next((heap for heap in heaps if heap and heap[0][0] <= attempts[0].started), None):
             _, number = heapq.heappop(free)

@@ -1,4 +1,4 @@
-"""HTML and SVG in which text stays text: every string is escaped, unless it is already `Html`."""
+"""Build HTML and SVG. Every string is escaped, unless it is already `Html`."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ Content: TypeAlias = "str | float | Iterable[Content] | None"
 
 
 def escape(content: Content) -> Html:
-    """Markup for text, a number, or any nesting of those and of `Html`. None gives nothing."""
+    """Return the markup for text, a number, or any nesting of those and of `Html`. None gives nothing."""
     if isinstance(content, Html):
         return content
     if isinstance(content, str):
@@ -36,7 +36,7 @@ def escape(content: Content) -> Html:
 
 
 def tag(element: str, /, *children: Content, **attributes: str | float | None) -> Html:
-    """An element. Write `class_` for class and `text_anchor` for text-anchor. An attribute of None is left out."""
+    """Build an element. Write `class_` for class and `text_anchor` for text-anchor. None omits an attribute."""
     opening = element + "".join(
         f' {name.rstrip("_").replace("_", "-")}="{escape(round(value, 2) if isinstance(value, float) else str(value))}"'
         for name, value in attributes.items()
@@ -46,7 +46,7 @@ def tag(element: str, /, *children: Content, **attributes: str | float | None) -
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[Content]], kinds: Sequence[str | None] = ()) -> Html:
-    """`kinds` gives the first columns a class each: "number", "code", "wide" or None."""
+    """Build a table. `kinds` gives each of the first columns a CSS class: "number", "code", "wide" or None."""
     classes = [*kinds, *[None] * len(headings)]
 
     def row(cell: str, contents: Sequence[Content]) -> Html:
@@ -56,13 +56,13 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Content]], kinds: Seq
 
 
 def fragment(*content: Content) -> Html:
-    """Content with its styles, for a notebook. The styles touch nothing outside it."""
+    """Wrap content with its styles, for a notebook. The styles affect nothing outside it."""
     # The last two classes keep a notebook from reading dollar signs as mathematics.
     return tag("div", tag("style", _styles()), content, class_="aiomr tex2jax_ignore mathjax_ignore")
 
 
 def page(title: str, *content: Content) -> Html:
-    """A whole document that needs no other file."""
+    """Build a whole document that needs no other file."""
     head = tag(
         "head",
         tag("meta", charset="utf-8"),

@@ -1,4 +1,4 @@
-"""The job tracker: one page that shows how a run went. It is drawn from a History alone, and has no scripts."""
+"""The job tracker: one page that shows how a job went. It is drawn from a History alone, and has no scripts."""
 
 from __future__ import annotations
 
@@ -11,11 +11,21 @@ from aiomr.history import History
 from aiomr.report import data, stragglers
 from aiomr.report.figures import duration, meter, panel, tiles
 from aiomr.report.markup import Content, Html, escape, fragment, page, table, tag
-from aiomr.report.timeline import span_of, timeline
+from aiomr.report.timeline import elapsed, timeline
 
 
 class Report:
-    """The page for a history, which may be of a failed job, a pipeline or a simulation. A notebook shows it inline."""
+    """The job tracker: one HTML page that shows how a job went. It needs no other file, and a notebook shows it inline.
+
+    Args:
+        history: The history of a job, a pipeline or a simulation. The job may have failed, or still be running.
+
+    Example:
+        try:
+            await aiomr.run(job, "logs/")
+        except aiomr.TaskFailed as error:
+            aiomr.Report(error.history).save("failed.html")
+    """
 
     def __init__(self, history: History) -> None:
         if not isinstance(history, History):
@@ -25,10 +35,15 @@ class Report:
 
     @property
     def html(self) -> str:
-        """The whole document."""
+        """The whole HTML document, as a string."""
         return str(page(f"{self.history.name} · aiomr", _body(self.history)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the page.
+
+        Args:
+            path: The file to write. One that exists is replaced.
+        """
         try:
             Path(path).write_text(self.html, encoding="utf-8")
         except OSError as error:
@@ -77,10 +92,10 @@ def _job(history: History, counters: Html | None = None) -> Html:
     stats = history.stats
     counts = {"workers": history.workers, "map tasks": stats.map_tasks, "reduce tasks": stats.reduce_tasks}
     counts |= {"backups": stats.backups, "splits": stats.splits, "retries": stats.retries, "spills": stats.spills}
-    figures = {"elapsed": duration(span_of(history))} | {name: f"{count:,}" for name, count in counts.items()}
+    figures = {"elapsed": duration(elapsed(history))} | {name: f"{count:,}" for name, count in counts.items()}
     summary = tiles(figures | {"CPU time": duration(stats.cpu_seconds), "wasted": duration(stats.wasted_seconds)})
     if not history.attempts:
         return escape([summary, tag("p", "No task was started.", class_="note")])
-    small = (data.partitions(history), data.hot_keys(history), data.stages(stats), counters, data.phases(stats))
+    small = (data.partitions(history), data.hot_keys(history), data.flows(stats), counters, data.phases(stats))
     wide = (timeline(history), stragglers.events(history), stragglers.progress(history))
     return escape([summary, wide, tag("div", small, class_="columns")])

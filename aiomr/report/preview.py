@@ -13,7 +13,7 @@ from aiomr.report.markup import Html, fragment, table, tag
 
 
 def preview(history: History, head: Sequence[tuple[Any, Any]], total: int, whereabouts: str) -> Html:
-    """`whereabouts` says why there are no pairs to show, if there are none."""
+    """Draw `head`, the first of `total` pairs. `whereabouts` follows the count, as in " in out/" or " (closed)"."""
     stats = history.stats
     facts = [plural(total, "pair") + whereabouts, duration(history.total_seconds)]
     counts = {"map task": stats.map_tasks, "reduce task": stats.reduce_tasks, "backup": stats.backups}
@@ -22,6 +22,4 @@ def preview(history: History, head: Sequence[tuple[Any, Any]], total: int, where
     pairs = table(("Key", "Value"), ((brief(key), brief(value)) for key, value in head), ("code", "code"))
     first = panel("Pairs" if len(head) == total else f"First {len(head)} pairs", "", pairs) if head else None
     heading = tag("header", tag("h2", history.name), tag("p", " · ".join(facts), class_="note"))
-    return fragment(
-        heading, tag("div", first, tag("div", data.stages(stats), data.counters(history)), class_="columns")
-    )
+    return fragment(heading, tag("div", first, tag("div", data.flows(stats), data.counters(history)), class_="columns"))

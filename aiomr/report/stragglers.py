@@ -1,4 +1,4 @@
-"""Each task's progress against the median, and what the scheduler did about those that fell behind or failed."""
+"""The page's panels about slow and failed tasks: their progress, and what the scheduler did about them."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from aiomr.history import Attempt, History
 from aiomr.report.figures import chart, compact, duration, label_of, long_table, panel, percent, style_of, swatch, ticks
 from aiomr.report.markup import Content, Html, tag
 
-_MOST_LINES = 100  # of ordinary attempts, and again of unusual ones
+_MOST_LINES = 100  # a chart has this many for ordinary attempts, and as many again for backups, splits and failures
 _MOST_LABELS = 4
 _MOST_OTHER_EVENTS = 1000  # besides the backups, which are all listed
 _HEIGHT = 170
@@ -18,6 +18,7 @@ _GRID = 1000  # lines are drawn on a square grid, which the browser stretches
 
 
 def progress(history: History) -> Html | None:
+    """Draw a chart for each stage, with a line for the progress of each attempt and one for the median rate."""
     stages: dict[tuple[str, int], list[Attempt]] = defaultdict(list)
     for attempt in history.attempts:
         if attempt.seconds > 0:
@@ -34,8 +35,8 @@ def progress(history: History) -> Html | None:
 def _chart(title: str, attempts: list[Attempt]) -> Html:
     rates = [each.size / each.seconds for each in attempts if each.outcome == "committed" and each.size]
     ordinary = [each for each in attempts if style_of(each) == each.kind]
-    unusual = _spread([each for each in attempts if style_of(each) != each.kind])
-    shown = _spread(ordinary) + unusual
+    unusual = _sample([each for each in attempts if style_of(each) != each.kind])
+    shown = _sample(ordinary) + unusual
     curves = [_curve(attempt) for attempt in shown]
     longest = max(attempt.seconds for attempt in shown) * 1.02
     most = max(done for curve in curves for _, done in curve) * 1.08 or 1
@@ -60,8 +61,8 @@ def _chart(title: str, attempts: list[Attempt]) -> Html:
     return tag("figure", tag("figcaption", tag("b", title), " ", caption), tag("div", drawing, class_="plot"))
 
 
-def _spread(attempts: list[Attempt]) -> list[Attempt]:
-    """An even sample by duration, with both extremes."""
+def _sample(attempts: list[Attempt]) -> list[Attempt]:
+    """Choose up to `_MOST_LINES` attempts, spread evenly from the quickest to the slowest."""
     if len(attempts) <= _MOST_LINES:
         return attempts
     ranked = sorted(attempts, key=lambda attempt: attempt.seconds)
@@ -69,6 +70,7 @@ def _spread(attempts: list[Attempt]) -> list[Attempt]:
 
 
 def _curve(attempt: Attempt) -> list[tuple[float, float]]:
+    """Return (seconds since it began, input consumed) for each point of an attempt's line."""
     points = [(0.0, 0.0), *((max(time - attempt.started, 0), done) for time, done in attempt.trace)]
     return [*points, (attempt.seconds, attempt.size if attempt.outcome == "committed" else points[-1][1])]
 
@@ -94,6 +96,7 @@ def _axes(longest: float, most: float) -> Iterator[Html]:
 
 
 def events(history: History) -> Html | None:
+    """List the backups, splits and failures, each with its reason and with how its task ended."""
     backups = [attempt for attempt in history.attempts if attempt.origin == "backup"]
     timed = [(each.started, each, "backup", each.reason) for each in backups]
     others = [(each.started, each, "split", each.reason) for each in history.attempts if each.origin == "split"]
@@ -106,7 +109,7 @@ def events(history: History) -> Html | None:
     timed += sorted(others, key=lambda event: event[0])[-_MOST_OTHER_EVENTS:]
     winners = {attempt.task: attempt for attempt in history.committed}
     rows: list[list[Content]] = [
-        [duration(time), attempt.task, swatch(what, what), why, _sequel(attempt, what, winners.get(attempt.task))]
+        [duration(time), attempt.task, swatch(what, what), why, _result_of(attempt, what, winners.get(attempt.task))]
         for time, attempt, what, why in sorted(timed, key=lambda event: event[0])
     ]
     left_out = len(others) - _MOST_OTHER_EVENTS
@@ -115,7 +118,7 @@ def events(history: History) -> Html | None:
     return panel("Backups, splits and failures", note, listing) if rows else None
 
 
-def _sequel(attempt: Attempt, what: str, winner: Attempt | None) -> str:
+def _result_of(attempt: Attempt, what: str, winner: Attempt | None) -> str:
     if attempt is winner:
         return f"{'won' if what == 'backup' else 'done'} in {duration(attempt.seconds)}"
     if winner:

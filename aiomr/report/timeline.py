@@ -1,4 +1,4 @@
-"""What each worker was doing, moment by moment."""
+"""The page's timeline, which has a lane for each worker and a bar for each attempt."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _ORDINARY = ("map", "merge", "reduce")
 _MOST_BARS = 12_000  # beyond this many attempts, neighbours of one colour share a bar
 _SHARED_BARS = 3000  # about how many bars there are then
 _ZOOMS = (1, 4, 16)
-_PIXELS = 900  # roughly, across the unzoomed chart
+_PIXELS = 900  # the rough width of the chart when it is not zoomed
 _TALLEST_LANE, _TALLEST_CHART, _TEXT_HEIGHT, _AXIS_HEIGHT = 30, 560, 15, 22
 
 
@@ -40,31 +40,31 @@ class _Bar:
 
 
 def timeline(history: History) -> Html:
-    lanes, span = lanes_of(history), span_of(history)
-    pitch = min(_TALLEST_LANE, _TALLEST_CHART / len(lanes))
-    height = pitch * len(lanes)
+    lanes, span = lanes_of(history), elapsed(history)
+    lane_height = min(_TALLEST_LANE, _TALLEST_CHART / len(lanes))
+    height = lane_height * len(lanes)
     is_crowded = len(history.attempts) > _MOST_BARS
     least = span * len(lanes) / _SHARED_BARS if is_crowded else 0
     below: list[Html] = []
-    above: list[Html] = []  # what is unusual goes on top, where no crowd can hide it
+    above: list[Html] = []  # unusual attempts are drawn last, so that ordinary ones cannot hide them
     for row, lane in enumerate(lanes):
         for count, bar in enumerate(_bars(lane, span, least)):
-            drawn = _draw(bar, span, row * pitch, pitch, is_shaded=count % 2 == 1 and not is_crowded)
+            drawn = _draw(bar, span, row * lane_height, lane_height, is_shaded=count % 2 == 1 and not is_crowded)
             (below if bar.style in _ORDINARY else above).append(drawn)
     drawing = chart("Timeline of attempts", height + _AXIS_HEIGHT, _axes(span, height), below, above)
-    names = tag("div", _names(lanes, pitch), class_="lanes")
+    names = tag("div", _names(lanes, lane_height), class_="lanes")
     note = "A lane for each worker and its replacements. Point at a bar for its details."
     note += " Neighbouring tasks share a bar." * is_crowded
     return panel("Timeline", note, tag("form", _controls(history), names, tag("div", drawing, class_="scroll")))
 
 
-def span_of(history: History) -> float:
-    """How long the job has run, which one that is still running does not yet say itself."""
+def elapsed(history: History) -> float:
+    """Return how long a job has run. `history.seconds` is set only when the job ends."""
     return max([history.seconds, *(attempt.started + attempt.seconds for attempt in history.attempts)])
 
 
 def _bars(lane: Lane, span: float, least: float) -> list[_Bar]:
-    """A bar shorter than `least` seconds takes in the next attempt, unless a visible gap lies between."""
+    """Return the bars of a lane. One shorter than `least` seconds absorbs the next attempt, if that looks the same."""
     bars: list[_Bar] = []
     for attempt in lane.attempts:
         style, end = style_of(attempt), span if attempt.ended is None else attempt.ended
@@ -78,17 +78,18 @@ def _bars(lane: Lane, span: float, least: float) -> list[_Bar]:
 
 
 def _touch(bar: _Bar, attempt: Attempt, span: float) -> bool:
+    """Whether the gap between a bar and the next attempt is too small to see."""
     return attempt.started - bar.end < span / _PIXELS
 
 
-def _draw(bar: _Bar, span: float, top: float, pitch: float, *, is_shaded: bool) -> Html:
+def _draw(bar: _Bar, span: float, top: float, lane_height: float, *, is_shaded: bool) -> Html:
     is_ordinary = bar.style in _ORDINARY
-    height = pitch * 0.84 if pitch >= 5 else pitch if is_ordinary else max(pitch, 2)
+    height = lane_height * 0.84 if lane_height >= 5 else lane_height if is_ordinary else max(lane_height, 2)
     box: dict[str, str | float] = {"x": percent(bar.start, span), "width": percent(bar.end - bar.start, span)}
-    box |= {"y": top + (pitch - height) / 2, "height": height}
+    box |= {"y": top + (lane_height - height) / 2, "height": height}
     classes = bar.style + (" shaded" * is_shaded if is_ordinary else " unusual")
     tip = tag("title", _describe(bar))
-    if pitch < _TEXT_HEIGHT or len(bar.attempts) > 1 or (bar.end - bar.start) * _PIXELS * _ZOOMS[1] <= 50 * span:
+    if lane_height < _TEXT_HEIGHT or len(bar.attempts) > 1 or (bar.end - bar.start) * _PIXELS * _ZOOMS[1] <= 50 * span:
         return tag("rect", tip, class_=classes, **box)
     label = label_of(bar.attempts[0])
     fits = (bar.end - bar.start) * _PIXELS > (6.2 * len(label) + 8) * span
@@ -118,14 +119,15 @@ def _axes(span: float, height: float) -> Iterator[Html]:
         yield tag("g", marks, class_=f"axis x{zoom}")
 
 
-def _names(lanes: list[Lane], pitch: float) -> Iterator[Html]:
+def _names(lanes: list[Lane], lane_height: float) -> Iterator[Html]:
     has_nodes = len({lane.node for lane in lanes}) > 1
-    every = 1 if pitch >= _TEXT_HEIGHT else math.ceil(2 * _TEXT_HEIGHT / pitch)
+    every = 1 if lane_height >= _TEXT_HEIGHT else math.ceil(2 * _TEXT_HEIGHT / lane_height)
     for row in range(0, len(lanes), every):
         lane = lanes[row]
         ids = lane.workers if len(lane.workers) <= 3 else [lane.workers[0], "…", lane.workers[-1]]
         name = f"{lane.node + ' ·' if has_nodes else 'worker'} {' → '.join(map(str, ids))}"
-        size = f"height:{pitch * min(every, len(lanes) - row):.2f}px;line-height:{max(pitch, _TEXT_HEIGHT):.2f}px"
+        height = lane_height * min(every, len(lanes) - row)
+        size = f"height:{height:.2f}px;line-height:{max(lane_height, _TEXT_HEIGHT):.2f}px"
         yield tag("div", name, title=f"{name} ({plural(len(lane.attempts), 'attempt')})", style=size)
 
 
