@@ -10,7 +10,7 @@ from collections import Counter
 
 from aiomr import Speculation, faults, policies, simulate
 from aiomr.lab import Node, Work
-from aiomr.lab.cluster import Cluster, Workload
+from aiomr.lab.cluster import SimulatedCluster, SimulatedJob
 from aiomr.lab.simulation import play
 from aiomr.settings import RunSettings
 from benchmarks import harness
@@ -102,7 +102,7 @@ def paper_sort(scale):
     harness.table(["the paper's sort", "paper, s", "simulated, s", "backups", "tasks redone"], rows)
 
 
-class Metered(Cluster):
+class Metered(SimulatedCluster):
     """Counts the events that the scheduler takes, and times it alone."""
 
     def __init__(self, heartbeat):
@@ -111,11 +111,11 @@ class Metered(Cluster):
 
     def feed(self, event):
         began = time.perf_counter()
-        commands = self.scheduler.step(event, self.now)
+        instructions = self.scheduler.step(event, self.now)
         self.seconds[type(event).__name__] += time.perf_counter() - began
         self.events[type(event).__name__] += 1
-        for command in commands:
-            self.carry_out(command)
+        for instruction in instructions:
+            self.carry_out(instruction)
 
     def microseconds(self, kind):
         return 1e6 * self.seconds[kind] / self.events[kind]
@@ -123,7 +123,7 @@ class Metered(Cluster):
 
 def metered(tasks, seconds, nodes):
     cluster, maps = Metered(0.05), [Work(each) for each in about(random.Random(0), seconds, tasks)]
-    return cluster, finished(play(cluster, nodes, Workload(maps, [], RunSettings())))
+    return cluster, finished(play(cluster, nodes, SimulatedJob(maps, [], RunSettings())))
 
 
 def cost(scale):

@@ -1,4 +1,4 @@
-"""Horizontal bars, in panels side by side, as an SVG that needs no other file."""
+"""Draw horizontal bars, in panels side by side, as an SVG that needs no other file."""
 
 from __future__ import annotations
 
@@ -7,20 +7,23 @@ from dataclasses import dataclass
 
 from aiomr.report.markup import Html, tag
 
+# In pixels: the heights of a row, of the titles and of a bar, and the widths of a bar's value and of a letter.
 _ROW, _TOP, _BAR, _VALUE, _LETTER = 26, 30, 14, 72, 6.9
 _LONGEST_LABEL = 56
-# Inside a report these follow its light or dark theme.
+# Inside a report, the colours follow its light or dark theme.
 _INK = "var(--ink, #1b2230)"
 
 
 @dataclass(frozen=True)
 class Panel:
+    """One figure, with a bar for each row of the chart."""
+
     title: str
     values: Sequence[float]
-    spell: Callable[[float], str]
+    format: Callable[[float], str]
     colour: str
     width: int = 80  # of the longest bar
-    spreads: Sequence[tuple[float, float]] = ()
+    spreads: Sequence[tuple[float, float]] = ()  # the low and high end of a whisker on each bar
 
 
 def bars(labels: Sequence[str], panels: Sequence[Panel]) -> Html:
@@ -50,7 +53,7 @@ def _panel(panel: Panel, left: float) -> Iterator[Html]:
         middle, reach = _middle(row), panel.spreads[row][1] if panel.spreads else value
         width = max(value * scale, 1)
         yield tag("rect", x=left, y=middle - _BAR / 2, width=width, height=_BAR, rx=2, style=f"fill:{panel.colour}")
-        yield _text(left + reach * scale + 6, row, panel.spell(value))
+        yield _text(left + reach * scale + 6, row, panel.format(value))
     for row, spread in enumerate(panel.spreads):
         low, high = (f"{left + end * scale:.1f} {_middle(row) - 4}" for end in spread)
         whisker = f"M{low} v8 M{high} v8 M{low} m0 4 h{(spread[1] - spread[0]) * scale:.1f}"

@@ -11,17 +11,19 @@ from itertools import count
 
 from aiomr.faults import FaultPlanner, Injection
 from aiomr.history import History
-from aiomr.lab.model import Course, Node, Work
+from aiomr.lab.model import Node, ProgressCurve, Work
 from aiomr.scheduler import events as e
 from aiomr.scheduler.core import Scheduler
 from aiomr.settings import RunSettings
 
 _HEALTHY = Injection()
-_MERGE_SHARE = 0.1  # of the time of the map tasks whose output is merged
+_MERGE_SHARE = 0.1  # a merge task takes this share of the time of the map tasks that it merges
 
 
 @dataclass(eq=False)
-class Workload:
+class SimulatedJob:
+    """The cost of each task of a job, its settings, and the history that the scheduler fills in."""
+
     maps: Sequence[Work]
     reduces: Sequence[Work]
     settings: RunSettings
@@ -31,49 +33,53 @@ class Workload:
 
 
 @dataclass(eq=False, slots=True)
-class Worker:
+class SimulatedWorker:
     id: int
     node: str
-    task: Assignment | None = None
+    running: SimulatedAttempt | None = None
 
 
 @dataclass(eq=False, slots=True)
-class Assignment:
+class SimulatedAttempt:
     launch: e.Launch
     work: Work
-    course: Course
+    curve: ProgressCurve
     injection: Injection
     inputs: frozenset[int]  # the attempts whose output it reads
 
 
-class Cluster:
-    """A subclass can watch or delay every message, in `feed`, `carry_out` and `reply`."""
+class SimulatedCluster:
+    """Carries out the scheduler's instructions on made-up workers, and feeds it the events that they would cause.
+
+    A subclass can watch or delay every message, in `feed`, `carry_out` and `reply`.
+    """
 
     def __init__(self, *, heartbeat: float, startup: float) -> None:
         self.now = 0.0
         self.scheduler = Scheduler()
         self.nodes: dict[str, Node] = {}
-        self.workers: dict[int, Worker] = {}
+        self.workers: dict[int, SimulatedWorker] = {}
         self._heartbeat, self._startup = heartbeat, startup
-        self._jobs: list[tuple[Workload, FaultPlanner]] = []
-        self._agenda: list[tuple[float, int, Callable[[], None]]] = []
+        self._jobs: list[tuple[SimulatedJob, FaultPlanner]] = []
+        self._timers: list[tuple[float, int, Callable[[], None]]] = []
         self._tiebreak = count()
         self._is_beating = False
-        self._busy: dict[int, Worker] = {}
-        self._outputs: dict[int, Work] = {}  # of map and merge attempts: what it takes to merge each
-        self._held_by: dict[str, list[int]] = {}
-        self._missing: set[int] = set()
-        self._flipped: set[int] = set()  # which only a reader of the last partition notices
+        self._busy: dict[int, SimulatedWorker] = {}
+        self._outputs: dict[int, Work] = {}  # the Work of each finished map or merge attempt
+        self._held_by: dict[str, list[int]] = {}  # the attempts whose output is on each node
+        self._missing: set[int] = set()  # the attempts whose output is gone
+        self._flipped: set[int] = set()  # those with a flipped bit, which only the last partition's reader notices
         self._latest_inputs: tuple[Sequence[e.Committed], frozenset[int]] = ((), frozenset())
 
     def at(self, time: float, action: Callable[[], None]) -> None:
+        """Arrange for `action` to be called at a virtual time."""
         if time < math.inf:
-            heapq.heappush(self._agenda, (time, next(self._tiebreak), action))
+            heapq.heappush(self._timers, (time, next(self._tiebreak), action))
 
     def run(self) -> None:
-        """Until every job has ended, and nothing more is due."""
-        while self._agenda:
-            self.now, _, action = heapq.heappop(self._agenda)
+        """Advance virtual time until every job has ended and nothing more is due."""
+        while self._timers:
+            self.now, _, action = heapq.heappop(self._timers)
             action()
 
     def join(self, name: str, node: Node) -> None:
@@ -87,8 +93,8 @@ class Cluster:
         self._missing.update(self._held_by.pop(name, ()))
         self.reply(None, e.NodeLost(name))
 
-    def submit(self, workload: Workload) -> int:
-        """The caller goes on to feed it SplitsAdded and InputClosed."""
+    def submit(self, workload: SimulatedJob) -> int:
+        """Submit a job and return its id. The caller must then feed it SplitsAdded and InputClosed."""
         job, settings = len(self._jobs), workload.settings
         self._jobs.append((workload, FaultPlanner(settings.faults, self.scheduler.fleet.slots)))
         limits = (settings.speculation, settings.max_attempts, settings.task_timeout)
@@ -96,7 +102,7 @@ class Cluster:
         self._keep_beating()
         return job
 
-    def crash(self, worker: Worker) -> None:
+    def crash(self, worker: SimulatedWorker) -> None:
         self._stop(worker.id)
         self.reply(worker, e.WorkerLost(worker.id, "was killed by SIGKILL"))
 
@@ -106,20 +112,20 @@ class Cluster:
         for instruction in self.scheduler.step(event, self.now):
             self.carry_out(instruction)
 
-    def reply(self, sender: Worker | None, event: e.Event) -> None:
+    def reply(self, sender: SimulatedWorker | None, event: e.Event) -> None:
         self.feed(event)
 
     def carry_out(self, instruction: e.Instruction) -> None:
         match instruction:
             case e.StartWorker() if instruction.node in self.nodes:
-                self.workers[instruction.worker] = Worker(instruction.worker, instruction.node)
-                self.at(self.now + self._startup, partial(self.come_up, self.workers[instruction.worker]))
+                self.workers[instruction.worker] = SimulatedWorker(instruction.worker, instruction.node)
+                self.at(self.now + self._startup, partial(self.finish_starting, self.workers[instruction.worker]))
             case e.KillWorker():
                 self._stop(instruction.worker)
             case e.Launch() if worker := self.workers.get(instruction.attempt.worker):
                 self._begin(worker, instruction)
-            case e.ProposeSplit() if (worker := self.workers.get(instruction.worker)) and (task := worker.task):
-                self._during(worker, task.course.wakes(self.now), partial(self._answer, instruction.end))
+            case e.ProposeSplit() if (worker := self.workers.get(instruction.worker)) and (running := worker.running):
+                self._during(worker, running.curve.wakes(self.now), partial(self._answer, instruction.end))
             case e.Discard() if instruction.attempt.id in self._outputs:
                 self._missing.add(instruction.attempt.id)
 
@@ -129,17 +135,18 @@ class Cluster:
             self.at(self.now + self._heartbeat, self._beat)
 
     def _beat(self) -> None:
+        """Report every busy worker's progress, and let the scheduler review it."""
         for worker in self._busy.values():
-            assert worker.task
-            done, cpu = worker.task.course.at(self.now)
-            self.reply(worker, e.Progressed(worker.task.launch.attempt.id, done, worker.task.course.size, 0, cpu))
+            assert worker.running
+            done, cpu = worker.running.curve.at(self.now)
+            self.reply(worker, e.Progressed(worker.running.launch.attempt.id, done, worker.running.curve.size, 0, cpu))
         self.feed(e.Tick())
         self._is_beating = False
         self._keep_beating()
 
     # Workers
 
-    def come_up(self, worker: Worker) -> None:
+    def finish_starting(self, worker: SimulatedWorker) -> None:
         if worker.id in self.workers:
             self.reply(worker, e.WorkerReady(worker.id))
 
@@ -147,12 +154,12 @@ class Cluster:
         if stopped := self.workers.pop(worker, None):
             self._release(stopped)
 
-    def _release(self, worker: Worker) -> None:
-        worker.task = None
+    def _release(self, worker: SimulatedWorker) -> None:
+        worker.running = None
         self._busy.pop(worker.id, None)
 
-    def _begin(self, worker: Worker, launch: e.Launch) -> None:
-        attempt, (workload, injector) = launch.attempt, self._jobs[launch.job]
+    def _begin(self, worker: SimulatedWorker, launch: e.Launch) -> None:
+        attempt, (workload, planner) = launch.attempt, self._jobs[launch.job]
         if attempt.kind == "merge":
             members = [self._outputs[each.attempt] for each in launch.inputs]
             work = Work(_MERGE_SHARE * sum(each.seconds for each in members), size=sum(each.size for each in members))
@@ -161,50 +168,54 @@ class Cluster:
         if launch.inputs and launch.inputs is not self._latest_inputs[0]:  # a job's reduce tasks share one list
             self._latest_inputs = launch.inputs, frozenset(each.attempt for each in launch.inputs)
         inputs = self._latest_inputs[1] if launch.inputs else frozenset()
-        injection = injector.injection(attempt.task, attempt.number, worker.id) or _HEALTHY
+        injection = planner.injection(attempt.task, attempt.number, worker.id) or _HEALTHY
         size = attempt.size if attempt.kind == "map" else work.size
-        course = Course(work, size, self.now, self.nodes[worker.node].speed, injection)
-        worker.task = Assignment(launch, work, course, injection, inputs)
+        curve = ProgressCurve(work, size, self.now, self.nodes[worker.node].speed, injection)
+        worker.running = SimulatedAttempt(launch, work, curve, injection, inputs)
         self._busy[worker.id] = worker
         if inputs:
             is_last = attempt.kind == "merge" or launch.index == len(workload.reduces) - 1
-            self._during(worker, course.reaches(0), partial(self._read, self._missing))
-            for spoiled in [self._missing, self._flipped] if is_last else [self._missing]:
-                self._during(worker, course.reaches(size / 2), partial(self._read, spoiled))
+            self._during(worker, curve.reaches(0), partial(self._read, self._missing))
+            for unreadable in [self._missing, self._flipped] if is_last else [self._missing]:
+                self._during(worker, curve.reaches(size / 2), partial(self._read, unreadable))
         if injection.crash_at is not None:
-            self._during(worker, course.reaches(injection.crash_at * size), lambda worker, _: self.crash(worker))
-        self._during(worker, course.ends, self._finish)
+            self._during(worker, curve.reaches(injection.crash_at * size), lambda worker, _: self.crash(worker))
+        self._during(worker, curve.ends, self._finish)
 
-    def _during(self, worker: Worker, time: float, action: Callable[[Worker, Assignment], None]) -> None:
+    def _during(
+        self, worker: SimulatedWorker, time: float, action: Callable[[SimulatedWorker, SimulatedAttempt], None]
+    ) -> None:
         """Do something at `time`, if the worker is still on its present attempt."""
-        task = worker.task
-        self.at(time, lambda: action(worker, task) if task and worker.task is task else None)
+        running = worker.running
+        self.at(time, lambda: action(worker, running) if running and worker.running is running else None)
 
-    def _read(self, spoiled: set[int], worker: Worker, task: Assignment) -> None:
-        if found := spoiled & task.inputs:
+    def _read(self, unreadable: set[int], worker: SimulatedWorker, running: SimulatedAttempt) -> None:
+        """Fail the attempt if any of its inputs is among the `unreadable` ones."""
+        if found := unreadable & running.inputs:
             self._release(worker)
-            error, cpu = "a run was missing or damaged", task.course.at(self.now)[1]
-            self.reply(worker, e.Failed(task.launch.attempt.id, error, lost_input=min(found), cpu_seconds=cpu))
+            error, cpu = "a run was missing or damaged", running.curve.at(self.now)[1]
+            self.reply(worker, e.Failed(running.launch.attempt.id, error, lost_input=min(found), cpu_seconds=cpu))
 
-    def _answer(self, proposed: int, worker: Worker, task: Assignment) -> None:
-        attempt, course = task.launch.attempt, task.course
-        size = max(proposed - attempt.start, int(course.at(self.now)[0]) + 1)
-        if accepts := task.work.divisible and size < course.size:
-            course.size = size
-            self._during(worker, max(course.ends, self.now), self._finish)
+    def _answer(self, proposed: int, worker: SimulatedWorker, running: SimulatedAttempt) -> None:
+        """Answer a proposal to split as a real worker does, which gives up only what it has not read."""
+        attempt, curve = running.launch.attempt, running.curve
+        size = max(proposed - attempt.start, int(curve.at(self.now)[0]) + 1)
+        if accepts := running.work.divisible and size < curve.size:
+            curve.size = size
+            self._during(worker, max(curve.ends, self.now), self._finish)
         self.reply(worker, e.SplitAnswered(attempt.id, attempt.start + size if accepts else None))
 
-    def _finish(self, worker: Worker, task: Assignment) -> None:
-        attempt, size, workload = task.launch.attempt, task.course.size, self._jobs[task.launch.job][0]
-        if task.injection.crash_at is not None:  # the task was split short of the place
+    def _finish(self, worker: SimulatedWorker, running: SimulatedAttempt) -> None:
+        attempt, size, workload = running.launch.attempt, running.curve.size, self._jobs[running.launch.job][0]
+        if running.injection.crash_at is not None:  # a split made it end before the place of the crash
             self.crash(worker)
             return
         self._release(worker)
         if attempt.kind != "reduce" and workload.reduces:
-            self._outputs[attempt.id] = task.work
+            self._outputs[attempt.id] = running.work
             self._held_by.setdefault(worker.node, []).append(attempt.id)
-            if task.injection.run:
-                (self._flipped if task.injection.run == "flip" else self._missing).add(attempt.id)
+            if running.injection.run:
+                (self._flipped if running.injection.run == "flip" else self._missing).add(attempt.id)
         figures: dict[str, float] = {} if attempt.kind == "merge" else {f"{attempt.kind}.in.bytes": size}
-        digest, cpu = 0 if workload.deterministic else attempt.id, task.course.at(self.now)[1]
+        digest, cpu = 0 if workload.deterministic else attempt.id, running.curve.at(self.now)[1]
         self.reply(worker, e.Succeeded(attempt.id, size, digest=digest, cpu_seconds=cpu, figures=figures))

@@ -13,30 +13,40 @@ from itertools import islice
 from typing import Any, TypeAlias
 
 from aiomr.aggregators import Aggregator
+from aiomr.checks import Number
 from aiomr.columns import keys
 from aiomr.errors import TaskFailed, UsageError, brief
 from aiomr.formats.memory.items import items
-from aiomr.formats.sources import as_source
+from aiomr.formats.sources import SourceLike, as_source
+from aiomr.host.running import Sources
 from aiomr.job import Job
 from aiomr.lab.agreement import Reference
-from aiomr.lab.model import check
-from aiomr.lab.sampling import PLACES, Sample
+from aiomr.lab.sampling import PLACES, SampledSource
 from aiomr.pool import Pool
 
-Pairs: TypeAlias = list[tuple[Any, Any]]
+PairList: TypeAlias = list[tuple[Any, Any]]
 
 _SHUFFLES = 3
 
 
 @dataclass(frozen=True)
 class CombinerCheck:
-    """True if the answer never changed. That is evidence from a sample, not a proof."""
+    """What `check_combiner` found. It is true if the answer never changed, which is evidence but not proof.
 
-    pairs: int  # in the sample
+    Attributes:
+        pairs: How many pairs the sample had.
+        keys: How many distinct keys it had.
+        problem: What went wrong, or None.
+        key: A key whose output differed, if one did.
+        expected: That key's values with no combiner.
+        found: Its values with the combiner.
+    """
+
+    pairs: int
     keys: int
     problem: str | None = None
-    key: Any = None  # one whose output differs
-    expected: list[Any] | None = None  # its values with no combiner
+    key: Any = None
+    expected: list[Any] | None = None
     found: list[Any] | None = None
 
     def __bool__(self) -> bool:
@@ -51,16 +61,34 @@ class CombinerCheck:
         )
 
 
-async def check_combiner(job: Job, source: Any, *, sample: int = 50_000, pool: Pool | None = None) -> CombinerCheck:
-    """Reduce up to `sample` of the mapper's pairs, with the combiner applied zero, one and many times."""
+async def check_combiner(job: Job, source: Sources, *, sample: int = 50_000, pool: Pool | None = None) -> CombinerCheck:
+    """Test whether a job's combiner can change its answer. The result is true if it did not; print it to see why.
+
+    A sample of the mapper's pairs is reduced with the combiner left out, applied once, and applied repeatedly to
+    uneven, shuffled parts of each key's values.
+
+    Args:
+        job: A job that has a combiner, or whose reducer is an aggregator that combines.
+        source: The input, as for `aiomr.run`.
+        sample: The most pairs to test with.
+        pool: The pool to run on. By default, two workers are started for the check.
+
+    Raises:
+        UsageError: If the job has no combiner, or no key in the sample has two values.
+
+    Example:
+        check = await aiomr.check_combiner(aiomr.Job(lengths, mean, combiner=mean), "book.txt")
+        if not check:
+            print(check.problem)
+    """
     if not isinstance(job, Job):
         raise UsageError(f"check_combiner takes one aiomr.Job, not {brief(job)}. Check a pipeline job by job")
     if job.active_combiner is None:
         raise UsageError(f"the job {job.name!r} has no combiner to check; give it one with Job(..., combiner=...)")
-    check("sample", sample, 2, whole=True)
+    sample = Number(2, is_whole=True).check("sample", sample)
     async with AsyncExitStack() as stack:
         pool = pool or await stack.enter_async_context(Pool(workers=2))
-        pairs = await _draw(pool, job, source, sample)
+        pairs = await _sample_pairs(pool, job, source, sample)
         counts = await asyncio.to_thread(lambda: Counter(keys.encode(key) for key, _ in pairs))
         if len(counts) == len(pairs):
             raise UsageError(
@@ -70,30 +98,34 @@ async def check_combiner(job: Job, source: Any, *, sample: int = 50_000, pool: P
         return await _judge(_Trials(pool, job, pairs), partial(CombinerCheck, len(pairs), len(counts)))
 
 
-async def _draw(pool: Pool, job: Job, source: Any, count: int) -> Pairs:
-    def sampled(given: Any) -> Sample:
-        return Sample(as_source(given).snapshot(), count // PLACES + 1)
+async def _sample_pairs(pool: Pool, job: Job, source: Sources, count: int) -> PairList:
+    def sampled(given: SourceLike) -> SampledSource:
+        return SampledSource(as_source(given).snapshot(), count // PLACES + 1)
 
-    is_named = isinstance(job.mapper, Mapping) and isinstance(source, Mapping)
-    source = {name: sampled(each) for name, each in source.items()} if is_named else sampled(source)
+    if isinstance(job.mapper, Mapping) and isinstance(source, Mapping):
+        source = {name: sampled(each) for name, each in source.items()}
+    else:
+        source = sampled(source)
     async with await pool.run(Job(job.mapper), source, speculation=False) as result:
         total = int(result.stats.map.records_out)
         return await asyncio.to_thread(_choose, iter(result), total, count)
 
 
-def _choose(pairs: Iterator[tuple[Any, Any]], total: int, count: int) -> Pairs:
-    """Unbroken stretches, because the pairs of one key often lie together."""
+def _choose(pairs: Iterator[tuple[Any, Any]], total: int, count: int) -> PairList:
+    """Take up to `count` of the pairs, in a few unbroken stretches, because those of one key often lie together."""
     if total <= count:
         return list(pairs)
-    chosen: Pairs = []
-    for _ in range(PLACES):
-        chosen += islice(pairs, count // PLACES or 1)
-        gap = (total - count) // PLACES
+    chosen: PairList = []
+    places = min(PLACES, count // 2)
+    for _ in range(places):
+        chosen += islice(pairs, count // places)
+        gap = (total - count) // places
         next(islice(pairs, gap, gap), None)
     return chosen
 
 
 async def _judge(trials: _Trials, verdict: Callable[..., CombinerCheck]) -> CombinerCheck:
+    """Run each trial, and compare its output with that of the first, which has no combiner."""
     reference = None
     for how, trial in trials.each():
         try:
@@ -116,12 +148,13 @@ def _echo(pair: tuple[Any, Any]) -> Iterator[tuple[Any, Any]]:
 
 
 class _Trials:
-    """Each runs on real workers, so a combiner of any kind is treated just as in a job."""
+    """The ways to apply a combiner. Each runs on real workers, so that the combiner is treated just as in a job."""
 
-    def __init__(self, pool: Pool, job: Job, pairs: Pairs) -> None:
+    def __init__(self, pool: Pool, job: Job, pairs: PairList) -> None:
         self._pool, self._job, self._pairs = pool, replace(job, mapper=_echo), pairs
 
-    def each(self) -> Iterator[tuple[str, Callable[[], Awaitable[Pairs]]]]:
+    def each(self) -> Iterator[tuple[str, Callable[[], Awaitable[PairList]]]]:
+        """Yield a description of each trial, and a function that runs it."""
         yield "left out", partial(self._run, self._job, self._pairs)
         # A real run also enforces the rules, such as keeping the key, that the trials below take for granted.
         yield "applied once, in one map task", partial(self._in_map_tasks, 1)
@@ -132,34 +165,39 @@ class _Trials:
                 yield "applied many times, to uneven parts of the values in another order", partial(self._many, seed)
         yield "applied in each of five map tasks", partial(self._in_map_tasks, 5)
 
-    async def _in_map_tasks(self, count: int) -> Pairs:
+    async def _in_map_tasks(self, count: int) -> PairList:
         return await self._run(self._job, self._pairs, combine=True, split_size=len(self._pairs) // count + 1)
 
-    async def _once(self) -> Pairs:
+    async def _once(self) -> PairList:
         return await self._run(self._job, await self._combine(self._pairs))
 
-    async def _many(self, seed: int) -> Pairs:
-        most, some, raw = await asyncio.to_thread(_deal, self._pairs, seed)
+    async def _many(self, seed: int) -> PairList:
+        most, some, raw = await asyncio.to_thread(_divide_unevenly, self._pairs, seed)
         combined = await self._combine(await self._combine(most) + await self._combine(some))
         return await self._run(self._job, raw + combined if seed % 2 else combined + raw)
 
-    async def _combine(self, pairs: Pairs) -> Pairs:
+    async def _combine(self, pairs: PairList) -> PairList:
         # As the reducer, it runs exactly once on each key.
         return await self._run(Job(_echo, self._job.active_combiner), pairs)
 
-    async def _run(self, job: Job, pairs: Pairs, *, combine: bool = False, split_size: int | None = None) -> Pairs:
+    async def _run(
+        self, job: Job, pairs: PairList, *, combine: bool = False, split_size: int | None = None
+    ) -> PairList:
         running = self._pool.run(job, items(pairs), combine=combine, split_size=split_size, speculation=False)
         async with await running as result:
             return await asyncio.to_thread(list, result)
 
 
-def _deal(pairs: Pairs, seed: int) -> tuple[Pairs, Pairs, Pairs]:
-    """Share out each key's values. Even shares would hide a mean of means, so the last gets only one."""
+def _divide_unevenly(pairs: PairList, seed: int) -> tuple[PairList, PairList, PairList]:
+    """Shuffle the pairs, and divide each key's values into a large part, a small part and a single value.
+
+    Equal parts would hide a common mistake: a mean of their means is the true mean.
+    """
     rng, seen = random.Random(seed), Counter[bytes]()
-    hands: tuple[Pairs, Pairs, Pairs] = ([], [], [])
-    opening = (0, 2, 0, 1)
+    parts: tuple[PairList, PairList, PairList] = ([], [], [])
+    opening = (0, 2, 0, 1)  # the parts that get a key's first four values
     for pair in rng.sample(pairs, len(pairs)):
         earlier = seen[name := keys.encode(pair[0])]
         seen[name] += 1
-        hands[opening[earlier] if earlier < len(opening) else rng.random() < 0.3].append(pair)
-    return hands
+        parts[opening[earlier] if earlier < len(opening) else rng.random() < 0.3].append(pair)
+    return parts

@@ -4,43 +4,95 @@ from __future__ import annotations
 
 import asyncio
 import math
+import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import MISSING, dataclass, fields, is_dataclass
 from itertools import product
-from typing import Any
+from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack
 
+from aiomr.checks import POSITIVE_COUNT
 from aiomr.errors import Error, UsageError, brief
+from aiomr.faults import Fault
+from aiomr.formats.base import Format
 from aiomr.formats.sources import as_output
+from aiomr.history import Progress
+from aiomr.host.running import Sources
 from aiomr.job import Job, Pipeline
-from aiomr.lab import model
 from aiomr.lab.agreement import Reference
 from aiomr.lab.findings import Comparison, Variant
 from aiomr.pool import Pool
 from aiomr.result import Result
-from aiomr.settings import PoolSettings, RunSettings, divide
+from aiomr.scheduler.speculation import Speculation
+from aiomr.settings import DaskClient, Options, PoolSettings, RunSettings, divide, documents
 
 MOST_VARIANTS = 256
+
+T = TypeVar("T")
+Varied: TypeAlias = T | Sequence[T] | Mapping[str, T]  # one value, a list of alternatives, or a dict that names them
+
+
+class VariedOptions(TypedDict, total=False):
+    """The keywords of `compare`, for type checkers and editors. A test checks that they match those of `run`."""
+
+    output: Varied[str | os.PathLike[str] | Format | None]
+    overwrite: Varied[bool]
+    partitions: Varied[int | None]
+    split_size: Varied[int | str | None]
+    combine: Varied[bool]
+    shuffle_codec: Varied[str | None]
+    speculation: Varied[bool | Speculation]
+    max_attempts: Varied[int]
+    task_timeout: Varied[float | None]
+    skip_bad_records: Varied[int]
+    concurrency: Varied[int]
+    faults: Varied[Fault | Sequence[Fault] | None]
+    progress: Varied[bool | Callable[[Progress], object] | None]
+    workers: Varied[int | None]
+    worker_memory: Varied[int | str]
+    scratch: Varied[str | os.PathLike[str] | None]
+    worker_timeout: Varied[float | None]
+    backend: Varied[str | DaskClient]
 
 
 class OutputsDiffer(Error):
     """Two runs of one job gave different pairs."""
 
 
+@documents(Options)
 async def compare(
-    job: Job | Pipeline, source: Any, *, repeats: int = 3, check: bool = True, pool: Pool | None = None, **settings: Any
+    job: Job | Pipeline,
+    source: Sources,
+    *,
+    repeats: int = 3,
+    check: bool = True,
+    pool: Pool | None = None,
+    **settings: Unpack[VariedOptions],
 ) -> Comparison:
-    """Run the job with every combination of the settings that are given as lists, `repeats` times each.
+    """Time a job under every combination of the settings that are given as lists, and return a table of the figures.
 
-    A dict in place of a list names its alternatives. The variants take turns, on warm workers, after one run each
-    that is not timed. With `check`, a run whose pairs differ from the first's raises OutputsDiffer.
+    Each combination runs once untimed, to warm its workers. Then the combinations take turns.
+
+    Args:
+        job: The job or pipeline.
+        source: The input, as for `aiomr.run`. Every run reads it, so it cannot be a one-shot iterator.
+        repeats: How many timed runs each combination gets.
+        check: Whether to raise an `aiomr.Error` if two runs give different pairs.
+        pool: The pool to run on. By default there is one for each combination of pool settings.
+        **settings: Any of the settings below, as one value, a list of alternatives, or a dict that names the
+            alternatives. Faults that act together go in a tuple.
+
+    Example:
+        found = await aiomr.compare(wordcount, "book.txt", combine=[True, False], workers=[1, 2])
+        print(found)
+        found.save("comparison.html")
     """
-    model.check("repeats", repeats, 1, whole=True)
+    POSITIVE_COUNT.check("repeats", repeats)
     variants = list(_variants(settings))
     async with AsyncExitStack() as stack:
         pools: dict[PoolSettings, Pool] = {}
-        entrants = []
+        candidates = []
         for variant in variants:
             for_pool, for_run = divide(variant.settings)
             RunSettings.parse(for_run)  # a mistake in the last variant should not wait for the others to run
@@ -50,55 +102,58 @@ async def compare(
                 pools[which] = pool or Pool(**for_pool)
                 if not pool:
                     stack.push_async_callback(pools[which].close)
-            entrants.append(_Entrant(variant, pools[which], for_run))
-        race = _Race(job, source, stack, check=check)
-        for entrant in entrants:
-            await race.warm_up(entrant)
+            candidates.append(_Candidate(variant, pools[which], for_run))
+        timer = _Timer(job, source, stack, check=check)
+        for candidate in candidates:
+            await timer.warm_up(candidate)
         for turn in range(repeats):
-            first = turn % len(entrants)  # so that none always follows the same other
-            for entrant in entrants[first:] + entrants[:first]:
-                await race.time(entrant)
+            first = turn % len(candidates)  # each round starts with another variant, so that none is always first
+            for candidate in candidates[first:] + candidates[:first]:
+                await timer.time(candidate)
     return Comparison(variants, checked=check)
 
 
 @dataclass
-class _Entrant:
+class _Candidate:
+    """A variant, with the pool that it runs on and its other settings."""
+
     variant: Variant
     pool: Pool
     options: dict[str, Any]
 
 
-class _Race:
-    def __init__(self, job: Job | Pipeline, source: Any, stack: AsyncExitStack, *, check: bool) -> None:
+class _Timer:
+    """Runs the job under each variant, and checks each output against the first run's."""
+
+    def __init__(self, job: Job | Pipeline, source: Sources, stack: AsyncExitStack, *, check: bool) -> None:
         self._job, self._source, self._stack, self._check = job, source, stack, check
         self._first: tuple[Variant, Reference] | None = None
         self._written: set[str] = set()
 
-    async def warm_up(self, entrant: _Entrant) -> None:
-        """With no `output`, so that there are pairs to check."""
-        options: dict[str, Any] = entrant.options | {"output": None}
-        result = await entrant.pool.run(self._job, self._source, **options)
-        if self._first:
-            await self._hold_against_first(entrant.variant, result)
-            return
-        await self._stack.enter_async_context(result)
-        if self._check:
-            self._first = entrant.variant, await asyncio.to_thread(Reference, result)
+    async def warm_up(self, candidate: _Candidate) -> None:
+        """Run a variant untimed. Any `output` is left out, so that the Result has pairs to check."""
+        options: dict[str, Any] = candidate.options | {"output": None}
+        result = await candidate.pool.run(self._job, self._source, **options)
+        if self._check and not self._first:
+            await self._stack.enter_async_context(result)
+            self._first = candidate.variant, await asyncio.to_thread(Reference, result)
+        else:
+            await self._check_and_close(candidate.variant, result)
 
-    async def time(self, entrant: _Entrant) -> None:
-        options = dict(entrant.options)
+    async def time(self, candidate: _Candidate) -> None:
+        options = dict(candidate.options)
         if (output := options.get("output")) is not None:
             if (folder := as_output(output).paths[0]) in self._written:
                 options["overwrite"] = True
             self._written.add(folder)
-        await entrant.pool.start()  # the run before may have had workers killed
+        await candidate.pool.start()  # the run before may have had workers killed
         began = time.perf_counter()
-        result = await entrant.pool.run(self._job, self._source, **options)
-        entrant.variant.seconds.append(time.perf_counter() - began)
-        entrant.variant.histories.append(result.history)
-        await self._hold_against_first(entrant.variant, result)
+        result = await candidate.pool.run(self._job, self._source, **options)
+        candidate.variant.seconds.append(time.perf_counter() - began)
+        candidate.variant.histories.append(result.history)
+        await self._check_and_close(candidate.variant, result)
 
-    async def _hold_against_first(self, variant: Variant, result: Result) -> None:
+    async def _check_and_close(self, variant: Variant, result: Result) -> None:
         async with result:
             if not self._first or result.output:
                 return
@@ -121,7 +176,7 @@ def _variants(settings: Mapping[str, Any]) -> Iterator[Variant]:
 
 
 def _choices(name: str, given: Any) -> list[tuple[str, Any]] | None:
-    """A setting's alternatives with their labels, if it has any. A tuple of faults is one value."""
+    """Return a setting's labelled alternatives, or None if it has one value. A tuple of faults is one value."""
     if not isinstance(given, Mapping | list | range | tuple) or (name == "faults" and isinstance(given, tuple)):
         return None
     if not 0 < len(given) <= MOST_VARIANTS:
@@ -132,7 +187,7 @@ def _choices(name: str, given: Any) -> list[tuple[str, Any]] | None:
 
 
 def _label(value: Any) -> str:
-    """Such as `Speculation(policy=Late())`, with the defaults left out."""
+    """Return a short label for a value, such as `Speculation(policy=Late())`. Default fields are left out."""
     if isinstance(value, list | tuple):
         return " + ".join(map(_label, value)) or "None"
     if not is_dataclass(value):

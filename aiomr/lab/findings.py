@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -42,14 +43,14 @@ _COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
 class Variant:
     """One combination of settings, and its timed runs."""
 
-    labels: dict[str, str]  # of the settings that vary
+    labels: dict[str, str]  # how each setting that varies is shown
     settings: dict[str, Any]
     seconds: list[float] = field(default_factory=list)
     histories: list[History] = field(default_factory=list)
 
     @property
     def figures(self) -> dict[str, float]:
-        """Medians over the runs. The jobs of a pipeline are added up."""
+        """The median of each figure over the timed runs. The jobs of a pipeline are added up."""
         runs = [[job.stats for job in (*history.earlier, history)] for history in self.histories]
 
         def median(figure: Callable[[Stats], float]) -> float:
@@ -73,7 +74,12 @@ class Variant:
 
 
 class Comparison:
-    """Print it for a table. A notebook shows the chart too."""
+    """What `compare` returns. Print it for a table; a notebook shows a chart too.
+
+    Attributes:
+        variants: Each combination, with its `settings`, and the `seconds` and `histories` of its timed runs.
+        checked: Whether the outputs of the runs were compared.
+    """
 
     def __init__(self, variants: list[Variant], *, checked: bool) -> None:
         self.variants = variants
@@ -81,7 +87,7 @@ class Comparison:
 
     @property
     def rows(self) -> list[dict[str, Any]]:
-        """For each variant, the settings that vary and then its figures."""
+        """A dict for each variant, with the settings that vary and then its figures."""
         return [
             {name: _cell(variant.settings[name], label) for name, label in variant.labels.items()} | variant.figures
             for variant in self.variants
@@ -89,7 +95,7 @@ class Comparison:
 
     @property
     def chart(self) -> str:
-        """An SVG image. The whiskers run from the fastest run to the slowest."""
+        """The chart, as SVG text. Its whiskers reach from the fastest run to the slowest."""
         rows = self.rows
 
         def column(name: str) -> list[float]:
@@ -106,12 +112,19 @@ class Comparison:
         return chart.bars([str(variant) for variant in self.variants], panels)
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
+        """Write `rows` as CSV.
+
+        Args:
+            path: The file to write. One that exists is replaced.
+        """
         rows = self.rows
         cells = [tuple(row.values()) for row in rows]
         pairs = to_column(row[0] for row in cells), to_column(row[1:] for row in cells)
-        csv(columns=list(rows[0])).write(File(os.fspath(path)), iter([pairs]))
+        with _writing(path):
+            csv(columns=list(rows[0])).write(File(os.fspath(path)), iter([pairs]))
 
     def to_pandas(self) -> pandas.DataFrame:
+        """Return `rows` as a DataFrame."""
         try:
             import pandas
         except ImportError:
@@ -119,15 +132,16 @@ class Comparison:
         return pandas.DataFrame(self.rows)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the page, the chart or the table, as the name ends in .html, .svg or .csv."""
-        kind = kind_of(path)
-        try:
-            if kind == ".csv":
-                self.to_csv(path)
-            else:
-                Path(path).write_text(self.chart if kind == ".svg" else page(self._title, self._body()), "utf-8")
-        except OSError as error:
-            raise OutputError(f"cannot write the comparison to {path} ({error.strerror})") from error
+        """Write a web page, the chart or the table.
+
+        Args:
+            path: The file to write. Its name must end in .html, .svg or .csv, which chooses among the three.
+        """
+        if (kind := kind_of(path)) == ".csv":
+            self.to_csv(path)
+            return
+        with _writing(path):
+            Path(path).write_text(self.chart if kind == ".svg" else page(self._title, self._body()), "utf-8")
 
     def __repr__(self) -> str:
         cells = [[printable(cell).replace("\n", " ") for cell in row] for row in self._cells()]
@@ -168,12 +182,21 @@ class Comparison:
         ]
 
 
+@contextmanager
+def _writing(path: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OutputError(f"cannot write the comparison to {path} ({error.strerror})") from error
+
+
 def kind_of(path: str | os.PathLike[str]) -> str:
+    """Return a path's suffix, or raise UsageError if a comparison cannot be saved under it."""
     if (suffix := Path(path).suffix.lower()) not in (".html", ".htm", ".svg", ".csv"):
         raise UsageError(f"a comparison is saved as .html, .svg or .csv, so {path} will not do")
     return suffix
 
 
 def _cell(value: Any, label: str) -> Any:
-    """Numbers and flags stay as they are, so that a DataFrame can sort and filter by them."""
+    """Return the label, or for a number or bool the value itself, so that a DataFrame can sort and filter by it."""
     return value if isinstance(value, int | float) and label == str(value) else label

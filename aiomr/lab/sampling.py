@@ -1,4 +1,4 @@
-"""A source that stands for a few stretches of another."""
+"""Read a small sample of a source, for `check_combiner`."""
 
 from __future__ import annotations
 
@@ -11,8 +11,11 @@ from aiomr.formats.base import Chunk, Planning, Segment, Source, Span
 PLACES = 8
 
 
-class Sample(Source):
-    """The first `records` or so at each of several places. Of a stream of items, those places are all at its start."""
+class SampledSource(Source):
+    """Reads about `records` records from the start of each of `PLACES` splits of another source.
+
+    The splits of files are spread over the whole input. Those of a stream of items are its first ones.
+    """
 
     def __init__(self, source: Source, records: int) -> None:
         self._source, self._records = source, records
@@ -30,7 +33,7 @@ class Sample(Source):
                     return
 
     def _head(self, split: list[Segment]) -> list[Segment]:
-        """Enough of a split of many small files, taking a record to be at most a kilobyte."""
+        """Return the first segments of a split, enough to hold the sample if a record is at most a kilobyte."""
         width = 0
         for count, segment in enumerate(split, 1):
             if (width := width + segment.width) >= 1000 * self._records:
@@ -38,7 +41,7 @@ class Sample(Source):
         return split
 
     def reader(self) -> Source:
-        return Sample(self._source.reader(), self._records)
+        return SampledSource(self._source.reader(), self._records)
 
     def read(self, span: Span) -> Iterator[Chunk]:
         left = self._records

@@ -6,11 +6,12 @@ import math
 from collections.abc import Iterable, Sequence
 from functools import partial
 
+from aiomr.checks import Number
 from aiomr.errors import UsageError, brief
 from aiomr.faults import Fault
 from aiomr.history import History
-from aiomr.lab.cluster import Cluster, Workload
-from aiomr.lab.model import Node, Work, check
+from aiomr.lab.cluster import SimulatedCluster, SimulatedJob
+from aiomr.lab.model import MOST_SECONDS, Node, Work
 from aiomr.scheduler import events as e
 from aiomr.scheduler.speculation import Speculation
 from aiomr.settings import RunSettings
@@ -19,6 +20,7 @@ MOST_WORKERS = 10_000
 MOST_TASKS = 1_000_000
 
 _REAL_HEARTBEAT = 0.05
+# A large job gets a slower heartbeat by default, so that it has no more reports or heartbeats than these.
 _MOST_REPORTS = 500_000
 _MOST_BEATS = 20_000
 
@@ -37,29 +39,45 @@ def simulate(
     startup: float = 0.25,
     heartbeat: float | None = None,
 ) -> History:
-    """The history of a job whose tasks take a healthy worker these many seconds each. A failed job gives one too.
+    """Run the real scheduler on made-up tasks in virtual time, and return the job's History, even if it failed.
 
-    It runs on one machine with `workers` (default: 2), or on `nodes`. A worker takes `startup` seconds to replace.
-    Workers report, and the scheduler reviews them, every `heartbeat` seconds: by default 0.05, as in a real pool,
-    or less often where the job is so large that this would take long to simulate.
+    The same arguments always give the same history.
+
+    Args:
+        maps: For each map task, the seconds that it takes a healthy worker, or an `aiomr.lab.Work`.
+        reduces: The same for each reduce task. With none, the job is map-only.
+        workers: How many workers the one machine has. The default is 2.
+        nodes: Several machines, each an `aiomr.lab.Node`, in place of `workers`.
+        speculation: Whether slow tasks are backed up and split, or a `Speculation` that says how.
+        faults: Faults to inject, from `aiomr.faults`.
+        max_attempts: How many times a task is tried before the job fails.
+        task_timeout: How many seconds an attempt may make no progress before it is redone.
+        combines: Whether each node merges its map output before the reduce phase.
+        startup: The seconds that it takes to start a worker. The first ones are ready when the job begins.
+        heartbeat: The seconds between progress reports. The default is 0.05, as in a real pool, or more if the job is
+            so large that this would take long to simulate.
+
+    Example:
+        history = aiomr.simulate([1.25] * 8, [0.3] * 2, faults=aiomr.faults.SlowWorker(task="map-0"))
+        print(history.seconds, history.stats.backups)
     """
     options = {"speculation": speculation, "faults": faults, "max_attempts": max_attempts, "task_timeout": task_timeout}
-    workload = Workload(_tasks("maps", maps), _tasks("reduces", reduces), RunSettings.parse(options), combines)
+    workload = SimulatedJob(_tasks("maps", maps), _tasks("reduces", reduces), RunSettings.parse(options), combines)
     if workload.settings.task_timeout == math.inf:
         raise UsageError("a simulation needs a task_timeout, or a stalled task would keep it running for ever")
-    machines = _machines(workers, nodes)
+    nodes = _nodes(workers, nodes)
     if heartbeat is None:
         effort = sum(work.seconds for work in (*workload.maps, *workload.reduces))
-        slots = sum(node.workers for node in machines)
+        slots = sum(node.workers for node in nodes)
         heartbeat = max(_REAL_HEARTBEAT, min(effort / min(_MOST_REPORTS, slots * _MOST_BEATS), task_timeout / 10))
-    check("heartbeat", heartbeat, 0.001)
-    check("startup", startup, 0)
-    return play(Cluster(heartbeat=heartbeat, startup=startup), machines, workload)
+    heartbeat = Number(0.001, MOST_SECONDS).check("heartbeat", heartbeat)
+    startup = Number(most=MOST_SECONDS).check("startup", startup)
+    return play(SimulatedCluster(heartbeat=heartbeat, startup=startup), nodes, workload)
 
 
-def play(cluster: Cluster, machines: Sequence[Node], workload: Workload) -> History:
-    """Warm the pool, then run one job on it."""
-    named = {f"node-{number}": node for number, node in enumerate(machines)}
+def play(cluster: SimulatedCluster, nodes: Sequence[Node], workload: SimulatedJob) -> History:
+    """Start the workers, then run one job on them and return its history."""
+    named = {f"node-{number}": node for number, node in enumerate(nodes)}
     for name, node in named.items():
         if not node.joins:
             cluster.join(name, node)
@@ -87,14 +105,13 @@ def _tasks(name: str, given: Iterable[float | Work]) -> list[Work]:
     return tasks
 
 
-def _machines(workers: int | None, nodes: Iterable[Node] | None) -> list[Node]:
+def _nodes(workers: int | None, nodes: Iterable[Node] | None) -> list[Node]:
     if nodes is not None and workers is not None:
         raise UsageError("give workers= for one machine or nodes= for several, not both")
-    machines = list(nodes) if isinstance(nodes, Iterable) else [nodes]
     if nodes is None:
-        machines = [Node(2 if workers is None else workers)]
-    if not machines or not all(isinstance(node, Node) for node in machines):
+        nodes = [Node(2 if workers is None else workers)]
+    listed = list(nodes) if isinstance(nodes, Iterable) else [nodes]
+    if not listed or not all(isinstance(node, Node) for node in listed):
         raise UsageError(f"nodes is a list such as [aiomr.lab.Node(workers=4)] * 10, not {brief(nodes)}")
-    checked = [node for node in machines if node]
-    check("the number of workers", sum(node.workers for node in checked), 1, MOST_WORKERS, whole=True)
-    return checked
+    Number(1, MOST_WORKERS, is_whole=True).check("workers", sum(node.workers for node in listed))
+    return listed

@@ -14,7 +14,8 @@ from support.helpers import WORDCOUNT, cli, pairs, parts_of, words
 import aiomr
 from aiomr import Job, faults
 from aiomr.lab import agreement
-from aiomr.lab.comparison import OutputsDiffer
+from aiomr.lab.comparison import OutputsDiffer, VariedOptions
+from aiomr.settings import Options
 
 in_module_loop = pytest.mark.asyncio(loop_scope="module")
 
@@ -50,6 +51,12 @@ async def test_compare_runs_every_combination(workers, tmp_path):
     assert found.to_pandas().query("not combine").shuffled_records.tolist() == [300, 300]
     found.save(tmp_path / "found.csv")
     assert [row["partitions"] for row in csv.DictReader((tmp_path / "found.csv").open())] == ["1", "3", "1", "3"]
+    with pytest.raises(aiomr.OutputError, match="cannot write the comparison"):
+        found.to_csv(tmp_path / "missing" / "found.csv")
+
+
+def test_compare_has_a_type_for_every_setting():
+    assert VariedOptions.__annotations__.keys() == Options.__annotations__.keys()
 
 
 @in_module_loop
@@ -115,7 +122,7 @@ async def test_compare_replaces_only_its_own_output(workers, tmp_path):
         ({"combine": [True, "maybe"]}, "give True or False"),
         ({"combine": []}, "lists 0 alternatives"),
         ({"partitions": range(1, 100), "max_attempts": range(1, 100)}, "9,801 combinations"),
-        ({"repeats": 0}, "repeats must be"),
+        ({"repeats": 0}, "repeats=0"),
         ({"workers": [1, 2], "pool": aiomr.Pool()}, "either it or pool="),
     ],
 )
@@ -241,6 +248,13 @@ async def test_only_a_sample_is_read(workers, tmp_path):
     check = await aiomr.check_combiner(job, {"file": file, "stream": endless}, sample=800, pool=workers)
 
     assert check and (check.pairs, check.keys) == (800, 4)
+
+
+@in_module_loop
+async def test_tiny_sample_is_not_exceeded(workers):
+    check = await aiomr.check_combiner(Job(words, aiomr.Sum()), aiomr.items(["a " * 50]), sample=2, pool=workers)
+
+    assert check and check.pairs == 2
 
 
 @in_module_loop

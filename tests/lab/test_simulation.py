@@ -2,6 +2,7 @@
 
 import random
 
+import numpy as np
 import pytest
 
 import aiomr
@@ -27,6 +28,15 @@ def test_history_saves_and_reports(tmp_path):
 
     assert aiomr.History.load(tmp_path / "history.json") == history
     assert "killed by speculation" in aiomr.Report(history).html
+
+
+def test_history_of_numpy_numbers_saves(tmp_path):
+    maps = [Work(np.float32(1), size=np.int64(1000), spills=np.int8(2)), *np.ones(2, "f4")]
+    nodes, stall = [Node(np.int64(2), speed=np.float32(1))], faults.Stall(task="map-1", at=np.float32(0.5))
+    history = simulate(maps, nodes=nodes, faults=stall, startup=np.float32(1), heartbeat=np.float32(0.1))
+    history.save(tmp_path / "history.json")
+
+    assert aiomr.History.load(tmp_path / "history.json") == history
 
 
 @pytest.mark.parametrize("task", ["map-0", "map-3", "map-7", "reduce-1"])
@@ -137,10 +147,11 @@ def test_a_thousand_workers():
     ("call", "message"),
     [
         (lambda: simulate(8), r"such as \[1.5\] \* 8"),
-        (lambda: simulate([-1]), "seconds must be a number"),
-        (lambda: simulate([float("nan")]), "seconds must be a number"),
-        (lambda: simulate([1], workers=0), "workers must be a whole number"),
-        (lambda: simulate([1], workers=10**6), "from 1 to 10,000"),
+        (lambda: simulate([-1]), "seconds=-1 .* a number from"),
+        (lambda: simulate([float("nan")]), "seconds=nan"),
+        (lambda: simulate([float("inf")]), "seconds=inf"),
+        (lambda: simulate([1], workers=0), "workers=0 .* a whole number"),
+        (lambda: simulate([1], workers=10**6), "from 1 to 10,?000"),
         (lambda: simulate([1], nodes=3), "nodes is a list"),
         (lambda: simulate([1], workers=1, nodes=[Node()]), "not both"),
         (lambda: simulate([1], task_timeout=None), "needs a task_timeout"),

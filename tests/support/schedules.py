@@ -1,6 +1,6 @@
 """Seeded schedules of faults for the simulator, and a referee that checks the scheduler's promises at every step.
 
-The referee keeps its own books, from the events and commands alone.
+The referee keeps its own books, from the events and instructions alone.
 """
 
 import random
@@ -10,14 +10,14 @@ from functools import partial
 
 from aiomr import Speculation, faults, policies
 from aiomr.lab import Node, Work
-from aiomr.lab.cluster import Cluster, Workload
+from aiomr.lab.cluster import SimulatedCluster, SimulatedJob
 from aiomr.scheduler import events as e
 from aiomr.settings import RunSettings
 
 LONGEST = 3000  # virtual seconds; a schedule that is still going then is stuck
 
 
-class Referee(Cluster):
+class Referee(SimulatedCluster):
     """Messages take up to `latency` seconds. Those of one worker stay in order, but overtake other workers'."""
 
     def __init__(self, rng, *, latency=0.0, heartbeat=0.25):
@@ -39,18 +39,20 @@ class Referee(Cluster):
     def reply(self, sender, event):
         self._later(("from", sender and sender.id), partial(self.feed, event))
 
-    def carry_out(self, command):
-        if isinstance(command, e.Launch):
-            command = replace(command, attempt=replace(command.attempt))  # as it is now, like a real order
-            self._later(("to", command.attempt.worker), partial(super().carry_out, command))
-        elif isinstance(command, e.ProposeSplit | e.KillWorker):
-            self._later(("to", command.worker), partial(super().carry_out, command))
+    def carry_out(self, instruction):
+        if isinstance(instruction, e.Launch):
+            instruction = replace(
+                instruction, attempt=replace(instruction.attempt)
+            )  # as it is now, as a real worker would get it
+            self._later(("to", instruction.attempt.worker), partial(super().carry_out, instruction))
+        elif isinstance(instruction, e.ProposeSplit | e.KillWorker):
+            self._later(("to", instruction.worker), partial(super().carry_out, instruction))
         else:
-            super().carry_out(command)
+            super().carry_out(instruction)
 
-    def come_up(self, worker):
+    def finish_starting(self, worker):
         if worker.node not in self.cursed:
-            super().come_up(worker)
+            super().finish_starting(worker)
         elif worker.id in self.workers:
             self.crash(worker)
 
@@ -60,13 +62,13 @@ class Referee(Cluster):
 
     def feed(self, event):
         assert self.now < LONGEST, "a job never ended"
-        commands = self.scheduler.step(event, self.now)
+        instructions = self.scheduler.step(event, self.now)
         if not isinstance(event, e.Progressed):
             self._note_event(event)
             self.running = {w: launch for w, launch in self.running.items() if launch.attempt.outcome == "running"}
-            for command in commands:
-                self._check(command)
-                self.carry_out(command)
+            for instruction in instructions:
+                self._check(instruction)
+                self.carry_out(instruction)
 
     def _note_event(self, event):
         match event:
@@ -83,27 +85,29 @@ class Referee(Cluster):
             case e.SplitAnswered():
                 self.seen["refusal"] += event.end is None
 
-    def _check(self, command):
-        match command:
+    def _check(self, instruction):
+        match instruction:
             case e.StartWorker():
-                self.homes[command.worker] = command.node
-                assert Counter(self.homes.values())[command.node] <= self.slots[command.node] + 1, "too many workers"
+                self.homes[instruction.worker] = instruction.node
+                assert Counter(self.homes.values())[instruction.node] <= self.slots[instruction.node] + 1, (
+                    "too many workers"
+                )
             case e.KillWorker():
-                self.homes.pop(command.worker, None)
+                self.homes.pop(instruction.worker, None)
             case e.Launch():
-                self._check_launch(command)
+                self._check_launch(instruction)
             case e.ProposeSplit():
-                launch = self.running[command.worker]
-                assert launch.attempt.id == command.attempt
+                launch = self.running[instruction.worker]
+                assert launch.attempt.id == instruction.attempt
                 assert len(self._rivals(launch)) == 1, "a split was proposed while a backup ran"
                 assert self.workloads[launch.job].settings.speculation.split
             case e.Discard():
-                assert command.attempt.id not in self.discarded
-                self.discarded.add(command.attempt.id)
+                assert instruction.attempt.id not in self.discarded
+                self.discarded.add(instruction.attempt.id)
             case e.JobSucceeded() | e.JobFailed():
-                assert self.endings.setdefault(command.job, command) is command, "a job ended twice"
-                if isinstance(command, e.JobSucceeded):
-                    self._check_output(command)
+                assert self.endings.setdefault(instruction.job, instruction) is instruction, "a job ended twice"
+                if isinstance(instruction, e.JobSucceeded):
+                    self._check_output(instruction)
 
     def _in_stage(self, launch):
         return [r for r in self.running.values() if (r.job, r.attempt.kind) == (launch.job, launch.attempt.kind)]
@@ -223,7 +227,7 @@ def _workload(rng):
         speculation=speculation, max_attempts=rng.choice([1, 4, 8, 8]), task_timeout=4, faults=tuple(_faults(rng))
     )
     maps, reduces = _works(rng, rng.randint(0, 6)), _works(rng, rng.randint(0, 3))
-    return Workload(maps, reduces, settings, combines=rng.random() < 0.6, deterministic=rng.random() < 0.5)
+    return SimulatedJob(maps, reduces, settings, combines=rng.random() < 0.6, deterministic=rng.random() < 0.5)
 
 
 def _submit(cluster, rng, workload):
@@ -265,7 +269,7 @@ def play_schedule(seed):
 
 def _check_at_rest(cluster):
     assert not cluster.scheduler.jobs and not cluster.running
-    assert not any(worker.task for worker in cluster.workers.values()), "a worker is still busy"
+    assert not any(worker.running for worker in cluster.workers.values()), "a worker is still busy"
     for job, workload in cluster.workloads.items():
         history = workload.history
         cluster.seen[history.state] += 1
