@@ -9,7 +9,7 @@ Describe a computation with `Job`, and run it with `run`, `run_sync` or a `Pool`
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from aiomr import codecs, faults
+from aiomr import codecs, faults, lab
 from aiomr.aggregators import Associative, Count, Max, Mean, Median, Min, Sum, Top
 from aiomr.columns.keys import desc
 from aiomr.errors import (
@@ -124,6 +124,7 @@ __all__ = [
     "increment",
     "items",
     "jsonl",
+    "lab",
     "parquet",
     "policies",
     "run",

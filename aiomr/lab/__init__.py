@@ -1,4 +1,4 @@
-"""Tools for experiments: `aiomr.compare`, `aiomr.check_combiner` and `aiomr.simulate`."""
+"""Tools for experiments: `aiomr.compare`, `aiomr.check_combiner`, and `aiomr.simulate` with its `Work` and `Node`."""
 
 from aiomr.lab.model import Node, Work
 

@@ -23,7 +23,7 @@ class Difference:
     found: list[Any]
 
 
-class Reference:
+class ReferenceOutput:
     """An output that others are compared with."""
 
     def __init__(self, pairs: Output) -> None:

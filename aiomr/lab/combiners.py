@@ -20,7 +20,7 @@ from aiomr.formats.memory.items import items
 from aiomr.formats.sources import SourceLike, as_source
 from aiomr.host.running import Sources
 from aiomr.job import Job
-from aiomr.lab.agreement import Reference
+from aiomr.lab.agreement import ReferenceOutput
 from aiomr.lab.sampling import PLACES, SampledSource
 from aiomr.pool import Pool
 
@@ -133,7 +133,7 @@ async def _judge(trials: _Trials, verdict: Callable[..., CombinerCheck]) -> Comb
         except TaskFailed as error:
             return verdict(f"with the combiner {how}, {error}")
         if reference is None:
-            reference = await asyncio.to_thread(Reference, output)
+            reference = await asyncio.to_thread(ReferenceOutput, output)
         elif differs := await asyncio.to_thread(reference.difference, output):
             problem = (
                 f"the key {brief(differs.key)} gives {brief(differs.expected)} with no combiner, "

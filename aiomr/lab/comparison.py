@@ -20,7 +20,7 @@ from aiomr.formats.sources import as_output
 from aiomr.history import Progress
 from aiomr.host.running import Sources
 from aiomr.job import Job, Pipeline
-from aiomr.lab.agreement import Reference
+from aiomr.lab.agreement import ReferenceOutput
 from aiomr.lab.findings import Comparison, Variant
 from aiomr.pool import Pool
 from aiomr.result import Result
@@ -127,7 +127,7 @@ class _Timer:
 
     def __init__(self, job: Job | Pipeline, source: Sources, stack: AsyncExitStack, *, check: bool) -> None:
         self._job, self._source, self._stack, self._check = job, source, stack, check
-        self._first: tuple[Variant, Reference] | None = None
+        self._first: tuple[Variant, ReferenceOutput] | None = None
         self._written: set[str] = set()
 
     async def warm_up(self, candidate: _Candidate) -> None:
@@ -136,7 +136,7 @@ class _Timer:
         result = await candidate.pool.run(self._job, self._source, **options)
         if self._check and not self._first:
             await self._stack.enter_async_context(result)
-            self._first = candidate.variant, await asyncio.to_thread(Reference, result)
+            self._first = candidate.variant, await asyncio.to_thread(ReferenceOutput, result)
         else:
             await self._check_and_close(candidate.variant, result)
 

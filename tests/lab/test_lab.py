@@ -168,7 +168,7 @@ class Box:
     ids=map(str, itertools.count()),
 )
 def test_agreement_of_values(one, other, agree):
-    difference = agreement.Reference([("same", 1), ("k", one)]).difference([("k", other), ("same", 1)])
+    difference = agreement.ReferenceOutput([("same", 1), ("k", one)]).difference([("k", other), ("same", 1)])
 
     assert (difference and difference.key) == (None if agree else "k")
 
@@ -176,7 +176,7 @@ def test_agreement_of_values(one, other, agree):
 def test_agreement_counts_repeats_in_every_pass(monkeypatch):
     monkeypatch.setattr(agreement, "_PAIRS_PER_PASS", 3)
     output = [(number, "x") for number in range(20)]
-    reference = agreement.Reference(output)
+    reference = agreement.ReferenceOutput(output)
 
     assert [reference.difference([*output, extra]).key for extra in output] == list(range(20))
 

@@ -1,6 +1,8 @@
 """`simulate`, and how well the default policy does in it. All times are virtual."""
 
 import random
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -20,6 +22,10 @@ def test_healthy_job_takes_the_time_of_its_waves():
     assert history.seconds == pytest.approx(HEALTHY, abs=0.02)
     assert history.stats.cpu_seconds == pytest.approx(10.6)
     assert history.stats.wasted_attempts == 0
+
+
+def test_lab_is_there_after_a_plain_import():
+    subprocess.run([sys.executable, "-c", "import aiomr; aiomr.lab.Work(1)"], check=True)
 
 
 def test_history_saves_and_reports(tmp_path):
