@@ -52,7 +52,8 @@ aiomr.Join("inside")  # wrong
 """
 
 
-def test_a_type_checker_finds_the_wrong_arguments_and_no_others():
-    checked = subprocess.run([sys.executable, "-m", "mypy", "-c", PROGRAM], cwd=ROOT, capture_output=True, text=True)
-    found = {int(number) for number in re.findall(r"(?m)^<string>:(\d+): error", checked.stdout)}
+def test_a_type_checker_finds_the_wrong_arguments_and_no_others(tmp_path):
+    (program := tmp_path / "program.py").write_text(PROGRAM)
+    checked = subprocess.run([sys.executable, "-m", "mypy", program], cwd=ROOT, capture_output=True, text=True)
+    found = {int(number) for number in re.findall(r"program.py:(\d+): error", checked.stdout)}
     assert found == {number for number, line in enumerate(PROGRAM.split("\n"), 1) if "# wrong" in line}, checked
