@@ -39,7 +39,7 @@ class Context:
     counters: dict[str, float] = field(default_factory=dict, repr=False)
     keep_alive: Callable[[], None] = field(default=lambda: None, repr=False)
     # Raises if the attempt has been given up. Only an inline one, which cannot be killed, needs to ask.
-    checkpoint: Callable[[], None] = field(default=lambda: None, repr=False)
+    safepoint: Callable[[], None] = field(default=lambda: None, repr=False)
     # Adds records and bytes to a figure such as "map.out", for code that passes on one pair in place of several.
     count: Callable[[str, int, int], None] = field(default=lambda *_: None, repr=False)
 

@@ -44,13 +44,13 @@ streaming options:
                          the old forms of -files, -D and -conf"""
 
 
-class _Parser(argparse.ArgumentParser):
+class _FlagParser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. For the options, see aiomr streaming -help")
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(
+    parser = _FlagParser(
         prog="aiomr streaming",
         usage="%(prog)s [generic options] -input PATH -output DIR [streaming options] [options]",
         description=_HADOOP_OPTIONS,

@@ -17,13 +17,13 @@ from aiomr.hadoop.paths import local_path
 from aiomr.storage.listing import from_file_url
 
 
-class Entry(NamedTuple):
+class Property(NamedTuple):
     name: str
     value: str | None  # None leaves the property as it was
     is_final: bool  # later entries may not change it
 
 
-def read_configuration(path: str, including: tuple[str, ...] = ()) -> Iterator[Entry]:
+def read_configuration(path: str, including: tuple[str, ...] = ()) -> Iterator[Property]:
     """Read the entries of a file, in order. `including` lists the files whose includes have led to this one."""
     if (real := os.path.realpath(path)) in including:
         raise UsageError(f"the configuration file {path} includes itself. Remove that include")
@@ -34,7 +34,7 @@ def read_configuration(path: str, including: tuple[str, ...] = ()) -> Iterator[E
     return _entries([root], path, (*including, real))
 
 
-def _entries(elements: Iterable[ElementTree.Element], path: str, including: tuple[str, ...]) -> Iterator[Entry]:
+def _entries(elements: Iterable[ElementTree.Element], path: str, including: tuple[str, ...]) -> Iterator[Property]:
     for element in elements:
         if _tag(element) == "property":
             yield from _property(element)
@@ -49,11 +49,11 @@ def _entries(elements: Iterable[ElementTree.Element], path: str, including: tupl
             yield from _entries(element, path, including)
 
 
-def _property(element: ElementTree.Element) -> Iterator[Entry]:
+def _property(element: ElementTree.Element) -> Iterator[Property]:
     """Yield the entry, if it has a name. Hadoop ignores an empty element, but takes an empty attribute as a value."""
     fields = element.attrib | {_tag(child): text for child in element if (text := "".join(child.itertext()))}
     if name := fields.get("name", "").strip():
-        yield Entry(name, fields.get("value"), fields.get("final") == "true")
+        yield Property(name, fields.get("value"), fields.get("final") == "true")
 
 
 def _tag(element: ElementTree.Element) -> str:

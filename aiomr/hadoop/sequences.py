@@ -10,7 +10,7 @@ from aiomr.errors import InputError
 from aiomr.formats.base import Chunk, Span
 from aiomr.formats.containers import Container
 from aiomr.formats.sequencefile.format import sequencefile
-from aiomr.formats.sequencefile.layout import Reader
+from aiomr.formats.sequencefile.layout import SequenceReader
 from aiomr.hadoop.fields import LONGEST_RECORD
 from aiomr.hadoop.inputs import InputFormat, Records
 from aiomr.hadoop.java import float_text
@@ -29,7 +29,7 @@ class SequenceFileInputFormat(InputFormat):
 
     def records(self, span: Span) -> Records:
         with span.file.open() as file:
-            reader = Reader(Container(file, span.size, LONGEST_RECORD), raw=False)
+            reader = SequenceReader(Container(file, span.size, LONGEST_RECORD), raw=False)
             classes = reader.header.key_class, reader.header.value_class
             if span.form == "batch" and not self._as_text and classes != ("Text", "Text"):
                 raise InputError(

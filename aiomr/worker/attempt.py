@@ -50,7 +50,7 @@ class WorkerAttempt:
             assignment.number,
             folder=assignment.folder,
             keep_alive=self._tick,
-            checkpoint=self.checkpoint,
+            safepoint=self.safepoint,
             count=self.metrics.count,
         )
         self.skipped: list[Skipped] = []
@@ -89,24 +89,24 @@ class WorkerAttempt:
 
     def cursor(self, items: list[Any], low: float, high: float) -> Cursor:
         cursor = self._cursor = Cursor(items, low, high)
-        self.checkpoint()
+        self.safepoint()
         return cursor
 
     def reach(self, done: float) -> None:
         self.cursor([], done, done)
 
-    def checkpoint(self) -> None:
+    def safepoint(self) -> None:
         if self._injector:
             self._injector.inject(self._cursor.done / self.size if self.size else 0.0)
         if self._abandoned.is_set():
             raise Abandoned
 
     def items_of(self, cursor: Cursor) -> Iterator[Any]:
-        return self._with_checkpoints(cursor.iterator) if self._injector else cursor.iterator
+        return self._with_safepoints(cursor.iterator) if self._injector else cursor.iterator
 
-    def _with_checkpoints(self, items: Iterator[Any]) -> Iterator[Any]:
+    def _with_safepoints(self, items: Iterator[Any]) -> Iterator[Any]:
         for item in items:
-            self.checkpoint()
+            self.safepoint()
             yield item
 
     def finish(self, runs: list[str]) -> None:

@@ -56,7 +56,7 @@ class MapTask:
                 self.key_types.add(_key_type(keys))
                 with attempt.metrics.phase("sort"):
                     sorter.add(to_block(keys, self._prepare(keys, values)))
-                attempt.checkpoint()
+                attempt.safepoint()
         sorter.finish()
         self.digest = hash(tuple(run.digest for run in sorter.runs))
         return Output([run.path for run in sorter.runs], samples=list(map(list, sorter.samples)))
@@ -123,7 +123,7 @@ class MapTask:
                 yield from caller.collect(
                     collector, cursor, attempt.items_of(cursor), are_plain=are_plain, on_error=skip
                 )
-            attempt.checkpoint()
+            attempt.safepoint()
             if not cursor.resume(reader.answer(chunk, cursor)):
                 break
         attempt.metrics.count("map.in", cursor.started, 0)

@@ -104,7 +104,7 @@ class ReduceTask:
             yield from self._call_streamed(caller, iter([whole]))
         else:
             yield from self._call_listed(caller, whole)
-        self._attempt.checkpoint()
+        self._attempt.safepoint()
 
     def _call_listed(self, caller: Caller, block: PairBlock) -> Pairs:
         if block.bounds is not None and not block.counts.all():  # a combiner has dropped some keys

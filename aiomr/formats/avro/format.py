@@ -15,7 +15,7 @@ from aiomr.columns import objects
 from aiomr.columns.arrays import Column
 from aiomr.errors import OutputError, UsageError, brief
 from aiomr.formats.avro import arrow_types, exactness
-from aiomr.formats.avro.reader import CODECS, Reader, fastavro
+from aiomr.formats.avro.reader import CODECS, AvroReader, fastavro
 from aiomr.formats.base import Chunk, Format, Pairs, PathArgument, Segment, Span
 from aiomr.formats.containers import Container
 from aiomr.formats.tables import rows, writing
@@ -81,7 +81,7 @@ class avro(Format):
 
     def read(self, span: Span) -> Iterator[Chunk]:
         with span.file.open() as file:
-            yield from Reader(Container(file, span.size, self.max_record_size), span, self.columns).chunks()
+            yield from AvroReader(Container(file, span.size, self.max_record_size), span, self.columns).chunks()
 
     def write(self, path: File, pairs: Pairs) -> None:
         if self.schema is not None:

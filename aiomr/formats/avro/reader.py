@@ -62,7 +62,7 @@ class _Block:
     data: bytes
 
 
-class Reader:
+class AvroReader:
     """Reads one span as chunks. `selected` names the fields to keep, or is None for all."""
 
     def __init__(self, container: Container, span: Span, selected: list[str] | None) -> None:

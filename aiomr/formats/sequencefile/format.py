@@ -29,7 +29,7 @@ from aiomr.formats.base import BadRecord, Chunk, Format, Pairs, PathArgument, Sp
 from aiomr.formats.containers import Container, grouped
 from aiomr.formats.lines.fields import may_hide_tuples
 from aiomr.formats.sequencefile import writables
-from aiomr.formats.sequencefile.layout import CODEC_CLASSES, Header, Reader, Records, hadoop_codec
+from aiomr.formats.sequencefile.layout import CODEC_CLASSES, Header, Records, SequenceReader, hadoop_codec
 from aiomr.halving import in_halves
 from aiomr.shuffle.block import PairBlock
 from aiomr.sizes import parse_size
@@ -111,7 +111,7 @@ class sequencefile(Format):
 
     def read(self, span: Span) -> Iterator[Chunk]:
         with span.file.open() as file:
-            for records in Reader(Container(file, span.size, self.max_record_size), self.raw).read(span):
+            for records in SequenceReader(Container(file, span.size, self.max_record_size), self.raw).read(span):
                 yield from self._chunks(records, span)
 
     def _chunks(self, records: Records, span: Span) -> Iterator[Chunk]:

@@ -94,7 +94,7 @@ class Records:
     place: Callable[[int], str]
 
 
-class Reader:
+class SequenceReader:
     """Reads a span of a file. With `raw`, a Writable of an unknown class is read as bytes instead of refused."""
 
     def __init__(self, container: Container, raw: bool) -> None:

@@ -109,7 +109,7 @@ class Child:
                 task.keep_alive()
             if 0 < step < _SMALL_STEP:
                 time.sleep(_SLEEP_SECONDS)
-            task.checkpoint()
+            task.safepoint()
             if deadline is None and self._process.poll() is not None:
                 deadline = time.monotonic() + _GRACE_SECONDS
         _kill(self._group)
