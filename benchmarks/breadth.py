@@ -1,16 +1,20 @@
-"""Many kinds of job, each beside a hand-written multiprocessing.Pool, at 1,000 records and at 2 million."""
+"""Many kinds of job, each beside a hand-written multiprocessing.Pool, at 1,000 records and at 2 million.
+
+--quick leaves out the columns for 1,000 records and for no inlining.
+"""
 
 import asyncio
 import csv
+import io
 import json
-import multiprocessing
 import operator
+import pickle
 import shutil
+import statistics
 import struct
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -22,29 +26,23 @@ import aiomr
 from benchmarks import breadth_cases as cases
 from benchmarks import data
 from benchmarks.harness import WORKERS, alternate, arguments, seconds, table
-from benchmarks.peers.loop import finished, gather
-from benchmarks.peers.pool import gather_range, line_ranges, lines_in, merged
-from benchmarks.workloads import Workload, itself
+from benchmarks.peers.loop import gather
+from benchmarks.peers.ours import without_inlining
+from benchmarks.peers.pool import ExpertPool, by_range, dump, line_ranges, lines_in, merge_and_write, merged, range_cuts
+from benchmarks.workloads import Workload, itself, write_plain
 
+OURS, UNINLINED, THEIRS = "aiomr", "no inlining", "Pool"
 COLUMNS = ["order", "customer", "product", "day", "amount"]
 BY_CUSTOMER = Workload("sales.csv", cases.by_customer, operator.add, itself)
 
 
-def line_of(key, value):
-    key = "\t".join(map(str, key)) if type(key) is tuple else "" if key is None else key
-    return f"{key}\t{value}\n"
+def packed(value):
+    dump(value, buffer := io.BytesIO())
+    return buffer.getvalue()
 
 
-def write(pairs, output, part_of=None):
-    if not part_of:
-        with open(output / "part-0", "w") as file:
-            file.writelines(line_of(key, value) for key, value in pairs)
-        return
-    parts = defaultdict(list)
-    for key, value in pairs:
-        parts[part_of(key)].append(line_of(key, value))
-    for number, lines in parts.items():
-        (output / f"part-{number}").write_text("".join(lines))
+def gather_packed(lines):
+    return packed(gather(BY_CUSTOMER, pickle.loads(lines)))
 
 
 def map_to_file(source, output, span):
@@ -109,6 +107,15 @@ def awk_and_sort(source, span):
     return sorted(printed.stdout.splitlines(keepends=True))
 
 
+def merge_and_awk(shares, path):
+    with path.open("wb") as file:
+        subprocess.run(AWK_REDUCER, input=b"".join(sorted(chain.from_iterable(shares))), stdout=file, check=True)
+
+
+def customer_as_printed(line):
+    yield line.split(",")[1].encode(), None
+
+
 def gather_rows(kind, path):
     """One file of a folder that has one for each worker."""
     if kind == "sequencefile":
@@ -126,99 +133,90 @@ def split_row(line):
 
 
 class Bench:
-    """Each method gives the two contenders of a case. They write to a folder, or return a dict."""
+    """Each method gives the contenders of a case, by name. They write to a folder, or return a dict."""
 
     def __init__(self, ours, theirs, scale):
-        self.ours, self.theirs = ours, theirs
-        self.sales = data.made("sales.csv", scale, cases.sales)
-        self.homes = data.made("customers.csv", scale, cases.customers)
+        self.ours, self.theirs, self.scale = ours, theirs, scale
+        self.sales = self.input("sales.csv")
         self.spans = line_ranges(self.sales, WORKERS)
 
-    def on_pool(self, job, source=None, **options):
-        return lambda output: self.ours.run_sync(job, source or self.sales, output=output, overwrite=True, **options)
+    def input(self, name):
+        return data.made(name, self.scale, cases.MAKERS[name])
 
-    def reduce_by_hand(self, workload, task, inputs):
-        return finished(workload, merged(workload, self.theirs.imap_unordered(task, inputs)))
+    def contenders(self, job, by_hand, source=None, **options):
+        def run(job, output):
+            self.ours.run_sync(job, source or self.sales, output=output, overwrite=True, **options)
+
+        return {OURS: partial(run, job), UNINLINED: partial(run, without_inlining(job)), THEIRS: by_hand}
+
+    def summed_by_hand(self, task, pieces):
+        return partial(self.theirs.shuffle, task, pieces, partial(merge_and_write, BY_CUSTOMER, write_plain))
 
     def shuffled(self, case):
-        def by_hand(output):
-            pairs = self.reduce_by_hand(case.by_hand, partial(gather_range, case.by_hand, self.sales), self.spans)
-            write(case.order(pairs) if case.order else pairs, output, case.part_of)
-
-        return self.on_pool(case.job, **case.options), by_hand
+        source = self.input(case.by_hand.input)
+        by_hand = partial(self.theirs.run, case.by_hand, source, **{"write": write_plain} | case.hand_options)
+        return self.contenders(case.job, by_hand, source, **case.options)
 
     def map_only(self):
-        return (
-            self.on_pool(aiomr.Job(cases.large_sales)),
-            lambda output: self.theirs.map(partial(map_to_file, self.sales, output), self.spans, 1),
+        return self.contenders(
+            aiomr.Job(cases.large_sales),
+            lambda output: self.theirs.map(partial(map_to_file, self.sales, output), self.spans),
         )
 
     def join(self):
-        job = aiomr.Job({"homes": cases.home, "sales": cases.by_customer}, aiomr.Join())
-        return (
-            self.on_pool(job, {"homes": self.homes, "sales": self.sales}),
-            lambda output: self.theirs.map(partial(join_to_file, self.sales, self.homes, output), self.spans, 1),
+        homes = self.input("customers.csv")
+        return self.contenders(
+            aiomr.Job({"homes": cases.home, "sales": cases.by_customer}, aiomr.Join()),
+            lambda output: self.theirs.map(partial(join_to_file, self.sales, homes, output), self.spans),
+            {"homes": homes, "sales": self.sales},
         )
 
     def in_memory(self):
         lines, job = self.sales.read_text().splitlines(), aiomr.Job(cases.by_customer, aiomr.Sum())
         share = -(-len(lines) // WORKERS)
 
-        def by_hand(_):
-            shares = [lines[at : at + share] for at in range(0, len(lines), share)]
-            return merged(BY_CUSTOMER, self.theirs.imap_unordered(partial(gather, BY_CUSTOMER), shares))
+        def run(job, _):
+            return self.ours.run_sync(job, aiomr.items(lines)).to_dict()
 
-        return lambda _: self.ours.run_sync(job, aiomr.items(lines)).to_dict(), by_hand
+        def by_hand(_):
+            # The parent has to build the one dict in any case, so a shuffle would only add a round of pickling.
+            shares = (packed(lines[at : at + share]) for at in range(0, len(lines), share))
+            return merged(BY_CUSTOMER, map(pickle.loads, self.theirs.processes.imap_unordered(gather_packed, shares)))
+
+        return {OURS: partial(run, job), UNINLINED: partial(run, without_inlining(job)), THEIRS: by_hand}
 
     def asynchronous(self):
-        return (
-            self.on_pool(aiomr.Job(cases.by_customer_later, aiomr.Sum())),
-            lambda output: write(
-                self.reduce_by_hand(BY_CUSTOMER, partial(gather_async, self.sales), self.spans), output
-            ),
-        )
+        by_hand = self.summed_by_hand(partial(gather_async, self.sales), self.spans)
+        return self.contenders(aiomr.Job(cases.by_customer_later, aiomr.Sum()), by_hand)
 
-    def table_format(self, kind):
-        folder, reader = self.sales.with_name(f"sales-{kind}"), getattr(aiomr, kind)
+    def in_format(self, kind, mapper, converter, **options):
+        """Sum the sales from a folder in some format, which the mapper `converter` fills on first use."""
+        folder, form = self.sales.with_name(f"sales-{kind}"), getattr(aiomr, kind)
         if not folder.exists():
-            self.ours.run_sync(
-                aiomr.Job(split_row), self.sales, output=reader(folder, columns=COLUMNS), speculation=False
-            )
-        parts = sorted(folder.glob("part-*"))
-        return (
-            self.on_pool(aiomr.Job(by_row, aiomr.Sum()), reader(folder)),
-            lambda output: write(self.reduce_by_hand(BY_ROW, partial(gather_rows, kind), parts), output),
-        )
-
-    def sequence_file(self):
-        folder = self.sales.with_name("sales-sequencefile")
-        if not folder.exists():
-            self.ours.run_sync(
-                aiomr.Job(cases.by_customer), self.sales, output=aiomr.sequencefile(folder), speculation=False
-            )
-        parts = sorted(folder.glob("part-*"))
-        return (
-            self.on_pool(aiomr.Job(by_pair, aiomr.Sum()), aiomr.sequencefile(folder)),
-            lambda output: write(self.reduce_by_hand(BY_PAIR, partial(gather_rows, "sequencefile"), parts), output),
-        )
+            self.ours.run_sync(aiomr.Job(converter), self.sales, output=form(folder, **options), speculation=False)
+        by_hand = self.summed_by_hand(partial(gather_rows, kind), sorted(folder.glob("part-*")))
+        return self.contenders(aiomr.Job(mapper, aiomr.Sum()), by_hand, form(folder))
 
     def streaming(self):
         def by_hand(output):
-            lines = sorted(chain.from_iterable(self.theirs.map(partial(awk_and_sort, self.sales), self.spans, 1)))
-            with open(output / "part-0", "wb") as file:
-                subprocess.run(AWK_REDUCER, input=b"".join(lines), stdout=file, check=True)
+            divide = partial(by_range, range_cuts(customer_as_printed, self.sales, WORKERS), key=None)
+            self.theirs.shuffle(partial(awk_and_sort, self.sales), self.spans, merge_and_awk, output, divide=divide)
 
-        return self.on_pool(aiomr.Job(aiomr.Command(AWK_MAPPER), aiomr.Command(AWK_REDUCER))), by_hand
+        return self.contenders(aiomr.Job(aiomr.Command(AWK_MAPPER), aiomr.Command(AWK_REDUCER)), by_hand)
 
     def command_line(self):
         """Whole processes, start-up included."""
+
+        def run(*command):
+            return lambda output: subprocess.run([sys.executable, "-m", *command, output], check=True)
+
         script = Path(__file__).with_name("breadth_script.py")
-        ours = ["aiomr", "run", script, self.sales, "-q", "--overwrite", f"--workers={WORKERS}", "-o"]
-        theirs = ["benchmarks.breadth_script", self.sales, str(WORKERS)]
-        return [
-            lambda out, c=command: subprocess.run([sys.executable, "-m", *c, out], check=True)
-            for command in (ours, theirs)
-        ]
+        rest = [self.sales, "-q", "--overwrite", f"--workers={WORKERS}", "-o"]
+        return {
+            OURS: run("aiomr", "run", f"{script}:job", *rest),
+            UNINLINED: run("aiomr", "run", f"{script}:uninlined", *rest),
+            THEIRS: run("benchmarks.breadth_script", self.sales, str(WORKERS)),
+        }
 
     def all(self):
         for name, case in cases.CASES.items():
@@ -226,40 +224,55 @@ class Bench:
         yield from {"join": self.join, "map-only": self.map_only, "async mapper": self.asynchronous}.items()
         yield "a list in, a dict out", self.in_memory
         for kind in ("csv", "jsonl", "parquet", "avro"):
-            yield kind, partial(self.table_format, kind)
-        yield from {"sequencefile": self.sequence_file, "Streaming": self.streaming}.items()
+            yield kind, partial(self.in_format, kind, by_row, split_row, columns=COLUMNS)
+        yield "sequencefile", partial(self.in_format, "sequencefile", by_pair, cases.by_customer)
+        yield "Streaming", self.streaming
         yield "the command line, from start to exit", self.command_line
 
 
-def compare(contenders, repeats):
+def compare(contenders, names, repeats):
+    """The median seconds of the named contenders, whose outputs must agree."""
     answers = {}
 
-    def timed(number):
+    def timed(name):
         output = Path(tempfile.mkdtemp())
         returned = []
-        taken = seconds(lambda: returned.append(contenders[number](output)))
-        if number not in answers:
+        taken = seconds(lambda: returned.append(contenders[name](output)))
+        if name not in answers:
             lines = [line for part in output.glob("part-*") for line in part.read_text().splitlines()]
             found = returned[0] if isinstance(returned[0], dict) else sorted(lines)
-            answers[number] = len(found), hash(frozenset(found.items()) if isinstance(found, dict) else tuple(found))
+            answers[name] = len(found), hash(frozenset(found.items()) if isinstance(found, dict) else tuple(found))
         shutil.rmtree(output)
         return taken
 
-    ours, theirs = alternate({number: partial(timed, number) for number in (0, 1)}, repeats).values()
-    assert answers[0] == answers[1] and answers[0][0], f"the outputs differ: {answers}"
-    return ours, theirs
+    times = alternate({name: partial(timed, name) for name in names}, repeats)
+    assert len(set(answers.values())) == 1 and answers[OURS][0], f"the outputs differ: {answers}"
+    return times
 
 
 def main():
-    options, rows = arguments(__doc__), []
-    with multiprocessing.get_context("fork").Pool(WORKERS) as theirs, aiomr.Pool(workers=WORKERS) as ours:
+    options, rows = arguments(__doc__, quick=False), {}
+    styles = [OURS] if options.quick else [OURS, UNINLINED]
+    with ExpertPool(WORKERS) as theirs, aiomr.Pool(workers=WORKERS) as ours:
         small, large = (dict(Bench(ours, theirs, scale).all()) for scale in (0.0005, options.scale))
         for name in large:
-            if not options.only or any(part in name for part in options.only):
-                few, many = compare(small[name](), 3 * options.repeats), compare(large[name](), options.repeats)
-                rows.append([name, *(f"{1000 * each:.1f}" for each in few), *many, many[1] / many[0]])
-                print(*rows[-1], file=sys.stderr)
-    table(["", "1,000: aiomr, ms", "Pool, ms", "2 million: aiomr, s", "Pool, s", "Pool / aiomr"], rows)
+            if options.only and not any(part in name for part in options.only):
+                continue
+            row = rows[name] = {}
+            if not options.quick:
+                few = compare(small[name](), [OURS, THEIRS], 3 * options.repeats)
+                row |= {f"1,000: {who}, ms": f"{1000 * taken:.1f}" for who, taken in few.items()}
+            many = compare(large[name](), [*styles, THEIRS], options.repeats)
+            row |= {f"{who}, s": taken for who, taken in many.items()}
+            row |= {f"Pool / {who}": many[THEIRS] / many[who] for who in styles}
+            print(f"{name}: {many[THEIRS] / many[OURS]:.2f}", file=sys.stderr)
+    if not rows:
+        raise SystemExit(f"No case matches. The cases are: {'; '.join(large)}")
+    table(["", *row], [[name, *cells.values()] for name, cells in rows.items()])
+    for who in styles:
+        ratios = {name: cells[f"Pool / {who}"] for name, cells in rows.items()}
+        mean, worst = statistics.geometric_mean(ratios.values()), min(ratios, key=ratios.get)
+        print(f"Pool / {who}: the geometric mean is {mean:.2f}, and the worst is {ratios[worst]:.2f} ({worst}).")
 
 
 if __name__ == "__main__":

@@ -1,16 +1,18 @@
 """Workloads of many shapes. Each is written twice over the same mapper: for aiomr, and for a hand-written Pool."""
 
 import asyncio
+import json
 import operator
-from collections.abc import Callable
+from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import date
+from functools import reduce
 
 import numpy as np
 
 import aiomr
 from benchmarks import data
-from benchmarks.workloads import Workload, add_fields, itself
+from benchmarks.workloads import Workload, add_fields, itself, write_plain
 
 CITIES = ["Zürich", "São Paulo", "東京", "Москва", "القاهرة", "Αθήνα", "서울", "Kraków"]
 
@@ -27,6 +29,25 @@ def sales(scale, rng):
 
 def customers(scale, rng):
     return ["".join(f"{n},{CITIES[n % 8]} {n % 977}\n" for n in range(int(500_000 * scale))).encode()]
+
+
+def requests(scale, rng):
+    """A million JSON events from 100,000 visitors, each known by an address and a browser's long name."""
+    for count in data.rounds(1_000_000 * scale):
+        columns = [rng.integers(int(most), size=count).tolist() for most in (100_000 * scale, 5000, 100_000)]
+        events = (
+            {
+                "ip": f"10.{who >> 16}.{who >> 8 & 255}.{who & 255}",
+                "agent": f"Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/{who % 40}.0",
+                "path": f"/page/{page}",
+                "bytes": size,
+            }
+            for who, page, size in zip(*columns)
+        )
+        yield "".join(json.dumps(event) + "\n" for event in events).encode()
+
+
+MAKERS = {"sales.csv": sales, "customers.csv": customers, "requests.jsonl": requests}
 
 
 @dataclass
@@ -114,6 +135,49 @@ def mostly_one_key(line):
     yield customer if order[-1] == "0" else "hot", float(amount)
 
 
+def by_segment(line):
+    _, _, product, day, amount = line.split(",")
+    price = float(amount)
+    yield (day[:7], int(product) // 20, price > 5000), (price, 1)
+
+
+def as_product_set(line):
+    _, customer, product, _, _ = line.split(",")
+    yield customer, {int(product)}
+
+
+def as_buyer(line):
+    _, customer, product, _, _ = line.split(",")
+    yield product, customer
+
+
+def as_extremes(line):
+    _, customer, _, _, amount = line.split(",")
+    price = float(amount)
+    yield customer, (price, price)
+
+
+def by_visitor(line):
+    event = json.loads(line)
+    yield f"{event['ip']} {event['agent']}", (event["path"], event["bytes"])
+
+
+class Discount:
+    def __init__(self, threshold, rate):
+        self.threshold, self.rate = threshold, rate
+
+    def by_product(self, line):
+        _, _, product, _, amount = line.split(",")
+        price = float(amount)
+        yield product, price * self.rate if price > self.threshold else price
+
+
+def by_product_and_by_month(line):
+    _, _, product, day, amount = line.split(",")
+    price = float(amount)
+    return [(product, price), (day[:7], price)]
+
+
 def large_sales(line):
     order, customer, _, day, amount = line.split(",")
     if float(amount) > 2500:
@@ -133,6 +197,30 @@ def home(line):
 def spread(amounts):
     amounts = list(amounts)
     return max(amounts) - min(amounts)
+
+
+def union(a, b):
+    return a | b
+
+
+def listed(products):
+    return " ".join(map(str, sorted(products)))
+
+
+def count_distinct(values):
+    return len(set(values))
+
+
+def widest(a, b):
+    return min(a[0], b[0]), max(a[1], b[1])
+
+
+def traffic(hits):
+    pages, total = set(), 0
+    for path, size in hits:
+        pages.add(path)
+        total += size
+    return f"{len(pages)} pages, {total} bytes"
 
 
 def dict_total(rows):
@@ -174,29 +262,62 @@ def newest_first(key):
     return key[0], aiomr.desc(key[1])
 
 
+def listed_union(key, sets):
+    yield key, listed(reduce(union, sets))
+
+
+def write_fields(pairs, path):
+    """Write pairs whose keys are tuples, or of any type."""
+    with open(path, "w", encoding="utf-8") as file:
+        for key, value in pairs:
+            text = "\t".join(map(str, key)) if type(key) is tuple else "" if key is None else key
+            file.write(f"{text}\t{value}\n")
+
+
+def write_segments(pairs, path):
+    with open(path, "w", encoding="utf-8") as file:
+        file.writelines(f"{month}\t{group}\t{is_large}\t{value}\n" for (month, group, is_large), value in pairs)
+
+
+def write_newest_first(pairs, path):
+    pairs = sorted(pairs, key=lambda pair: pair[0][1], reverse=True)
+    pairs.sort(key=lambda pair: pair[0][0])
+    with open(path, "w", encoding="utf-8") as file:
+        file.writelines(f"{product}\t{day}\t{value}\n" for (product, day), value in pairs)
+
+
+def write_500_parts(pairs, path):
+    """Write this worker's share of the parts. Two workers never have keys of the same part, because 500 is even."""
+    parts = defaultdict(list)
+    for key, value in pairs:
+        parts[key % 500].append(f"{key}\t{value}\n")
+    for number, lines in parts.items():
+        path.with_name(f"{path.name}-{number}").write_text("".join(lines))
+
+
 @dataclass
 class Case:
+    """A job with its run options, and the same work by hand with the options of `ExpertPool.run`."""
+
     job: aiomr.Job
     by_hand: Workload
     options: dict = field(default_factory=dict)
-    # How the hand-written version orders its pairs, and chooses their files.
-    order: Callable | None = None
-    part_of: Callable | None = None
+    hand_options: dict = field(default_factory=dict)
 
 
-def summed(mapper, reducer=None, options=None, order=None, part_of=None, **job):
+def summed(mapper, reducer=None, options=None, write=write_plain, **job):
     by_hand = Workload("sales.csv", mapper, operator.add, itself)
-    return Case(aiomr.Job(mapper, reducer or aiomr.Sum(), **job), by_hand, options or {}, order, part_of)
+    hand_options = {"write": write, "partitioner": job.get("partitioner")}
+    return Case(aiomr.Job(mapper, reducer or aiomr.Sum(), **job), by_hand, options or {}, hand_options)
 
 
-def grouped(mapper, finish):
-    return Case(aiomr.Job(mapper, reducer_of(finish)), Workload("sales.csv", mapper, None, finish))
+def grouped(mapper, finish, source="sales.csv", **hand_options):
+    return Case(aiomr.Job(mapper, reducer_of(finish)), Workload(source, mapper, None, finish), {}, hand_options)
 
 
-def by_product_then_newest(pairs):
-    pairs = sorted(pairs, key=lambda pair: pair[0][1], reverse=True)
-    pairs.sort(key=lambda pair: pair[0][0])
-    return pairs
+def folded(mapper, fold, **hand_options):
+    by_hand = Workload("sales.csv", mapper, fold, fields_as_text)
+    return Case(aiomr.Job(mapper, aiomr.Associative(fold)), by_hand, {}, hand_options)
 
 
 def last_digit(key, count):
@@ -206,27 +327,34 @@ def last_digit(key, count):
 CASES = {
     "generator reducer, small groups": grouped(by_order_pair, sum),
     "generator combiner, small groups": summed(by_order_pair, reducer_of(sum), combiner=reducer_of(sum)),
-    "Associative": Case(
-        aiomr.Job(as_total_and_count, aiomr.Associative(add_fields)),
-        Workload("sales.csv", as_total_and_count, add_fields, fields_as_text),
-    ),
+    "Associative": folded(as_total_and_count, add_fields),
     "int keys": summed(by_customer),
     "float keys": summed(by_amount),
     "date keys": summed(by_day),
-    "keys of mixed types": summed(by_anything),
+    "keys of mixed types": summed(by_anything, write=write_fields),
     "long keys": summed(by_long_key),
     "non-ASCII keys": summed(by_city),
     "URLs": summed(by_url),
-    "tuple keys with desc": summed(by_product_and_day, sort_key=newest_first, order=by_product_then_newest),
+    "tuple keys with desc": summed(by_product_and_day, sort_key=newest_first, write=write_newest_first),
     "dict values": grouped(as_dict, dict_total),
     "list values": grouped(as_list, list_total),
-    "dataclass values": grouped(as_dataclass, sale_total),
-    "NumPy values": grouped(as_array, array_total),
-    "own partitioner": summed(by_customer, partitioner=last_digit, part_of=lambda key: last_digit(key, 2)),
+    "dataclass values": grouped(as_dataclass, sale_total, memo=True),
+    "NumPy values": grouped(as_array, array_total, memo=True),
+    "own partitioner": summed(by_customer, partitioner=last_digit),
     "secondary sort": Case(
         aiomr.Job(as_dated, reducer_of(first_orders), sort_values=True),
         Workload("sales.csv", as_dated, None, first_orders_unsorted),
     ),
     "one hot key": grouped(mostly_one_key, spread),
-    "500 partitions": summed(by_customer, options={"partitions": 500}, part_of=lambda key: key % 500),
+    "500 partitions": summed(by_customer, options={"partitions": 500}, write=write_500_parts),
+    "tuple keys of mixed fields, own fold": folded(by_segment, add_fields, write=write_segments),
+    "a set for each key": Case(
+        aiomr.Job(as_product_set, listed_union, combiner=aiomr.Associative(union)),
+        Workload("sales.csv", as_product_set, union, listed),
+    ),
+    "count of distinct values": grouped(as_buyer, count_distinct),
+    "min and max as a pair": folded(as_extremes, widest),
+    "JSON events by a long key": grouped(by_visitor, traffic, "requests.jsonl"),
+    "mapper that is a method": summed(Discount(5000, 0.75).by_product),
+    "mapper that returns lists": summed(by_product_and_by_month),
 }

@@ -1,6 +1,7 @@
 """One job as a user would start it from the shell: `aiomr run` takes `job`, and run as a script it uses a Pool."""
 
 import sys
+from functools import partial
 
 
 def by_product(line):
@@ -9,19 +10,18 @@ def by_product(line):
 
 
 if __name__ == "__main__":
-    import multiprocessing
     import operator
-    from functools import partial
     from pathlib import Path
 
-    from benchmarks.peers.pool import gather_range, line_ranges, merged
-    from benchmarks.workloads import Workload, itself, write_pairs
+    from benchmarks.peers.pool import ExpertPool
+    from benchmarks.workloads import Workload, itself, write_plain
 
-    source, workers, workload = Path(sys.argv[1]), int(sys.argv[2]), Workload("", by_product, operator.add, itself)
-    with multiprocessing.get_context("fork").Pool(workers) as pool:
-        parts = pool.imap_unordered(partial(gather_range, workload, source), line_ranges(source, workers))
-        write_pairs(merged(workload, parts).items(), Path(sys.argv[3], "part-0"))
+    with ExpertPool(int(sys.argv[2])) as pool:
+        pool.run(
+            Workload("", by_product, operator.add, itself), Path(sys.argv[1]), Path(sys.argv[3]), write=write_plain
+        )
 else:
     import aiomr
 
     job = aiomr.Job(by_product, aiomr.Sum())
+    uninlined = aiomr.Job(partial(by_product), aiomr.Sum())

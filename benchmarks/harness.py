@@ -13,11 +13,14 @@ WORKERS = 2
 
 
 def arguments(description, **extra):
-    """--scale and --repeats, which names to run, and an option with a default for each keyword."""
+    """--scale and --repeats, which names to run, and an option with a default for each keyword (False: a flag)."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("only", nargs="*", help="run just these cases")
     for name, default in ({"scale": 1.0, "repeats": 3} | extra).items():
-        parser.add_argument(f"--{name}", type=type(default), default=default, help=f"default: {default}")
+        if default is False:
+            parser.add_argument(f"--{name}", action="store_true")
+        else:
+            parser.add_argument(f"--{name}", type=type(default), default=default, help=f"default: {default}")
     return parser.parse_args()
 
 

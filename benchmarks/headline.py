@@ -16,7 +16,9 @@ from benchmarks.peers.ours import JOBS
 from benchmarks.workloads import WORKLOADS
 
 CONTENDERS = {
-    "aiomr": ("ours:aggregators", WORKERS),
+    "aiomr": ("ours:own", WORKERS),
+    "aiomr, built-in aggregators": ("ours:aggregators", WORKERS),
+    "aiomr, no inlining": ("ours:uninlined", WORKERS),
     "aiomr, generator reducers": ("ours:generators", WORKERS),
     "aiomr, batch mappers": ("ours:batches", WORKERS),
     "one-process loop": ("loop", 1),
@@ -26,7 +28,7 @@ CONTENDERS = {
     "mrjob": ("mr", WORKERS),
     "DuckDB": ("duck", WORKERS),
     "floor: the mapper alone": ("pool:floor", WORKERS),
-    "aiomr, one worker": ("ours:aggregators", 1),
+    "aiomr, one worker": ("ours:own", 1),
     "floor, one worker": ("pool:floor", 1),
 }
 FRAMEWORKS = ("PySpark", "Dask bag", "mrjob")
@@ -93,6 +95,8 @@ def report(seconds, contenders, names):
 
     ratios = {
         "Pool / aiomr": gain("aiomr", "hand-written Pool"),
+        "Pool / aiomr with aggregators": gain("aiomr, built-in aggregators", "hand-written Pool"),
+        "Pool / aiomr without inlining": gain("aiomr, no inlining", "hand-written Pool"),
         "Pool / aiomr with generators": gain("aiomr, generator reducers", "hand-written Pool"),
         "best framework / aiomr": lambda t: best_framework(t) / t["aiomr"],
         "best framework / aiomr with generators": lambda t: best_framework(t) / t["aiomr, generator reducers"],

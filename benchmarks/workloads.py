@@ -84,3 +84,9 @@ def line_of(pair):
 def write_pairs(pairs, path):
     with open(path, "w", encoding="utf-8") as file:
         file.writelines(line_of(pair) + "\n" for pair in pairs)
+
+
+def write_plain(pairs, path):
+    """Write pairs whose keys are not tuples."""
+    with open(path, "w", encoding="utf-8") as file:
+        file.writelines(f"{key}\t{value}\n" for key, value in pairs)

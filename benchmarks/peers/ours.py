@@ -1,7 +1,10 @@
-"""aiomr, with default settings: built-in aggregators, plain generators, or batch mappers."""
+"""aiomr with default settings, and each workload written in several styles."""
 
+import dataclasses
+import inspect
 import statistics
 from contextlib import contextmanager
+from functools import partial, reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -28,6 +31,10 @@ def mean(key, values):
         yield key, w.quotient(totals)
 
 
+def folded_mean(key, values):
+    yield key, w.quotient(reduce(w.add_fields, values))
+
+
 def median(key, values):
     yield key, statistics.median(values)
 
@@ -43,13 +50,13 @@ def sessions(key, times):
 
 @aiomr.batched
 def word_batches(lines):
-    words = pc.split_pattern(lines, " ").flatten()
-    return words.filter(pc.binary_length(words).cast(pa.bool_())), 1
+    words = pc.list_flatten(pc.split_pattern(lines, " "))
+    return words.filter(pc.not_equal(words, "")), 1
 
 
 def halves(lines, separator):
     fields = pc.split_pattern(lines, separator, max_splits=1)
-    return (pc.list_slice(fields, at, at + 1).flatten() for at in (0, 1))
+    return pc.list_element(fields, 0), pc.list_element(fields, 1)
 
 
 @aiomr.batched
@@ -60,17 +67,39 @@ def temperature_batches(lines):
 
 @aiomr.batched
 def record_batches(lines):
-    return tuple(halves(lines, "\t"))
+    return halves(lines, "\t")
 
 
+def without_inlining(job):
+    """The same job with each user function in a `partial`, which the engine calls as it is and never rewrites."""
+
+    def hidden(part):
+        if isinstance(part, dict):
+            return {name: hidden(mapper) for name, mapper in part.items()}
+        if isinstance(part, aiomr.Associative):
+            return aiomr.Associative(partial(part.fn))
+        is_users = (inspect.isfunction(part) or inspect.ismethod(part)) and part is not aiomr.identity
+        return partial(part) if is_users else part
+
+    roles = ("mapper", "reducer", "combiner", "partitioner", "sort_key")
+    return dataclasses.replace(job, **{role: hidden(getattr(job, role)) for role in roles})
+
+
+OWN_FUNCTIONS = {
+    "wordcount": Job(w.words, aiomr.Sum()),
+    "bigrams": Job(w.bigrams, aiomr.Sum()),
+    "mean": Job(w.temperature_and_one, folded_mean, combiner=aiomr.Associative(w.add_fields)),
+    "median": Job(w.temperature, median),
+    "sort": Job(w.key_and_rest, aiomr.identity, partitioner=aiomr.TotalOrder()),
+    "sessions": Job(w.visit, sessions),
+}
 JOBS = {
+    "own": OWN_FUNCTIONS,
+    "uninlined": {name: without_inlining(job) for name, job in OWN_FUNCTIONS.items()},
     "aggregators": {
-        "wordcount": Job(w.words, aiomr.Sum()),
-        "bigrams": Job(w.bigrams, aiomr.Sum()),
+        **OWN_FUNCTIONS,
         "mean": Job(w.temperature_and_one, mean, combiner=aiomr.Sum()),
         "median": Job(w.temperature, aiomr.Median()),
-        "sort": Job(w.key_and_rest, aiomr.identity, partitioner=aiomr.TotalOrder()),
-        "sessions": Job(w.visit, sessions),
     },
     "generators": {
         "wordcount": Job(w.words, total, combiner=total),
