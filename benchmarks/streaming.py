@@ -1,6 +1,6 @@
 """`aiomr streaming` beside a shell pipeline and mrjob, all running the same scripts. Start-up is included.
 
-python -m benchmarks.streaming [awk] [python] [combiner] [addresses] [small]
+python -m benchmarks.streaming [awk] [python] [combiner] [distinct] [addresses] [small]
 """
 
 import hashlib
@@ -15,6 +15,7 @@ from itertools import islice
 from pathlib import Path
 
 from benchmarks import data
+from benchmarks.breadth_cases import sales
 from benchmarks.harness import WORKERS, alternate, arguments, seconds, table
 
 AWK_MAPPER = r"""awk '{ for (i = 1; i <= NF; i++) print $i "\t1" }'"""
@@ -22,6 +23,8 @@ AWK_REDUCER = (
     r"""awk -F '\t' '$1 "" != key { if (NR > 1) print key "\t" n; key = $1 ""; n = 0 } { n += $2 } """
     r"""END { if (NR) print key "\t" n }'"""
 )
+# It prints a customer, an amount and the order's number, so no line comes twice.
+AWK_SALES_MAPPER = r"""awk -F, '{ print $2 "\t" $5 "\t" $1 }'"""
 PYTHON_MAPPER = r"""
 import sys
 write = sys.stdout.buffer.write
@@ -57,6 +60,14 @@ class Peer(MRJob):
 if __name__ == "__main__":
     Peer.run()
 """
+# `python -m aiomr`, but with plain commands in place of those that count a mapper's repeated lines.
+WITHOUT_COUNTING = """
+import runpy
+from aiomr.hadoop import translation
+assert translation.CountingMapper and translation.RepeatingReducer
+translation.CountingMapper = translation.RepeatingReducer = translation.Command
+runpy.run_module("aiomr", run_name="__main__")
+"""
 SORT = f"sort --parallel={WORKERS} -S 1G"
 ENVIRONMENT = os.environ | {"LC_ALL": "C", "PYTHONPATH": str(Path(__file__).parent.parent.absolute())}
 
@@ -86,8 +97,13 @@ def streaming(path, *options):
     ]
 
 
-def word_count(path, mapper, reducer, *options):
+def map_and_reduce(path, mapper, reducer, *options):
     return streaming(path, "-mapper", mapper, "-reducer", reducer, "-numReduceTasks", WORKERS, *options)
+
+
+def with_and_without_counting(command):
+    python, _, _, *rest = command
+    return {"aiomr": command, "aiomr, repeats not counted": [python, "-c", WITHOUT_COUNTING, *rest]}
 
 
 def shell(path, first, *rest):
@@ -103,7 +119,7 @@ def mrjob(path, folder):
 
 def awk_case(text, folder):
     return {
-        "aiomr": word_count(text, AWK_MAPPER, AWK_REDUCER),
+        **with_and_without_counting(map_and_reduce(text, AWK_MAPPER, AWK_REDUCER)),
         "awk, sort, awk": shell(text, AWK_MAPPER, SORT, AWK_REDUCER),
         "mrjob": mrjob(text, folder),
     }
@@ -117,13 +133,24 @@ def python_scripts(folder):
 
 def python_case(text, folder):
     mapper, reducer = python_scripts(folder)
-    return {"aiomr": word_count(text, mapper, reducer), "python, sort, python": shell(text, mapper, SORT, reducer)}
+    return {
+        **with_and_without_counting(map_and_reduce(text, mapper, reducer)),
+        "python, sort, python": shell(text, mapper, SORT, reducer),
+    }
 
 
 def combiner_case(text, folder):
     return {
-        "aiomr": word_count(text, AWK_MAPPER, AWK_REDUCER, "-combiner", AWK_REDUCER),
-        "aiomr, no combiner": word_count(text, AWK_MAPPER, AWK_REDUCER),
+        **with_and_without_counting(map_and_reduce(text, AWK_MAPPER, AWK_REDUCER, "-combiner", AWK_REDUCER)),
+        "aiomr, no combiner": map_and_reduce(text, AWK_MAPPER, AWK_REDUCER),
+    }
+
+
+def distinct_case(path, folder):
+    """Each customer's total, from lines that never repeat."""
+    return {
+        **with_and_without_counting(map_and_reduce(path, AWK_SALES_MAPPER, AWK_REDUCER)),
+        "awk, sort, awk": shell(path, AWK_SALES_MAPPER, SORT, AWK_REDUCER),
     }
 
 
@@ -151,9 +178,11 @@ CASES = {
     "awk": awk_case,
     "python": python_case,
     "combiner": combiner_case,
+    "distinct": distinct_case,
     "addresses": addresses_case,
     "small": small_case,
 }
+INPUTS = {"distinct": ("sales.csv", sales), "addresses": ("addresses.txt", addresses)}
 
 
 def timed(command, folder, digests, *, ordered):
@@ -168,13 +197,16 @@ def timed(command, folder, digests, *, ordered):
 
 
 def main():
-    given, rows = arguments(__doc__), []
+    given, rows = arguments(__doc__, without=""), []
+    left_out = [word for word in given.without.split(",") if word]
     for name in given.only or CASES:
         is_sort = name == "addresses"
-        path = data.made("addresses.txt", given.scale, addresses) if is_sort else data.made("text.txt", given.scale)
+        file, maker = INPUTS.get(name, ("text.txt", None))
+        path = data.made(file, given.scale, maker)
         with tempfile.TemporaryDirectory() as temporary:
             folder, digests = Path(temporary), set()
             commands = CASES[name](path.absolute(), folder)
+            commands = {who: each for who, each in commands.items() if not any(word in who for word in left_out)}
             runs = {who: partial(timed, each, folder, digests, ordered=is_sort) for who, each in commands.items()}
             medians = alternate(runs, given.repeats)
         assert len(digests) == 1, f"the outputs of {name} differ"
