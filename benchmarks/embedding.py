@@ -1,10 +1,9 @@
-"""aiomr as a guest: how long it holds up the host's loop, how it shares a pool, what it leaks, and its latency."""
+"""aiomr as a guest: how long it holds up the host's loop, how it shares a pool, and what it leaks."""
 
 import asyncio
 import gc
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -14,19 +13,12 @@ import uvloop
 
 import aiomr
 from benchmarks import data
-from benchmarks.harness import WORKERS, arguments, seconds, table
+from benchmarks.harness import WORKERS, arguments, table, worker_processes
 from benchmarks.peers.ours import JOBS
 
 WORDCOUNT = JOBS["aggregators"]["wordcount"]
 LINES = [f"line {number} of a small job" for number in range(100)]
 TICK = 0.005
-COLD = f"""
-import aiomr
-def words(line):
-    for word in line.split():
-        yield word, 1
-assert aiomr.run_sync(aiomr.Job(words, aiomr.Sum()), aiomr.items({LINES!r})).to_dict()["job"] == 100
-"""
 
 
 async def worst_delay(work):
@@ -62,7 +54,7 @@ async def shared_pool(scale):
     def usage():
         gc.collect()
         host = psutil.Process()
-        workers = max(worker.memory_info().rss for worker in host.children())
+        workers = max(worker.memory_info().rss for worker in worker_processes())
         return [host.memory_info().rss / 1e6, workers / 1e6, host.num_fds(), len(list(Path(scratch).rglob("*")))]
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -78,21 +70,17 @@ async def shared_pool(scale):
             await asyncio.gather(*(small_job(pool, copies) for copies in range(1, 201)))
             print(f"200 concurrent jobs all gave the right answer, in {time.perf_counter() - start:.2f} s.")
 
-            rows, times = [["at the start", *usage()]], []
+            rows = [["at the start", *usage()]]
             for done in range(1, int(2000 * scale) + 1):
-                start = time.perf_counter()
                 await small_job(pool)
-                times.append(time.perf_counter() - start)
                 if done % int(1000 * scale) == 0:
                     rows.append([f"after {done:,} jobs", *usage()])
-    print(f"A 100-line job on a warm pool takes {1000 * statistics.median(times):.1f} ms.\n")
+    print()
     table(["", "host, MB", "a worker, MB", "descriptors", "scratch entries"], rows)
 
 
 def main():
     options = arguments(__doc__)
-    cold = statistics.median(seconds(subprocess.run, [sys.executable, "-c", COLD], check=True) for _ in range(7))
-    print(f"A 100-line job takes {cold:.2f} s from process start to exit.")
     asyncio.run(shared_pool(options.scale))
 
     for name in ("records.tsv", "text.txt"):

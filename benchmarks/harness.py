@@ -4,6 +4,9 @@ import argparse
 import os
 import statistics
 import time
+from contextlib import suppress
+
+import psutil
 
 # One slows Python scripts that print, and the other slows every import.
 for name in ("PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE"):
@@ -37,6 +40,16 @@ def alternate(contenders, repeats):
         for name, run in contenders.items():
             times[name].append(run())
     return {name: statistics.median(taken) for name, taken in times.items()}
+
+
+def worker_processes():
+    """The workers of this process's pools: its children, with each template process replaced by its forks."""
+    workers = []
+    for child in psutil.Process().children():
+        with suppress(psutil.NoSuchProcess):  # it has just ended
+            is_template = any("aiomr.worker.template" in word for word in child.cmdline())
+            workers += child.children() if is_template else [child]
+    return workers
 
 
 def table(header, rows):

@@ -15,7 +15,7 @@ import psutil
 
 import aiomr
 from benchmarks import data
-from benchmarks.harness import WORKERS, arguments, table
+from benchmarks.harness import WORKERS, arguments, table, worker_processes
 from benchmarks.memory import peak_rss
 from benchmarks.peers.ours import JOBS
 from benchmarks.workloads import WORKLOADS
@@ -63,7 +63,7 @@ def run_once(name, scale, *, check):
             threading.Thread(target=watch).start()
             start = time.perf_counter()
             result = pool.run_sync(JOBS["aggregators"][name], source, output=folder / "out")
-            taken, worker = time.perf_counter() - start, max(peak_rss(c.pid) for c in psutil.Process().children())
+            taken, worker = time.perf_counter() - start, max(peak_rss(c.pid) for c in worker_processes())
         measured = taken, worker, peak_rss(), max(sizes) / 1e9, result.stats.merge_passes
         if check and name == "sort":
             assert checksum(sorted((folder / "out").glob("part-*")), must_be_sorted=True) == checksum([source])

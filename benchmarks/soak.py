@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 import aiomr
-from benchmarks.harness import WORKERS, arguments
+from benchmarks.harness import WORKERS, arguments, worker_processes
 
 NUMBERS = range(6000)
 EXPECTED = {key: [number for number in NUMBERS if number % 211 == key] for key in range(211)}
@@ -30,7 +30,7 @@ JOB = aiomr.Job(mapper, lambda key, values: [(key, list(values))])
 def inject(rng, scratch):
     kind = rng.choice(["kill", "freeze", "delete", "cut", "flip", "flip"])
     if kind in ("kill", "freeze"):
-        rng.choice(psutil.Process().children()).send_signal(signal.SIGKILL if kind == "kill" else signal.SIGSTOP)
+        rng.choice(worker_processes()).send_signal(signal.SIGKILL if kind == "kill" else signal.SIGSTOP)
         return kind
     run = rng.choice(list(scratch.glob("*/*/*/run-*")))
     if kind == "delete":
@@ -61,7 +61,7 @@ async def soak(faults, seed):
                     assert result.counters == {"seen": len(NUMBERS)}
                 jobs += 1
         assert not list(Path(scratch).iterdir())
-    assert not psutil.Process().children()
+    assert not worker_processes()
     print(f"{jobs} jobs gave the right answer through {struck.total()} faults: {dict(struck)}")
 
 

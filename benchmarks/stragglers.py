@@ -4,11 +4,9 @@ import asyncio
 import statistics
 import time
 
-import psutil
-
 import aiomr
 from aiomr import Speculation, faults, policies
-from benchmarks.harness import WORKERS, alternate, arguments, table
+from benchmarks.harness import WORKERS, alternate, arguments, table, worker_processes
 
 TASKS, RECORDS = 8, 8000
 COSTLY = 20
@@ -50,7 +48,7 @@ async def seconds_to_stop():
     async with aiomr.Pool(workers=WORKERS) as pool:
         running = pool.submit(aiomr.Job(lambda n: [(pow(3, n), 1)]), aiomr.items([10**9] * WORKERS))
         await asyncio.sleep(0.5)
-        busy = psutil.Process().children()
+        busy = worker_processes()
         start = time.perf_counter()
         running.cancel()
         while any(worker.is_running() for worker in busy):

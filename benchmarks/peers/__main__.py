@@ -6,8 +6,7 @@ import time
 from importlib import import_module
 from pathlib import Path
 
-import psutil
-
+from benchmarks.harness import worker_processes
 from benchmarks.memory import peak_rss
 
 contender, workers, workload, source, output = sys.argv[1:]
@@ -16,5 +15,5 @@ with import_module(f"benchmarks.peers.{module}").started(int(workers), *variant)
     start = time.perf_counter()
     run(workload, Path(source), Path(output))
     seconds = time.perf_counter() - start
-    children = [peak_rss(child.pid) for child in psutil.Process().children()]
-print(json.dumps({"seconds": seconds, "parent": peak_rss(), "worker": max(children, default=0)}))
+    peaks = [peak_rss(worker.pid) for worker in worker_processes()]
+print(json.dumps({"seconds": seconds, "parent": peak_rss(), "worker": max(peaks, default=0)}))
