@@ -6,71 +6,99 @@ Describe a computation with `Job`, and run it with `run`, `run_sync` or a `Pool`
     counts = aiomr.run_sync(job, "books/*.txt").to_dict()
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from aiomr import codecs, faults, lab
-from aiomr.aggregators import Associative, Count, Max, Mean, Median, Min, Sum, Top
-from aiomr.columns.keys import desc
-from aiomr.errors import (
-    Error,
-    InputError,
-    InputNotFound,
-    OutputError,
-    OutputExists,
-    TaskFailed,
-    UsageError,
-    WorkerError,
-)
-from aiomr.formats.base import BadRecord, Chunk, Format, Span
-from aiomr.formats.memory.items import items
-from aiomr.formats.text import text
-from aiomr.history import History, Progress, Stats
-from aiomr.host.running import Running
-from aiomr.job import Job, Join, Pipeline, TotalOrder, batched, identity
-from aiomr.pool import Pool, run, run_sync
-from aiomr.result import Result, SyncResult
-from aiomr.scheduler import policies
-from aiomr.scheduler.speculation import Speculation
-from aiomr.shipping.broadcasts import Broadcast, broadcast
-from aiomr.task_context import context, increment
 from aiomr.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from aiomr import codecs, faults, lab
+    from aiomr.aggregators import Associative, Count, Max, Mean, Median, Min, Sum, Top
+    from aiomr.columns.keys import desc
+    from aiomr.errors import (
+        Error,
+        InputError,
+        InputNotFound,
+        OutputError,
+        OutputExists,
+        TaskFailed,
+        UsageError,
+        WorkerError,
+    )
     from aiomr.formats.avro.format import avro
+    from aiomr.formats.base import BadRecord, Chunk, Format, Span
     from aiomr.formats.csv.format import csv
     from aiomr.formats.jsonl import jsonl
+    from aiomr.formats.memory.items import items
     from aiomr.formats.parquet.format import parquet
     from aiomr.formats.sequencefile.format import sequencefile
+    from aiomr.formats.text import text
     from aiomr.hadoop.command.program import Command
     from aiomr.hadoop.keyfields import KeyFields
+    from aiomr.history import History, Progress, Stats
+    from aiomr.host.running import Running
+    from aiomr.job import Job, Join, Pipeline, TotalOrder, batched, identity
     from aiomr.lab.combiners import check_combiner
     from aiomr.lab.comparison import compare
     from aiomr.lab.simulation import simulate
+    from aiomr.pool import Pool, run, run_sync
     from aiomr.report.page import Report
+    from aiomr.result import Result, SyncResult
+    from aiomr.scheduler import policies
+    from aiomr.scheduler.speculation import Speculation
+    from aiomr.shipping.broadcasts import Broadcast, broadcast
+    from aiomr.task_context import context, increment
 else:
-    # Loaded on first use, because every worker imports this package and most jobs need none of them.
-    _LAZY = {
-        "avro": "aiomr.formats.avro.format",
-        "csv": "aiomr.formats.csv.format",
-        "jsonl": "aiomr.formats.jsonl",
-        "parquet": "aiomr.formats.parquet.format",
-        "sequencefile": "aiomr.formats.sequencefile.format",
-        "Command": "aiomr.hadoop.command.program",
-        "KeyFields": "aiomr.hadoop.keyfields",
-        "check_combiner": "aiomr.lab.combiners",
-        "compare": "aiomr.lab.comparison",
-        "simulate": "aiomr.lab.simulation",
-        "Report": "aiomr.report.page",
+    # Each name is loaded on first use, so that a worker imports only what it needs.
+    _MODULES = {"codecs": "codecs", "faults": "faults", "policies": "scheduler.policies"}
+    _NAMES = {
+        "aggregators": "Associative Count Max Mean Median Min Sum Top",
+        "columns.keys": "desc",
+        "errors": "Error InputError InputNotFound OutputError OutputExists TaskFailed UsageError WorkerError",
+        "formats.avro.format": "avro",
+        "formats.base": "BadRecord Chunk Format Span",
+        "formats.csv.format": "csv",
+        "formats.jsonl": "jsonl",
+        "formats.memory.items": "items",
+        "formats.parquet.format": "parquet",
+        "formats.sequencefile.format": "sequencefile",
+        "formats.text": "text",
+        "hadoop.command.program": "Command",
+        "hadoop.keyfields": "KeyFields",
+        "history": "History Progress Stats",
+        "host.running": "Running",
+        "job": "Job Join Pipeline TotalOrder batched identity",
+        "lab.combiners": "check_combiner",
+        "lab.comparison": "compare",
+        "lab.simulation": "simulate",
+        "pool": "Pool run run_sync",
+        "report.page": "Report",
+        "result": "Result SyncResult",
+        "scheduler.speculation": "Speculation",
+        "shipping.broadcasts": "Broadcast broadcast",
+        "task_context": "context increment",
     }
+    _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
+    _NEED_NO_WORKERS = ("errors", "history", "report.page", "lab.simulation", "task_context")
 
     def __getattr__(name):
-        if name not in _LAZY:
+        if name in _MODULES:
+            return import_module(f"aiomr.{_MODULES[name]}")
+        if name not in _HOMES:
             raise AttributeError(f"module 'aiomr' has no attribute {name!r}")
-        return getattr(import_module(_LAZY[name]), name)
+        if "aiomr.job" not in sys.modules and _HOMES[name] not in _NEED_NO_WORKERS:
+            # The engine is about to be imported, and its workers' template can do the same on another core.
+            import_module("aiomr.backends.template").start_early()
+            import_module("aiomr.pool")
+        value = globals()[name] = getattr(import_module(f"aiomr.{_HOMES[name]}"), name)
+        return value
 
     def __dir__():
         return __all__
+
+    if "asyncio" in sys.modules:  # first use could be on a running event loop, which an import would hold up
+        import_module("aiomr.pool")
 
 
 __all__ = [

@@ -14,7 +14,7 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, NamedTuple, Protocol, Self, TypedDict, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, Self, TypedDict, TypeVar
 
 from aiomr import codecs, system
 from aiomr.checks import COUNT, POSITIVE, POSITIVE_COUNT, Number
@@ -84,6 +84,12 @@ def _backend(value: Any) -> Any:
     if not is_client and not re.fullmatch("local|inline|dask://.+", value):
         raise ValueError('give "local", "inline", "dask://host:port" or a distributed.Client')
     return value
+
+
+def _start_method(value: Any) -> str:
+    if value not in ("forkserver", "spawn"):
+        raise ValueError('give "forkserver" or "spawn"')
+    return str(value)
 
 
 # Declarations
@@ -197,6 +203,11 @@ class PoolSettings(_Settings):
     )
     worker_timeout: float = _timeout(60, "How many seconds a worker may be frozen before it is replaced.")
     backend: Any = _setting("local", _backend, "Where tasks run: local, inline, or a Dask cluster (dask://host:port).")
+    start_method: str = _setting(
+        "forkserver",
+        _start_method,
+        "How workers start: forkserver forks them from a template process on Linux, and spawn starts each anew.",
+    )
 
     @property
     def local_workers(self) -> int:
@@ -241,6 +252,7 @@ class PoolOptions(TypedDict, total=False):
     scratch: str | os.PathLike[str] | None
     worker_timeout: float | None
     backend: str | DaskClient
+    start_method: Literal["forkserver", "spawn"]
 
 
 class Options(RunOptions, PoolOptions, total=False):

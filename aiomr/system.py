@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import ctypes
 import errno
 import fcntl
@@ -16,7 +15,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-_POLL_SECONDS = 0.02
 _MOUNTS = Path("/proc/self/mountinfo")
 _AT_FDCWD = -100
 _RENAME_NOREPLACE = 1
@@ -138,22 +136,15 @@ def _disconnect_fork() -> None:
 os.register_at_fork(after_in_child=_disconnect_fork)
 
 
-async def until_exit(process: subprocess.Popen[bytes]) -> None:
-    """Wait for a child to end, with no signal handler, child watcher or thread."""
-    try:
-        handle = os.pidfd_open(process.pid)
-    except (AttributeError, OSError):
-        while process.poll() is None:
-            await asyncio.sleep(_POLL_SECONDS)
-        return
-    loop, ended = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_reader(handle, ended.set)
-    try:
-        with kept_from_forks(handle):
-            await ended.wait()
-    finally:
-        loop.remove_reader(handle)
-        os.close(handle)
+def inherited_state() -> list[str]:
+    """Describe what a child would inherit now: its user, privileges, limits, cores and namespaces."""
+    state = [str(os.getpriority(os.PRIO_PROCESS, 0))]
+    with suppress(OSError):
+        own = Path("/proc/self")
+        state += re.findall(r"(?m)^(?:Umask|[UG]id|Groups|Cap|NoNew|Seccomp|Cpus_).*", (own / "status").read_text())
+        state += [(own / name).read_text() for name in ("limits", "cgroup")]
+        state += map(os.readlink, sorted((own / "ns").iterdir()))
+    return state
 
 
 def describe_exit(status: int) -> str:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from aiomr import __version__
+from aiomr.backends.template import start_early
 from aiomr.errors import Error, UsageError, printable
 
 _COMMANDS = {
@@ -30,6 +31,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         commands.add_parser(name, help=purpose)
     command = parser.parse_args(argv[:1]).command
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that scratch is cleaned up
+    if command in ("run", "streaming") and "aiomr.pool" not in sys.modules:
+        start_early()
     try:
         status: int = import_module(f"aiomr.cli.{command.replace('-', '_')}").main(argv[1:])
     except Error as error:

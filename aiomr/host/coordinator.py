@@ -14,7 +14,9 @@ from itertools import count
 from typing import Any, Protocol, TypeVar
 from weakref import WeakKeyDictionary
 
-from aiomr.backends import backend_for
+from aiomr.backends.base import Backend, Listener
+from aiomr.backends.inline import InlineBackend
+from aiomr.backends.local import LocalBackend
 from aiomr.errors import Error, UsageError, WorkerError, as_exception
 from aiomr.scheduler import events as e
 from aiomr.scheduler.core import Scheduler
@@ -46,7 +48,7 @@ class Coordinator:
     def __init__(self, settings: PoolSettings) -> None:
         self.settings = settings
         self.loop = asyncio.get_running_loop()
-        self.backend = backend_for(settings, self.feed)
+        self.backend = _backend_for(settings, self.feed)
         self.scheduler = Scheduler()
         self.jobs: dict[int, JobLink] = {}
         self.job_ids = count()
@@ -178,6 +180,16 @@ class Coordinator:
             for job in list(self.jobs.values()):
                 job.conclude(error)
         self.feed(e.Tick())
+
+
+def _backend_for(settings: PoolSettings, listener: Listener) -> Backend:
+    if settings.backend == "local":
+        return LocalBackend(settings, listener)
+    if settings.backend == "inline":
+        return InlineBackend(settings, listener)
+    from aiomr.backends.dask import DaskBackend  # only here, so that Dask stays optional
+
+    return DaskBackend(settings, listener)
 
 
 async def to_the_end(work: Coroutine[Any, Any, T] | asyncio.Future[T]) -> T:

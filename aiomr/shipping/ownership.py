@@ -43,20 +43,6 @@ def holds_libraries(folder: str) -> bool:
     return _is_in_installation(folder) or bool(_installed_names(folder))
 
 
-def standard_library_first(search_path: list[str]) -> list[str]:
-    """Move the standard library to the front of a `sys.path`.
-
-    A worker needs modules that the host never imports, and a file such as the user's `signal.py` would hide one.
-    """
-    return sorted(dict.fromkeys(search_path), key=_is_standard, reverse=True)
-
-
-@functools.lru_cache(maxsize=256)
-def _is_standard(folder: str) -> bool:
-    standard = Path(sysconfig.get_path("stdlib")).resolve()
-    return os.path.isabs(folder) and Path(folder).resolve() in (standard, standard / "lib-dynload")
-
-
 @functools.lru_cache(maxsize=4096)
 def is_own_path(name: str, path: str) -> bool:
     """Whether the module `name`, whose file or folder is `path`, is Python source that no installer has copied."""

@@ -30,6 +30,7 @@ def main(worker: int, requests: int, replies: int, lifeline: int) -> None:
     # The collector need not look at the libraries again, but users' cycles must still be freed.
     gc.freeze()
     gc.set_threshold(2000)
+    gc.enable()
 
     pipe, lock, own_id = os.fdopen(replies, "wb"), threading.RLock(), os.getpid()
 

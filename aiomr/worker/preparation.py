@@ -21,15 +21,12 @@ from aiomr.shipping import broadcasts, generators, values
 from aiomr.shipping.environment import HostEnvironment
 from aiomr.shipping.modules import Modules
 from aiomr.shipping.needs import Call
-from aiomr.shipping.ownership import holds_libraries, standard_library_first
+from aiomr.shipping.ownership import holds_libraries
 from aiomr.shipping.shipment import Loader
+from aiomr.worker.launch import THREAD_LIMITS, standard_library_first
 from aiomr.worker.process_state import ProcessState, has_threads_in
 from aiomr.worker.protocol import Assignment, Log, Reply, Submission
 
-# Each library gets one thread, since there is a worker for every core.
-THREAD_LIMITS = dict.fromkeys(
-    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS", "ARROW_IO_THREADS"), "1"
-)
 _LARGE_SHIPMENT = 1 << 20  # bytes
 
 

@@ -20,13 +20,13 @@ from typing import Any
 from aiomr.backends.base import Backend, Listener
 from aiomr.backends.dask import node
 from aiomr.backends.dask.link import Link, LinkDown
-from aiomr.backends.process import HASH_SEED
 from aiomr.errors import InputNotFound, OutputError, UsageError, WorkerError
 from aiomr.scheduler.events import Failed, NodeJoined, NodeLost, Succeeded, WorkerLost
 from aiomr.settings import PoolSettings
 from aiomr.shipping.environment import HostEnvironment
 from aiomr.shipping.ownership import holds_libraries
 from aiomr.version import __version__
+from aiomr.worker.launch import HASH_SEED
 from aiomr.worker.protocol import Assignment, Request
 
 _SURVEY_SECONDS = 0.5
