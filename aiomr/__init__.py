@@ -6,6 +6,7 @@ Describe a computation with `Job`, and run it with `run`, `run_sync` or a `Pool`
     counts = aiomr.run_sync(job, "books/*.txt").to_dict()
 """
 
+import gc
 import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -51,7 +52,7 @@ if TYPE_CHECKING:
     from aiomr.task_context import context, increment
 else:
     # Each name is loaded on first use, so that a worker imports only what it needs.
-    _MODULES = {"codecs": "codecs", "faults": "faults", "policies": "scheduler.policies"}
+    _MODULES = {"codecs": "codecs", "faults": "faults", "lab": "lab", "policies": "scheduler.policies"}
     _NAMES = {
         "aggregators": "Associative Count Max Mean Median Min Sum Top",
         "columns.keys": "desc",
@@ -82,15 +83,23 @@ else:
     _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
     _NEED_NO_WORKERS = ("errors", "history", "report.page", "lab.simulation", "task_context")
 
+    def _load_engine():
+        import_module("aiomr.backends.template").start_early()  # which imports the same, on another core
+        was_collecting = gc.isenabled()
+        gc.disable()  # importing makes many objects and no garbage
+        try:
+            import_module("aiomr.pool")
+        finally:
+            if was_collecting:
+                gc.enable()
+
     def __getattr__(name):
         if name in _MODULES:
             return import_module(f"aiomr.{_MODULES[name]}")
         if name not in _HOMES:
             raise AttributeError(f"module 'aiomr' has no attribute {name!r}")
         if "aiomr.job" not in sys.modules and _HOMES[name] not in _NEED_NO_WORKERS:
-            # The engine is about to be imported, and its workers' template can do the same on another core.
-            import_module("aiomr.backends.template").start_early()
-            import_module("aiomr.pool")
+            _load_engine()
         value = globals()[name] = getattr(import_module(f"aiomr.{_HOMES[name]}"), name)
         return value
 

@@ -10,8 +10,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-import psutil
-
 from aiomr import system
 from aiomr.backends.template import Template
 from aiomr.worker.launch import launch
@@ -102,6 +100,8 @@ async def until_exit(pid: int) -> None:
     try:
         handle = os.pidfd_open(pid)
     except (AttributeError, OSError):
+        import psutil
+
         with suppress(psutil.Error):
             while psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
                 await asyncio.sleep(_POLL_SECONDS)

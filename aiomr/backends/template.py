@@ -47,11 +47,7 @@ class Template:
         """Take the template that was started early, if a new one would be no different. Otherwise start one."""
         with suppress(IndexError):
             early = _early.pop()
-            if (
-                early._host == os.getpid()
-                and early.process.poll() is None
-                and early._inherited == _inherited(hash_seed)
-            ):
+            if early._inherited == _inherited(hash_seed) and early.process.poll() is None:
                 return early
             early.close()
         return cls(hash_seed)

@@ -15,7 +15,6 @@ from typing import Any, Protocol, TypeVar
 from weakref import WeakKeyDictionary
 
 from aiomr.backends.base import Backend, Listener
-from aiomr.backends.inline import InlineBackend
 from aiomr.backends.local import LocalBackend
 from aiomr.errors import Error, UsageError, WorkerError, as_exception
 from aiomr.scheduler import events as e
@@ -186,6 +185,8 @@ def _backend_for(settings: PoolSettings, listener: Listener) -> Backend:
     if settings.backend == "local":
         return LocalBackend(settings, listener)
     if settings.backend == "inline":
+        from aiomr.backends.inline import InlineBackend  # it brings in all of a worker's code
+
         return InlineBackend(settings, listener)
     from aiomr.backends.dask import DaskBackend  # only here, so that Dask stays optional
 

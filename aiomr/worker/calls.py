@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from functools import cached_property
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from aiomr.columns.collect import PairCollector
 from aiomr.columns.inlining import inlinable
@@ -17,9 +17,11 @@ from aiomr.errors import UsageError, brief
 from aiomr.formats.base import Pairs
 from aiomr.job import batched, is_async
 from aiomr.worker.attempt import WorkerAttempt
-from aiomr.worker.awaiting import Awaiter
 from aiomr.worker.cursor import Cursor
 from aiomr.worker.spool import Spool, Spooler
+
+if TYPE_CHECKING:
+    from aiomr.worker.awaiting import Awaiter
 
 OnError = Callable[[Exception], None]
 
@@ -61,6 +63,8 @@ class Caller(ExitStack):
 
     @property
     def awaiter(self) -> Awaiter:
+        from aiomr.worker.awaiting import Awaiter  # asyncio is slow to import, and most jobs do without it
+
         self._awaiter = self._awaiter or self.enter_context(Awaiter(self._concurrency, self._spooler))
         return self._awaiter
 

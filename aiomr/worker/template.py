@@ -17,6 +17,7 @@ import socket
 import traceback
 from typing import NoReturn
 
+import aiomr.formats.text  # noqa: F401 - most jobs need it, and each worker would import it for itself
 from aiomr.worker import main as worker_main
 
 

@@ -320,7 +320,7 @@ async def test_chaos_changes_no_answer(tmp_path):
         )
         while not running.done() and signals.total() < 8:
             await asyncio.sleep(rng.uniform(0.05, 0.3))
-            ours = {child.pid for child in psutil.Process().children()}
+            ours = {child.pid for child in psutil.Process().children(recursive=True)}
             for victim in rng.sample(files := list(tmp_path.iterdir()), min(1, len(files))):
                 victim.unlink()
                 if int(victim.name) in ours:

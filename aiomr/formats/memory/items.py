@@ -19,13 +19,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from aiomr.columns import batches, objects
-from aiomr.columns.arrays import Column
+from aiomr.columns import objects
 from aiomr.columns.collect import Collector, pickled
 from aiomr.errors import Error, InputError, UsageError, brief, is_interruption, no_scratch
 from aiomr.formats.base import Planning, Segment, Source
 from aiomr.formats.memory.frames import Frame, FrameLike, is_frame, is_series
-from aiomr.formats.memory.stored import StoredPairs, write_pairs
+from aiomr.formats.memory.stored import StoredItems, write_pairs
 from aiomr.shipping import ValuePickler
 from aiomr.shipping.packing import is_own
 from aiomr.shuffle.runs import RunWriter
@@ -194,15 +193,3 @@ class _ItemFile:
         assert self._run
         self._run.__exit__(None)
         self.size = self._run.size
-
-
-class StoredItems(StoredPairs):
-    """Reads, in a worker, the files that `items` has written. Each item is the value of a pair with no key."""
-
-    noun = "item"
-
-    def records(self, keys: Column, values: Column) -> list[Any]:
-        return objects.to_list(values)
-
-    def batch(self, keys: Column, values: Column) -> Any:
-        return batches.to_batch(values)

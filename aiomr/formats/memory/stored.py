@@ -95,3 +95,15 @@ class StoredPairs(Source):
 
     def batch(self, keys: Column, values: Column) -> Any:
         return pa.RecordBatch.from_arrays([batches.to_arrow(keys), batches.to_arrow(values)], ["key", "value"])
+
+
+class StoredItems(StoredPairs):
+    """Reads, in a worker, the files that `items` has written. Each item is the value of a pair with no key."""
+
+    noun = "item"
+
+    def records(self, keys: Column, values: Column) -> list[Any]:
+        return objects.to_list(values)
+
+    def batch(self, keys: Column, values: Column) -> Any:
+        return batches.to_batch(values)
