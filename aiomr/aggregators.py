@@ -20,7 +20,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from aiomr.checks import POSITIVE_COUNT
-from aiomr.columns import arrays, foreign, objects
+from aiomr.columns import arrays, folds, foreign, objects
 from aiomr.columns.arithmetic import UNORDERED, divide, rank, summable, total
 from aiomr.columns.arrays import BOOL, FLOAT, INT, Column, Vector
 from aiomr.columns.collect import to_column
@@ -250,6 +250,21 @@ class Associative(Aggregator):
 
     def merge(self, states: Iterable[Any]) -> list[Any]:
         return [reduce(self.fn, states)]
+
+    def merge_kernel(self, states: Column, ids: Vector, groups: int) -> Column | None:
+        operations = folds.operations_of(self.fn, states)
+        return None if operations is None else _apply_to_fields(operations, states, ids, groups)
+
+
+def _apply_to_fields(operations: folds.Operations, values: Column, ids: Vector, groups: int) -> Column | None:
+    if isinstance(operations, tuple):
+        fields = [_apply_to_fields(*each, ids, groups) for each in zip(operations, objects.fields(values))]
+        return None if any(each is None for each in fields) else objects.tuples(fields)
+    if operations == "add":
+        return Sum().merge_kernel(values, ids, groups)
+    if np.isnan(arrays.to_numpy(values)).any():  # Python's own `min` and `max` do not always let NaN win
+        return None
+    return (Min() if operations == "min" else Max()).merge_kernel(values, ids, groups)
 
 
 @dataclass(frozen=True)

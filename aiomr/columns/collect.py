@@ -19,14 +19,18 @@ import pyarrow as pa
 
 from aiomr.columns import keys, objects
 from aiomr.columns.arrays import Column
+from aiomr.columns.inference import PIECE, Known
 from aiomr.columns.keys import Use
-from aiomr.columns.loops import ANY_PAIR, BLOCK_BYTES, FULL, Inlined, count_lists, most_rows, plain_loop
+from aiomr.columns.loops import ANY_PAIR, BLOCK_BYTES, FULL, count_lists, most_rows, plain_loop
+from aiomr.columns.rewriting import Inlined
 from aiomr.columns.shapes import Anything, Fields, Same, Scalar, Shape, shape_of, widen
 from aiomr.errors import UsageError, brief
 from aiomr.shipping import ValuePickler
 
 _MOST_WIDENINGS = 16  # each compiles a loop, and a row of many optional fields could ask for hundreds
 _MOST_ARRAYS = 24  # in a column of mixed types. Each array slows every later step, so beyond this we pickle
+_LONGEST_SHORT = 4096  # characters. One such record cannot yield too much by looping over its own pieces
+_MOST_IN_PIECES = 1 << 22  # characters that the lists may hold in pieces of records, which are not measured
 _IN_TUPLES = objects.SCALARS - {datetime}  # a datetime may have a zone, which its column would drop
 
 
@@ -137,15 +141,24 @@ class PairCollector(Collector):
     def has_shape(self) -> bool:
         return self._shape is not None
 
-    def inlined_pairs(self, producer: Inlined, arguments: Iterator[Any], count: int) -> Iterator[tuple[Column, Column]]:
-        """Do what `pairs` does, for all that an inlined function yields for `count` arguments."""
+    def inlined_pairs(
+        self, producer: Inlined, arguments: Iterator[Any], count: int, texts: list[str] | None = None
+    ) -> Iterator[tuple[Column, Column]]:
+        """Do what `pairs` does, for all that an inlined function yields for `count` arguments.
+
+        `texts` lists the arguments, if each is a str. A piece of a short one needs neither checking nor measuring.
+        """
+        # Without a loop, the function can yield each record only a few times, so a chunk's pieces cannot be too large.
+        longest = max(map(len, texts)) if texts and producer.has_loop else 0
+        record = None if texts is None else PIECE if longest <= _LONGEST_SHORT else Known(str)
         while count > 0:
             assert self._shape
             lists = self._new_lists()
+            most = min(self._limit, _MOST_IN_PIECES // (len(lists) * longest + 1)) if record is PIECE else self._limit
             # `islice` costs time for each argument, so let the lists run somewhat over if a whole chunk then fits.
             step = min(self._rows_per_block, 3 * most_rows(self._shape)) // producer.yields + 1
             some, count = arguments if count <= step else islice(arguments, step), count - step
-            signals = producer.loop(self._shape)(some, lists, self._hold, BLOCK_BYTES // (self._limit + 1))
+            signals = producer.loop(self._shape, record)(some, lists, self._hold, most)
             for signal in chain(signals, [FULL]):
                 if lists[0]:
                     column = self._empty(lists)

@@ -44,10 +44,15 @@ _PLAIN_ATTRIBUTES = frozenset(
 _UNKNOWN = object()
 
 
+def outside_names(function: FunctionType) -> dict[str, Any]:
+    """Return all that the function can reach by name, besides its own variables."""
+    return vars(builtins) | function.__globals__ | dict(getclosurevars(function).nonlocals)
+
+
 def is_pure(function: FunctionType, definition: ast.FunctionDef) -> bool:
     """Whether all that the body reaches, besides its arguments, is plain data or a function known to keep it so."""
     try:
-        outside = vars(builtins) | function.__globals__ | dict(getclosurevars(function).nonlocals)
+        outside = outside_names(function)
     except ValueError:  # a variable of the enclosing function has not been assigned
         return False
     code = function.__code__

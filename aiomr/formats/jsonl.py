@@ -10,13 +10,12 @@ from itertools import chain, starmap
 from json.encoder import encode_basestring
 from typing import Any, Unpack
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from aiomr.columns import arrays, batches, objects, schemas
+from aiomr.columns import arrays, batches, objects, quick_json, schemas
 from aiomr.columns.arrays import FLOAT, INT, TEXT, Column
 from aiomr.errors import InputError, OutputError, brief
 from aiomr.formats.base import Chunk, Pairs, PathArgument, Span
@@ -29,7 +28,6 @@ from aiomr.storage.files import File
 
 _SAMPLE_LINES = 1000
 _WHITESPACE = b" \t"
-_quick_loads = msgspec.json.Decoder().decode
 
 
 class jsonl(StreamFormat):
@@ -85,9 +83,8 @@ class jsonl(StreamFormat):
         lines = self.decode(data).split("\n")
         lines.pop()
         try:
-            return list(map(_quick_loads, lines))
-        except (ValueError, RecursionError, msgspec.MsgspecError):
-            # msgspec also refuses a blank line, and what `json` accepts: NaN, 1e999 and lone surrogates.
+            return list(map(quick_json.decode, lines))
+        except quick_json.REFUSALS:  # perhaps only of a blank line
             return [_loads(line) for line in lines if line.strip(" \t")]
 
     def objects(self, data: bytes) -> list[dict[str, Any]]:

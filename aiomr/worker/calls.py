@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from aiomr.columns.collect import PairCollector
 from aiomr.columns.inlining import inlinable
-from aiomr.columns.loops import Inlined
 from aiomr.columns.purity import is_pure
+from aiomr.columns.rewriting import Inlined
 from aiomr.errors import UsageError, brief
 from aiomr.formats.base import Pairs
 from aiomr.job import batched, is_async
@@ -80,19 +80,20 @@ class Caller(ExitStack):
         into: PairCollector,
         cursor: Cursor,
         *arguments: Iterator[Any],
-        are_plain: Callable[[], bool],
+        plain_type: Callable[[], type | None],
         on_error: OnError | None = None,
     ) -> Pairs:
         """Call the function on each set of `arguments`, and give the pairs.
 
-        `are_plain` says whether the arguments hold only plain data, without which the function is never inlined.
+        `plain_type` gives `str` if the one argument is always that, `object` for any other plain data, and otherwise
+        None, in which case the function is never inlined.
         With `on_error`, a call that raises is handed to it, and gives no pairs.
         """
         self._metrics.watch("pairs", into.rows_held)
         # Inlining needs the shape of the pairs, so it starts at the second chunk. A small job never pays for it.
-        if into.has_shape and not on_error and self._inlined and are_plain():
+        if into.has_shape and not on_error and self._inlined and (kind := plain_type()):
             calls = zip(*arguments) if len(arguments) > 1 else arguments[0]
-            return into.inlined_pairs(self._inlined, calls, len(cursor.items))
+            return into.inlined_pairs(self._inlined, calls, len(cursor.items), cursor.items if kind is str else None)
         return into.pairs(self._pairs(cursor, arguments, on_error))
 
     def finish(self, into: PairCollector, returned: Any) -> Pairs:

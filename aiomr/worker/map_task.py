@@ -31,7 +31,7 @@ from aiomr.worker.shuffling import shuffle_for, to_block
 
 # These formats give only plain data, so their records need no check before a mapper is inlined. They are listed by
 # module, so that they need not be imported, and so that a user's subclass does not count.
-_GIVE_PLAIN_DATA = ("aiomr.formats.text", "aiomr.formats.jsonl")
+_PLAIN_RECORDS: dict[str, type] = {"aiomr.formats.text": str, "aiomr.formats.jsonl": object}
 
 
 class MapTask:
@@ -111,17 +111,18 @@ class MapTask:
         cursor = attempt.cursor(chunk.data, reader.low, reader.high)
         locate = partial(self._locate, chunk, cursor)
         skip = partial(self._skip, locate) if attempt.plan.most_skipped else None
-        is_plain_format = (
-            type(attempt.plan.readers[attempt.assignment.split_range.source]).__module__ in _GIVE_PLAIN_DATA
-        )
+        module = type(attempt.plan.readers[attempt.assignment.split_range.source]).__module__
 
-        def are_plain() -> bool:
-            return is_plain_format or PLAIN_SCALARS.issuperset(map(type, chunk.data))
+        def plain_type() -> type | None:
+            if module in _PLAIN_RECORDS:
+                return _PLAIN_RECORDS[module]
+            kinds = set(map(type, chunk.data))
+            return str if kinds == {str} else object if kinds <= PLAIN_SCALARS else None
 
         while True:
             with blaming(locate):
                 yield from caller.collect(
-                    collector, cursor, attempt.items_of(cursor), are_plain=are_plain, on_error=skip
+                    collector, cursor, attempt.items_of(cursor), plain_type=plain_type, on_error=skip
                 )
             attempt.safepoint()
             if not cursor.resume(reader.answer(chunk, cursor)):

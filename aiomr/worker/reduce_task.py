@@ -124,7 +124,9 @@ class ReduceTask:
         cursor = self._attempt.cursor(keys, self._low, self._high)
         with blaming(lambda: _current_key(cursor)):
             unread = self._attempt.items_of(cursor)
-            yield from caller.collect(self._collector, cursor, unread, values, are_plain=lambda: are_plain)
+            yield from caller.collect(
+                self._collector, cursor, unread, values, plain_type=lambda: object if are_plain else None
+            )
 
     def _aggregate(self, aggregator: Aggregator, blocks: Iterator[PairBlock]) -> Pairs:
         def reduce(key: Any, states: Iterator[Any]) -> Iterator[Any]:

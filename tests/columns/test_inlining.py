@@ -14,8 +14,8 @@ from aiomr.columns import objects
 from aiomr.columns.collect import PairCollector, to_column
 from aiomr.columns.inlining import inlinable
 from aiomr.columns.keys import Use
-from aiomr.columns.loops import Inlined
 from aiomr.columns.purity import is_pure
+from aiomr.columns.rewriting import Inlined
 
 
 class Thing:
@@ -44,7 +44,8 @@ def outcome(function, definition, records):
         for start in range(0, len(records), 7):
             some = records[start : start + 7]
             if definition and collector.has_shape:
-                blocks += collector.inlined_pairs(Inlined(function, definition), iter(some), len(some))
+                texts = some if type(some[0]) is str else None
+                blocks += collector.inlined_pairs(Inlined(function, definition), iter(some), len(some), texts)
             else:
                 blocks += collector.pairs(chain.from_iterable(map(function, some)))
     except Exception as error:
@@ -54,9 +55,9 @@ def outcome(function, definition, records):
     return [repr(pair) for block in blocks for pair in zip(*map(objects.to_list, block))]
 
 
-def agrees(source):
+def agrees(source, records=range(40)):
     """Whether it was inlined; either way, the outcome must be that of calling it."""
-    records = list(range(40))
+    records = list(records)
     assert outcome(*define(source), records) == outcome(define(source)[0], None, records), source
     return define(source)[1] is not None
 
@@ -154,6 +155,91 @@ def test_random_functions_give_the_same():
         "\n".join([*["a = n"] * rng.randrange(2), "yield n, n", *random_block(rng, 0, False)]) for _ in range(600)
     )
     assert 100 < sum(agrees(function_of(body)) for body in bodies) < 500
+
+
+LINES = [" ".join(str(n * at % 13) for at in range(2 + n % 4)) for n in range(40)]
+LATE = "if n.startswith('0 9 5 1'):"  # true only of late lines, when the shape has long been set
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "yield n, 1",
+        "for word in n.split():\n    yield word, 1",
+        "p = n.split()\nfor two in zip(p, p[1:]):\n    yield two, None",
+        "for at, word in enumerate(n.upper().split()):\n    yield (word, at), float(word)",
+        "head, _, rest = n.partition(' ')\nyield int(head), (rest[:2], len(rest), f'{head}')",
+        *(
+            f"p = n.split()\nq = p[:]\n{LATE}\n    {change}\nfor word in p:\n    yield word, 1\nyield p[-1], 1"
+            for change in [
+                *("p.append(1)", "p[0] = 1", "p += [1]", "p = [1]", "q = p; q.append(1)", "p = q = [0]; q[0] = 1"),
+                *("[p][0].append(1)", "[p.append(x) for x in [1]]", "list(map(p.append, [1]))", "*p, q = 1, 2"),
+            ]
+        ),
+        f"t = n.split(), 1\n{LATE}\n    t[0].append(1)\nfor word in t[0]:\n    yield word, 1",
+        f"a = b = n.split()\n{LATE}\n    b.append(1)\nfor word in a:\n    yield word, 1",
+        f"a = n\nb = n\nfor _ in n:\n    yield a, 1\n    a = b\n    {LATE}\n        b = 1.5",
+        f"one = 1\n{LATE}\n    one = True\nyield n, one",
+        f"int = float\n{LATE}\n    int = str\nyield n, int(n[0])",
+        f"{LATE}\n    n = n.encode()\nyield n.split()[0], 1",
+        f"yield n, 1\n{LATE}\n    yield 5, 1\nyield n[0], 1",
+    ],
+)
+def test_checks_are_left_out_only_where_the_type_is_certain(body):
+    assert [at for at, line in enumerate(LINES) if line.startswith("0 9 5 1")] == [22, 35]
+    assert agrees(function_of(body), LINES)
+
+
+def test_a_global_that_hides_a_built_in_is_not_taken_for_it():
+    assert agrees("float = int\n" + function_of("yield n, float(n[0]) if len(n) < 9 else float(n[0]) or 0.5"), LINES)
+
+
+@pytest.mark.parametrize("length", [4000, 40_000])
+def test_many_pieces_of_a_record_make_blocks_of_bounded_size(length):
+    function, definition = define(function_of("for _ in range(len(n) // 2):\n    yield n[:4000], 1"))
+    collector, texts = PairCollector("mapper", Use.KEY), ["a" * length] * (40_000 // length)
+    list(collector.pairs([("", 1)] * 5000))
+    sizes = [
+        len(keys) for keys, _ in collector.inlined_pairs(Inlined(function, definition), iter(texts), len(texts), texts)
+    ]
+    assert sum(sizes) == 20_000 and max(sizes) < 1100
+
+
+JSON = [
+    "NaN",
+    "-0",
+    "-0.0",
+    "1e999",
+    "1E-999",
+    '"\\ud800"',
+    "\ud800",
+    "9" * 30,
+    "9" * 5000,
+    '{"a": 1, "a": 2}',
+    "01",
+    "[1,]",
+]
+JSON += [
+    '"\t"',
+    "\ufeff1",
+    " 1 ",
+    "\x0c1",
+    "",
+    "1 2",
+    "0.1234567890123456789012",
+    '"\\u0000"',
+    "tru",
+    '"\x7f"',
+    b"1",
+    5,
+    None,
+]
+JSON += ["1".encode("utf-16"), "1.", ".5", "-", "2.2250738585072011e-308", "18446744073709551616", '"\\ud83d\\ude00"']
+
+
+@pytest.mark.parametrize("text", JSON, ids=range(len(JSON)))
+def test_inlined_json_loads_gives_and_raises_the_same(text):
+    assert agrees(function_of("yield 1, repr(json.loads(n[0]))"), [("1",)] * 7 + [(text,)])
 
 
 @pytest.mark.parametrize("skip_bad_records", [0, 1])
