@@ -116,9 +116,9 @@ class Sorter:
             if has_many_repeats(block.order):
                 block = self._grouper.by_hash(block)
                 if shuffle.combiner and not last:
-                    # Where combining frees most of the buffer, fill it again and spare a run.
+                    # Where combining frees nearly all the buffer, hashing what is left again costs less than a run.
                     self._hold(block)
-                    if self._fullness < 0.5:
+                    if self._fullness < 0.25:
                         return
                     self._drain()
             if shuffle.ranker:
