@@ -31,6 +31,7 @@ _MOST_WIDENINGS = 16  # each compiles a loop, and a row of many optional fields 
 _MOST_ARRAYS = 24  # in a column of mixed types. Each array slows every later step, so beyond this we pickle
 _LONGEST_SHORT = 4096  # characters. One such record cannot yield too much by looping over its own pieces
 _MOST_IN_PIECES = 1 << 22  # characters that the lists may hold in pieces of records, which are not measured
+_VALUE = Use.VALUE  # a member of an enum is slow to look up
 _IN_TUPLES = objects.SCALARS - {datetime}  # a datetime may have a zone, which its column would drop
 
 
@@ -94,11 +95,9 @@ class Collector:
 
     def _hold(self, item: Any, use: Use) -> Any:
         """Return what to store for an item of no fixed shape: the item if it is immutable, or else its pickle."""
-        if type(item) is str or type(item) is bytes:
+        if (kind := type(item)) is bytes or (kind is tuple and _is_small_and_flat(item)):
             return item
-        if type(item) is tuple and _is_small_and_flat(item):
-            return item
-        if use is not Use.VALUE:
+        if use is not _VALUE:
             keys.encode(item, use)  # refuse a bad key now, while its record is the current one
         self._pickler = self._pickler or ValuePickler()
         return pickled(item, self._pickler)
@@ -114,7 +113,12 @@ def _without_fields(shape: Shape) -> Shape:
 
 
 def _is_small_and_flat(item: tuple[Any, ...]) -> bool:
-    return 0 < len(item) <= 8 and _IN_TUPLES.issuperset(map(type, item)) and sum(map(getsizeof, item)) < 1024
+    for part in item:
+        if (kind := type(part)) not in _IN_TUPLES or (kind in (str, bytes) and len(part) > 128):
+            return False
+        if kind is int and part.bit_length() > 64:
+            return False
+    return 0 < len(item) <= 8
 
 
 def pickled(item: Any, pickler: ValuePickler) -> objects.Pickle:

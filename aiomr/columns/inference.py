@@ -34,13 +34,14 @@ PIECE = Known(str, is_piece=True)
 
 
 class Inference:
-    """`record` is what is known of the function's first argument. `built_ins` are the names that have no other use."""
+    """`arguments` has what is known of each argument. `built_ins` are the names that have no other use."""
 
-    def __init__(self, definition: ast.FunctionDef, record: Known | None, built_ins: frozenset[str]) -> None:
+    def __init__(
+        self, definition: ast.FunctionDef, arguments: dict[str, Known | None], built_ins: frozenset[str]
+    ) -> None:
         self._built_ins = built_ins
         nodes = [node for statement in definition.body for node in ast.walk(statement)]
-        first, *others = (each.arg for each in (*definition.args.posonlyargs, *definition.args.args))
-        self._variables: dict[str, Known | None] = {first: record} | dict.fromkeys(others)
+        self._variables = dict(arguments)
         only_read = {id(each) for node in nodes for each in self._only_read_by(node)}
         names = [node for node in nodes if isinstance(node, ast.Name)]
         self._may_change = {each.id for each in names if isinstance(each.ctx, ast.Load) and id(each) not in only_read}

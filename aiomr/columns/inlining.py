@@ -1,4 +1,4 @@
-"""Read a user's generator function, and say whether its body can run inside a loop of ours.
+"""Read a user's function or method, and say whether its body can run inside a loop of ours.
 
 Making a generator for each record, resuming it and unpacking its tuples can cost more than the body does. So where
 it is certain to change nothing, `loops` puts the body in a loop over the records. It is certain only if:
@@ -6,7 +6,8 @@ it is certain to change nothing, `loops` puts the body in a loop over the record
 - the source at hand compiles to exactly the code that would otherwise run;
 - every local is assigned before it is read, so that no record can see what the one before it left behind;
 - no closure holds a local;
-- each `yield` is a statement of its own, outside any `try`, and no `return` stands in a loop;
+- each `yield` is a statement of its own, outside any `try`, and no `return` stands in a loop. A function that has no
+  `yield` may return lists that it writes out, if making one item cannot change another;
 - it touches only plain data, so that no other code runs which could see its frame. See `purity`.
 
 Any other function is simply called.
@@ -19,9 +20,10 @@ import inspect
 import warnings
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from types import CodeType
+from types import CodeType, FunctionType, MethodType
 
 PREFIX = "_aiomr_"  # of every name that we add to a user's function
+_MUTATORS = {*dir(list), *dir(dict), *dir(set)} - {*dir(tuple), *dir(frozenset), "get", "items", "keys", "values"}
 _LAZY = (ast.Lambda, ast.GeneratorExp)
 
 
@@ -29,14 +31,26 @@ class _Unsuitable(Exception):
     pass
 
 
+def unbound(given: object) -> tuple[FunctionType | None, tuple[object, ...]]:
+    """Return the Python function that calling an object would run, if any, and the `self` that it would be given."""
+    if isinstance(given, FunctionType):
+        return given, ()
+    method = given if isinstance(given, MethodType) else getattr(given, "__call__", None)  # noqa: B004
+    if isinstance(method, MethodType) and isinstance(method.__func__, FunctionType):
+        return method.__func__, (method.__self__,)
+    return None, ()
+
+
 @lru_cache(maxsize=32)
 def inlinable(code: CodeType, source: str, arguments: int) -> ast.FunctionDef | None:
-    """Return the syntax tree of a generator function if it can be inlined, and otherwise None.
+    """Return the syntax tree of a function, as a generator, if it can be inlined, and otherwise None.
 
     `source` is the text of the function's file, and `arguments` is how many it will be called with.
     """
-    kinds = inspect.CO_GENERATOR | inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
-    if code.co_flags & kinds != inspect.CO_GENERATOR or (code.co_argcount, code.co_kwonlyargcount) != (arguments, 0):
+    if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS) or (code.co_argcount, code.co_kwonlyargcount) != (
+        arguments,
+        0,
+    ):
         return None
     try:
         with warnings.catch_warnings(action="ignore"):  # the user has seen them already
@@ -48,8 +62,14 @@ def inlinable(code: CodeType, source: str, arguments: int) -> ast.FunctionDef | 
         if len(found) != 1 or code not in nested_code(compiled):
             return None
         for node in ast.walk(found[0]):
-            if getattr(node, "id", "").startswith(PREFIX) or (code.co_cellvars and isinstance(node, _LAZY)):
+            # In a class, Python rewrites names that start with two underscores.
+            name = getattr(node, "id", None) or getattr(node, "arg", None) or getattr(node, "attr", "")
+            if name.startswith((PREFIX, "__")) or (code.co_cellvars and isinstance(node, _LAZY)):
                 return None
+        if not code.co_flags & inspect.CO_GENERATOR:
+            if any(getattr(node, "attr", None) in _MUTATORS for node in ast.walk(found[0])):
+                return None  # a later item of a list could change an earlier one, after that had been yielded
+            _ReturnsAsYields().visit(found[0])
         parameters = frozenset(code.co_varnames[:arguments])
         _Flow(assigned_anywhere(found[0].body) | parameters).block(found[0].body, parameters)
     except (SyntaxError, ValueError, RecursionError, _Unsuitable):
@@ -68,8 +88,7 @@ def _functions(node: ast.AST) -> Iterator[ast.FunctionDef]:
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.FunctionDef):
             yield child
-        if not isinstance(child, ast.ClassDef):  # in a class, private names are rewritten
-            yield from _functions(child)
+        yield from _functions(child)
 
 
 def _first_line(function: ast.FunctionDef) -> int:
@@ -87,6 +106,32 @@ def assigned_anywhere(nodes: Sequence[ast.AST]) -> frozenset[str]:
         if not isinstance(node, ast.comprehension):  # its variables are its own
             names |= assigned_anywhere(list(ast.iter_child_nodes(node)))
     return frozenset(names)
+
+
+class _ReturnsAsYields(ast.NodeTransformer):
+    """Makes a generator of a function that returns list displays or list comprehensions."""
+
+    def visit_Return(self, node: ast.Return) -> list[ast.stmt]:
+        steps: list[ast.stmt]
+        match node.value:
+            case None | ast.Constant(None):
+                steps = []
+            case ast.List(items) if not any(isinstance(item, ast.Starred) for item in items):
+                steps = [ast.Expr(ast.Yield(item)) for item in items]
+            case ast.ListComp(item, [ast.comprehension(target, iterable, conditions)]):
+                own, inside = assigned_anywhere([target]), ast.Tuple([item, target, *conditions])
+                for each in ast.walk(inside):
+                    if isinstance(each, ast.Name) and each.id in own:
+                        each.id = f"{PREFIX}{each.id}_"  # so that it stays apart from the function's variables
+                    elif isinstance(each, ast.Lambda | ast.comprehension):
+                        raise _Unsuitable
+                steps = [ast.Expr(ast.Yield(item))]
+                for condition in reversed(conditions):
+                    steps = [ast.If(condition, steps, [])]
+                steps = [ast.For(target, iterable, steps, [])]
+            case _:
+                raise _Unsuitable
+        return [ast.fix_missing_locations(ast.copy_location(each, node)) for each in (*steps, ast.Return(None))]
 
 
 class _Flow:

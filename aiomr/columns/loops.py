@@ -81,10 +81,10 @@ class LoopWriter:
         self._shape = shape
         self.constants: dict[str, Any] = {"$type": type, "$len": len, "$tuple": tuple, "$small": _SMALL, "$full": FULL}
 
-    def head(self, name: str) -> list[str]:
+    def head(self, name: str, *more: str) -> list[str]:
         # As default arguments, the constants are local variables, which are the quickest to load.
         lists = ", ".join(f"$list{number}" for number in range(count_lists(self._shape)))
-        parameters = ", ".join(["$items", "$lists", "$hold", "$most", *self.constants])
+        parameters = ", ".join(["$items", "$lists", "$hold", "$most", *self.constants, *more])
         return [f"def {name}({parameters}):", f" {lists}, = $lists", f" $room = {BLOCK_BYTES}", " $live = True"]
 
     def keep(self, misfit: str, unpacked: set[str], known: Known | None = None) -> Keeping:
@@ -100,7 +100,8 @@ class LoopWriter:
             if isinstance(shape, Anything):
                 held = f"{x} = $hold({x}, {self.name(shape.use)})"
                 size = f"$len({x}) * {_OBJECT_BYTES} if $type({x}) is $tuple else $len({x})"
-                stores.append(f"if $type({x}) not in $small: {held}; $room -= {size}")
+                stores.append(f"if $type({x}) is {self.name(str)}: $room -= $len({x})")
+                stores.append(f"elif $type({x}) not in $small: {held}; $room -= {size}")
             elif shape.kind in (str, bytes) and not is_piece:
                 stores.append(f"if $len({x}) > {_SHORT_CHARACTERS // strings}: $room -= $len({x})")
             stores.append(f"$list{number}.append({x})")

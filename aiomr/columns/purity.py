@@ -15,7 +15,7 @@ import re
 from collections.abc import Iterator
 from datetime import date, datetime, timedelta
 from decimal import Decimal
-from inspect import getclosurevars
+from inspect import getattr_static, getclosurevars
 from types import BuiltinFunctionType, FunctionType, ModuleType, NoneType
 from typing import Any
 
@@ -49,14 +49,18 @@ def outside_names(function: FunctionType) -> dict[str, Any]:
     return vars(builtins) | function.__globals__ | dict(getclosurevars(function).nonlocals)
 
 
-def is_pure(function: FunctionType, definition: ast.FunctionDef) -> bool:
-    """Whether all that the body reaches, besides its arguments, is plain data or a function known to keep it so."""
+def is_pure(function: FunctionType, definition: ast.FunctionDef, *instance: object) -> bool:
+    """Whether all that the body reaches, besides its arguments, is plain data or a function known to keep it so.
+
+    A method's `instance` may be used only to read and set attributes that it holds itself.
+    """
     try:
         outside = outside_names(function)
     except ValueError:  # a variable of the enclosing function has not been assigned
         return False
     code = function.__code__
     own = assigned_anywhere(definition.body).union(code.co_varnames[: code.co_argcount])
+    selves = code.co_varnames[: len(instance)]
     nodes = [node for statement in definition.body for node in ast.walk(statement)]
     # A name that a comprehension or a lambda binds may mean a global elsewhere in the body, so both are checked.
     bound = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
@@ -64,6 +68,10 @@ def is_pure(function: FunctionType, definition: ast.FunctionDef) -> bool:
 
     def reached(node: ast.AST) -> Iterator[Any]:
         match node:
+            case ast.Attribute(ast.Name(name), member) if name in selves:
+                yield _own_attribute(instance[0], member)
+            case ast.Name(name) | ast.arg(name) if name in selves:
+                yield _UNKNOWN
             case ast.Attribute(ast.Name(name), member, ast.Load()) if type(outside.get(name)) is ModuleType and (
                 name not in (*bound, *code.co_varnames)
             ):
@@ -78,6 +86,16 @@ def is_pure(function: FunctionType, definition: ast.FunctionDef) -> bool:
 
     found = (each for statement in definition.body for each in reached(statement))
     return all(any(each is known for known in _FUNCTIONS) or _is_plain(each) for each in found)
+
+
+def _own_attribute(instance: object, name: str) -> object:
+    """Return an attribute of an instance, provided that reading or setting it runs no code."""
+    cls = type(instance)
+    has_hooks = any(getattr(cls, hook) is not getattr(object, hook) for hook in ("__getattribute__", "__setattr__"))
+    in_class = getattr_static(cls, name, _UNKNOWN)
+    if has_hooks or hasattr(type(in_class), "__get__") or hasattr(type(in_class), "__set__"):
+        return _UNKNOWN
+    return getattr(instance, "__dict__", {}).get(name, in_class)
 
 
 def _is_plain(data: object) -> bool:

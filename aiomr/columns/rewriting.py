@@ -1,4 +1,4 @@
-"""Compile a user's generator function into the loop that collects its pairs.
+"""Compile a user's function into the loop that collects its pairs.
 
 `inlining` and `purity` say when that is safe. Each `yield` becomes the statements that `loops` writes for the shape,
 less the checks that `inference` shows to be needless. A call of `json.loads` goes to a quicker parser that agrees.
@@ -27,10 +27,11 @@ _REPORT_FULL = f"$room = {BLOCK_BYTES}; yield $full"
 
 @dataclass(frozen=True)
 class Inlined:
-    """A user's generator function, with the syntax tree that `inlining.inlinable` returned for it."""
+    """A user's function, with the syntax tree that `inlining.inlinable` returned for it."""
 
     function: FunctionType
     definition: ast.FunctionDef
+    instance: tuple[object, ...] = ()  # holds the `self` of a method
 
     @cached_property
     def yields(self) -> int:
@@ -62,30 +63,40 @@ class Inlined:
         """
         original = self.function.__code__
         code, constants = _inline(
-            self.definition, shape, record, self._familiar, original.co_filename, original.co_freevars
+            self.definition,
+            len(self.instance),
+            shape,
+            record,
+            self._familiar,
+            original.co_filename,
+            original.co_freevars,
         )
         cells = dict(zip(original.co_freevars, self.function.__closure__ or ()))
         closure = tuple(cells[name] for name in code.co_freevars)
-        return FunctionType(code, self.function.__globals__, None, constants, closure)
+        return FunctionType(code, self.function.__globals__, None, constants + self.instance, closure)
 
 
 @lru_cache(maxsize=128)
 def _inline(
     definition: ast.FunctionDef,
+    bound: int,
     shape: Shape,
     record: Known | None,
     familiar: frozenset[str],
     file: str,
     free: tuple[str, ...],
 ) -> tuple[CodeType, tuple[Any, ...]]:
-    writer = LoopWriter(shape)
-    rewriter = _Rewriter(writer, shape, Inference(definition, record, familiar & BUILT_INS), familiar - BUILT_INS)
+    writer, names = LoopWriter(shape), [each.arg for each in (*definition.args.posonlyargs, *definition.args.args)]
+    inference = Inference(definition, dict.fromkeys(names) | {names[bound]: record}, familiar & BUILT_INS)
+    rewriter = _Rewriter(writer, shape, inference, familiar - BUILT_INS)
     body = rewriter.visit(copy.deepcopy(definition)).body
     if rewriter.can_misfit:  # then every `yield` must allow for it, even those that come earlier
         body = rewriter.visit(copy.deepcopy(definition)).body
-    parameters = ", ".join(each.arg for each in (*definition.args.posonlyargs, *definition.args.args))
+    parameters = ", ".join(names[bound:])
     # The `yield from` keeps it a generator even if no item can misfit or fill the lists.
-    (loop,) = parse([*writer.head(definition.name), " yield from ()", f" for {parameters} in $items: pass"])
+    (loop,) = parse(
+        [*writer.head(definition.name, *names[:bound]), " yield from ()", f" for {parameters} in $items: pass"]
+    )
     # A call would free its variables as it ended. What is known to be small can wait for the next record.
     if assigned := sorted(name for name in assigned_anywhere(definition.body) if not rewriter.is_small(name)):
         (guarded,) = _placed(parse(["try: pass", f"finally: {' = '.join(assigned)} = None"]), definition.body[-1])

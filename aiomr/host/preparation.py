@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import inspect
 import linecache
 from dataclasses import dataclass, replace
 
 from aiomr import codecs
+from aiomr.columns.inlining import unbound
 from aiomr.formats.base import Format, Source
 from aiomr.formats.memory.stored import StoredPairs
 from aiomr.formats.sources import as_output
@@ -52,6 +52,6 @@ def prepare(
 
 
 def _source_texts(job: Job) -> dict[str, str]:
-    """Read the files that define the job's generator functions. Only the host has the cells of a notebook."""
-    functions = (part for _, part in job.parts() if inspect.isgeneratorfunction(part) and inspect.isfunction(part))
+    """Read the files that define the job's mappers and reducer. Only the host has the cells of a notebook."""
+    functions = filter(None, (unbound(part)[0] for part in (*job.mappers, job.reducer)))
     return {file: "".join(linecache.getlines(file)) for file in {each.__code__.co_filename for each in functions}}

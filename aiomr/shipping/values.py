@@ -27,6 +27,10 @@ from aiomr.shipping.ownership import is_library_definition, is_named, is_own_mod
 
 CACHED_FUNCTION: Any = type(lru_cache(print))
 
+_CONTAINERS = frozenset({dict, frozenset, list, set, tuple})
+_NAMES_GLOBAL = pickle.STACK_GLOBAL[0]  # the byte may also occur in data, which only costs time
+_CHANCES = 8  # how many values in a row may need the slower way before the quick one is given up
+
 _tokens: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
 classes: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()  # by token
 _recorded: ContextVar[set[Any] | None] = ContextVar("recorded", default=None)
@@ -81,6 +85,7 @@ class ValuePickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO | None = None) -> None:
         self._buffer = file or io.BytesIO()
         self._references: dict[object, Any] = {}
+        self._chances = _CHANCES
         super().__init__(self._buffer)
 
     def reducer_override(self, obj: Any) -> Any:
@@ -111,6 +116,15 @@ class ValuePickler(cloudpickle.Pickler):  # type: ignore[misc]
         return reference
 
     def __call__(self, value: object) -> bytes:
+        # `pickle.dumps` is twice as quick, and gives the same unless the value names a class or a function.
+        if type(value) in _CONTAINERS and self._chances > 0:
+            try:
+                if _NAMES_GLOBAL not in (plain := pickle.dumps(value, pickle.HIGHEST_PROTOCOL)):
+                    self._chances = _CHANCES
+                    return plain
+            except Exception:  # the slower way will succeed, or raise the error that counts
+                pass
+            self._chances -= 1
         self._buffer.seek(0)
         self._buffer.truncate()
         try:

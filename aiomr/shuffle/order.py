@@ -21,6 +21,7 @@ _LOW_HALF = 0xFFFFFFFF
 # With this few rows left, or after this many bytes, Python's own sort is quicker than further rounds.
 _FEW_ROWS = 96
 _DEEPEST = 210
+_LONG_REST = 35  # bytes, beyond which comparing rows whole is quicker than further rounds
 
 
 def sort_ids(ids: Vector) -> Vector:
@@ -46,6 +47,13 @@ def _shared_prefix(column: Column) -> int:
     return len(commonprefix(list(pc.min_max(column).as_py().values())))
 
 
+def _are_equal(column: Column, rows: Vector, heads: Vector) -> bool:
+    """Whether each of the rows, unless it heads a tie, equals the one before it."""
+    later = np.flatnonzero(~heads)
+    slices = np.array_split(later, len(later) // 1024 + 1)  # so that the copies stay in cache
+    return all(pc.all(pc.equal(*(arrays.take(column, rows[at]) for at in (some, some - 1)))).as_py() for some in slices)
+
+
 def sort_bytes(column: Column) -> tuple[Vector, Vector]:
     """Return the stable argsort of a binary column, and whether each sorted row differs from the one before."""
     offsets, data = arrays.spans(column)
@@ -58,7 +66,7 @@ def sort_bytes(column: Column) -> tuple[Vector, Vector]:
     shared = _shared_prefix(column) if len(column) > _FEW_ROWS else 0
     tied, positions, left = rows.copy(), offsets[:-1].astype(np.int64) + shared, np.diff(offsets) - shared
     heads = differs.copy()
-    depth = 0
+    depth, may_be_equal = 0, True
     while len(tied) > _FEW_ROWS and depth < _DEEPEST:
         held = np.minimum(left, 8).astype(np.uint8)
         word = words[positions].byteswap(inplace=True)
@@ -72,6 +80,11 @@ def sort_bytes(column: Column) -> tuple[Vector, Vector]:
             differs[tied] = heads
         else:
             moves = None
+            if may_be_equal and depth and left.max() > _LONG_REST:
+                if _are_equal(column, rows[tied], heads):
+                    tied = tied[:0]
+                    break
+                may_be_equal = False
         unsettled = np.flatnonzero(~(heads & np.append(heads[1:], True)) & (word.astype(np.uint8) == 8))
         kept = unsettled if moves is None else moves[unsettled]
         tied, heads, positions, left = tied[unsettled], heads[unsettled], positions[kept] + _STEP, left[kept] - _STEP

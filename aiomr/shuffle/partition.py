@@ -23,9 +23,10 @@ Sample = tuple[bytes, int]  # a key's sort bytes, and how much data it stands fo
 def hash_partitions(canonical: Column, count: int) -> Vector:
     """Return each key's partition, by a hash of its bytes that is the same in every process and on every machine."""
     offsets, data = arrays.spans(canonical)
-    words, lengths = arrays.words_at(data), np.diff(offsets)
+    lengths = np.diff(offsets)
     hashes = lengths.astype(np.uint64)
     rows = np.flatnonzero(lengths <= _LONG)
+    words = arrays.words_at(data if len(rows) else data[:0])
     positions, left = offsets[rows].astype(np.int64), lengths[rows]
     while len(rows):
         mixed = (hashes[rows] * _ODD ^ (words[positions] & _KEEP.take(np.minimum(left, 8)))) * _ODD

@@ -10,7 +10,7 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from aiomr.columns.collect import PairCollector
-from aiomr.columns.inlining import inlinable
+from aiomr.columns.inlining import inlinable, unbound
 from aiomr.columns.purity import is_pure
 from aiomr.columns.rewriting import Inlined
 from aiomr.errors import UsageError, brief
@@ -103,11 +103,14 @@ class Caller(ExitStack):
 
     @cached_property
     def _inlined(self) -> Inlined | None:
-        function = self.function
-        if not inspect.isfunction(function) or not (source := self._sources.get(function.__code__.co_filename)):
+        function, instance = unbound(self.function)
+        if not function or not (source := self._sources.get(function.__code__.co_filename)):
             return None
-        definition = inlinable(function.__code__, source, 1 if self._role == "mapper" else 2)
-        return Inlined(function, definition) if definition and is_pure(function, definition) else None
+        arguments = (1 if self._role == "mapper" else 2) + len(instance)
+        definition = inlinable(function.__code__, source, arguments)
+        return (
+            Inlined(function, definition, instance) if definition and is_pure(function, definition, *instance) else None
+        )
 
     def _pairs(self, cursor: Cursor, arguments: tuple[Iterator[Any], ...], on_error: OnError | None) -> Iterator[Any]:
         outputs: Iterator[Iterable[Any]]
@@ -118,17 +121,17 @@ class Caller(ExitStack):
         elif self._is_generator:
             outputs = map(self.function, *arguments)
         else:
-            outputs = self._returned(zip(*arguments))
+            outputs = self._returned(*arguments)
         return chain.from_iterable(outputs)
 
     def _checked(self, returned: Any) -> Iterable[Any]:
         return yielded(returned, self._role)
 
-    def _returned(self, calls: Iterator[tuple[Any, ...]]) -> Iterator[Iterable[Any]]:
+    def _returned(self, firsts: Iterator[Any], seconds: Iterator[Any] | None = None) -> Iterator[Iterable[Any]]:
         # Not `map`, which would take a StopIteration from the function for the end of the data.
         function = self.function
-        for arguments in calls:
-            returned = function(*arguments)
+        for first in firsts:
+            returned = function(first) if seconds is None else function(first, next(seconds))
             yield returned if type(returned) is list else yielded(returned, self._role)
             del returned  # the next call may rely on it having been freed
 

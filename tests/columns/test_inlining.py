@@ -5,14 +5,13 @@ import random
 import re
 import traceback
 import weakref
-from itertools import chain
 
 import pytest
 
 import aiomr
 from aiomr.columns import objects
 from aiomr.columns.collect import PairCollector, to_column
-from aiomr.columns.inlining import inlinable
+from aiomr.columns.inlining import inlinable, unbound
 from aiomr.columns.keys import Use
 from aiomr.columns.purity import is_pure
 from aiomr.columns.rewriting import Inlined
@@ -28,26 +27,27 @@ GLOBALS |= {"THINGS": {"deep": [Thing()]}, "helper": lambda n: n}
 
 def define(source):
     exec(compile(source, "user.py", "exec"), namespace := {"shared": {}} | GLOBALS)
-    function = namespace["f"]
-    definition = inlinable(function.__code__, source, 1)
-    return function, definition if definition and is_pure(function, definition) else None
+    function, instance = unbound(namespace["f"])
+    definition = inlinable(function.__code__, source, 1 + len(instance))
+    is_inlined = definition and is_pure(function, definition, *instance)
+    return namespace["f"], Inlined(function, definition, instance) if is_inlined else None
 
 
 def function_of(body):
     return "def f(n):\n" + "".join(f"    {line}\n" for line in body.split("\n"))
 
 
-def outcome(function, definition, records):
+def outcome(function, inlined, records):
     """The pairs, or the error and its line. The first record sets the shape."""
     collector, blocks = PairCollector("mapper", Use.VALUE), []
     try:
         for start in range(0, len(records), 7):
             some = records[start : start + 7]
-            if definition and collector.has_shape:
+            if inlined and collector.has_shape:
                 texts = some if type(some[0]) is str else None
-                blocks += collector.inlined_pairs(Inlined(function, definition), iter(some), len(some), texts)
+                blocks += collector.inlined_pairs(inlined, iter(some), len(some), texts)
             else:
-                blocks += collector.pairs(chain.from_iterable(map(function, some)))
+                blocks += collector.pairs(pair for record in some for pair in function(record) or ())
     except Exception as error:
         frames = traceback.extract_tb((error.__cause__ or error).__traceback__)
         lines = [(frame.name, frame.lineno) for frame in frames if frame.filename == "user.py"]
@@ -82,6 +82,10 @@ def agrees(source, records=range(40)):
         "yield n, json.loads(str(n))",
         "for digit in WORD.findall(str(n)):\n    yield re.sub('1', 'a', digit) in STOP, 1",
         "yield (n, 1) if n % 2 else [n, 1]\nyield n, 2",
+        "if n % 3:\n    return []\nif n == 30:\n    return None\nreturn [(n, 1), (n, 2.5)]",
+        "return [(i, n) for i in range(n + 1)]",
+        "i = n\nreturn [(n, j) for n, j in enumerate(range(n + i + 1)) if n % 2 == 0 if j < i + 1]",
+        "return [(n, 1), (n, 1 / (n - 33))]",
         "parts = (n, 2)\nyield (*parts,)",
         "while n:\n    n //= 2\n    if n == 3:\n        break\n    yield n, None",
     ],
@@ -105,6 +109,8 @@ def test_a_closure_keeps_its_cells():
         "shared[n] = lambda: n\nyield n, shared[max(n - 1, 0)]()",
         "x = yield n, 1\nyield n, x",
         "yield n, len(locals())",
+        "return {n: 1}.items()",
+        "x = [n, n]\nreturn [(n, x), (n, x.pop())]",
         "held = Thing()\nyield n, 1",
         "yield n, helper(n)",
         "yield n, len(THINGS)",
@@ -116,6 +122,37 @@ def test_a_closure_keeps_its_cells():
 )
 def test_what_could_differ_is_called(body):
     assert not agrees(function_of(body))
+
+
+CLASS = """
+class Mapper:
+    shared = 2
+    fresh = property(lambda self: Thing())
+    def __init__(self):
+        self.count, self.seen, self.thing, self.__hidden = 0, {{}}, Thing(), 1
+    {}
+    def __call__(self, n):
+        {}
+f = Mapper()
+"""
+
+
+@pytest.mark.parametrize(
+    ("more", "body", "is_inlined"),
+    [
+        ("", "self.count += 1; self.seen[n] = n; yield n, (self.count * self.shared, len(self.seen))", True),
+        ("", "return [(n, self.count + i) for i in range(2)]", True),
+        ("", "yield n, bool(self.thing)", False),
+        ("", "yield n, bool(self.fresh)", False),
+        ("", "yield n, bool(self)", False),
+        ("", "yield n, self.__hidden", False),
+        ("", "yield n, self.missing", False),
+        ("", "yield n, self.count; self = n", False),
+        ("def __setattr__(self, *a): super().__setattr__(*a)", "self.count = n; yield n, 1", False),
+    ],
+)
+def test_a_method_is_inlined_if_it_uses_only_its_plain_attributes(more, body, is_inlined):
+    assert agrees(CLASS.format(more, body)) == is_inlined
 
 
 def test_source_that_has_been_edited_is_not_trusted():
@@ -196,12 +233,10 @@ def test_a_global_that_hides_a_built_in_is_not_taken_for_it():
 
 @pytest.mark.parametrize("length", [4000, 40_000])
 def test_many_pieces_of_a_record_make_blocks_of_bounded_size(length):
-    function, definition = define(function_of("for _ in range(len(n) // 2):\n    yield n[:4000], 1"))
+    _, inlined = define(function_of("for _ in range(len(n) // 2):\n    yield n[:4000], 1"))
     collector, texts = PairCollector("mapper", Use.KEY), ["a" * length] * (40_000 // length)
     list(collector.pairs([("", 1)] * 5000))
-    sizes = [
-        len(keys) for keys, _ in collector.inlined_pairs(Inlined(function, definition), iter(texts), len(texts), texts)
-    ]
+    sizes = [len(keys) for keys, _ in collector.inlined_pairs(inlined, iter(texts), len(texts), texts)]
     assert sum(sizes) == 20_000 and max(sizes) < 1100
 
 
