@@ -96,6 +96,12 @@ def ranges(starts: Vector, offsets: Vector) -> Vector:
     return indices
 
 
+def distinct(numbers: Vector) -> Vector:
+    """Do what `np.unique` does, without the 10 ms that its first call spends on importing `numpy.ma`."""
+    numbers = np.sort(numbers)
+    return np.append(numbers[:1], numbers[1:][numbers[1:] != numbers[:-1]])
+
+
 def cut_by_size(sizes: Vector | int, rows: int, room: int) -> Iterator[tuple[int, int]]:
     """Cut rows of the given sizes into ranges `(start, stop)` that each fit in `room`, or else hold a single row."""
     filled, start = offsets_of(np.broadcast_to(sizes, rows)), 0

@@ -113,7 +113,7 @@ def whole_lines(stream: Iterable[bytes], size: int = _SLICE_BYTES) -> Iterator[b
 
 def slice_bounds(filled: Vector) -> Iterator[tuple[int, int]]:
     """Divide rows into ranges of about `_SLICE_BYTES`. `filled` is the running total of their sizes, from 0."""
-    starts = np.unique(filled.searchsorted(np.arange(0, filled[-1], _SLICE_BYTES), "right") - 1).tolist()
+    starts = arrays.distinct(filled.searchsorted(np.arange(0, filled[-1], _SLICE_BYTES), "right") - 1).tolist()
     return zip(starts, [*starts[1:], len(filled) - 1])
 
 

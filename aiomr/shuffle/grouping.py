@@ -126,7 +126,7 @@ def has_many_repeats(keys: Column) -> bool:
         return True
     # Unevenly spaced, so that keys which repeat with a period, or in runs, are seen too.
     step = len(keys) // _SAMPLE
-    rows = np.unique((np.arange(_SAMPLE, dtype=np.int64) ** 2 * 2654435761) % (step * _SAMPLE))
+    rows = arrays.distinct((np.arange(_SAMPLE, dtype=np.int64) ** 2 * 2654435761) % (step * _SAMPLE))
     repeats = len(rows) - len(pc.unique(arrays.take(keys, rows)))
     # If each key came m times, the sample would hold about (m - 1) * s * s / (2 * n) repeats.
     return bool(repeats > len(rows) ** 2 / (4 * len(keys)))

@@ -11,7 +11,7 @@ import os
 import struct
 from bisect import bisect_left
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import msgpack
@@ -129,7 +129,8 @@ class Run:
     index_offset: int = 0
 
     @classmethod
-    def open(cls, path: str) -> Run:
+    def open(cls, path: str, partition: int | None = None) -> Run:
+        """Read a run's index, and keep the blocks of one partition or of all."""
         try:
             size = os.path.getsize(path)
         except FileNotFoundError:
@@ -139,6 +140,9 @@ class Run:
         if magic != _MAGIC or index_offset + _CRC.size + _HEAD.size > size - _FOOTER.size:
             raise CorruptRun(path, "is cut short")
         codec, entries = _read_frame(path, index_offset, size - _FOOTER.size - index_offset, "none")
+        if partition is not None:
+            start, stop = (bisect_left(entries, [number]) for number in (partition, partition + 1))
+            entries = entries[start:stop]
         return cls(path, codec, list(map(Entry._make, entries)), index_offset=index_offset)
 
     @property
@@ -156,7 +160,7 @@ class Run:
         firsts = [entry.first for entry in self.entries]
         start = 0 if low is None else max(bisect_left(firsts, low) - 1, 0)
         stop = len(firsts) if high is None else bisect_left(firsts, high)
-        return Run(self.path, self.codec, self.entries[start:stop], low, high)
+        return replace(self, entries=self.entries[start:stop], low=low, high=high)
 
     def read(self, entry: Entry) -> PairBlock:
         """Read one block, and return the part of it that lies in the range. That part may be empty."""

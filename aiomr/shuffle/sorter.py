@@ -208,7 +208,7 @@ class Sorter:
         """Sample keys at even steps through the data. The coordinator cuts the ranges from these samples."""
         filled = arrays.offsets_of(sizes[groups])
         wanted = min(_SAMPLES_PER_PARTITION * self._shuffle.partitions, 1024, len(groups))
-        places = np.unique(filled.searchsorted(np.arange(wanted) * (filled[-1] / wanted), "right") - 1)
+        places = arrays.distinct(filled.searchsorted(np.arange(wanted) * (filled[-1] / wanted), "right") - 1)
         weights = np.diff(filled[np.append(places, len(groups))]).tolist()
         self.samples += [(block.order_at(g)[:FIRST_BYTES], w) for g, w in zip(groups[places].tolist(), weights)]
 

@@ -85,9 +85,9 @@ class KeyRange:
     low: bytes | None = None
     high: bytes | None = None
 
-    def of(self, run: Run) -> Run:
-        """Return the blocks of a run that may hold keys of this range."""
-        return run.partition(self.partition).between(self.low, self.high)
+    def open(self, path: str) -> Run:
+        """Open the blocks of a run that may hold keys of this range."""
+        return Run.open(path, self.partition).between(self.low, self.high)
 
 
 @dataclass

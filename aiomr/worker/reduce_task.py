@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any
 
@@ -34,11 +34,11 @@ from aiomr.worker.streamed import Streamer
 _MOST_LISTED = 1 << 15  # a key with more values than this has them streamed, and not made into one list
 
 
-def open_inputs(attempt: WorkerAttempt) -> Iterator[Run]:
+def open_inputs(attempt: WorkerAttempt, open_run: Callable[[str], Run] = Run.open) -> Iterator[Run]:
     for source in attempt.assignment.inputs:
         for path in source.paths:
             attempt.context.keep_alive()
-            yield Run.open(path)
+            yield open_run(path)
 
 
 class ReduceTask:
@@ -60,7 +60,7 @@ class ReduceTask:
     def _blocks(self) -> Iterator[PairBlock]:
         attempt, assignment = self._attempt, self._attempt.assignment
         with attempt.metrics.phase("merge"):
-            runs = [assignment.key_range.of(run) for run in open_inputs(attempt)]
+            runs = list(open_inputs(attempt, assignment.key_range.open))
         attempt.size = sum(run.size for run in runs)
         attempt.metrics.count("shuffle.out", 0, attempt.size)
         merger = Merger(runs, self._shuffle)

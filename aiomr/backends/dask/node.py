@@ -20,7 +20,6 @@ from aiomr.backends.local import LocalBackend
 from aiomr.errors import CorruptRun
 from aiomr.scheduler.events import Failed, Progressed, Succeeded, WorkerLost
 from aiomr.settings import PoolSettings
-from aiomr.shuffle.runs import Run
 from aiomr.storage.scratch import Scratch
 from aiomr.worker import protocol
 from aiomr.worker.protocol import Assignment, Input, Request
@@ -150,8 +149,8 @@ class NodeAgent:
         """Return the byte ranges of a run that a task needs (its blocks and the index), or None if the run is lost."""
 
         def ranges() -> list[list[int]]:
-            run = Run.open(path)
-            entries, whole = assignment.key_range.of(run).entries, [[run.index_offset, os.path.getsize(path)]]
+            run = assignment.key_range.open(path)
+            entries, whole = run.entries, [[run.index_offset, os.path.getsize(path)]]
             return [[entries[0].offset, entries[-1].offset + entries[-1].length], *whole] if entries else []
 
         with suppress(CorruptRun):
