@@ -49,6 +49,7 @@ if TYPE_CHECKING:
     from aiomr.scheduler import policies
     from aiomr.scheduler.speculation import Speculation
     from aiomr.shipping.broadcasts import Broadcast, broadcast
+    from aiomr.steps import Filter, FlatMap, Map
     from aiomr.task_context import context, increment
 else:
     # Each name is loaded on first use, so that a worker imports only what it needs.
@@ -78,6 +79,7 @@ else:
         "result": "Result SyncResult",
         "scheduler.speculation": "Speculation",
         "shipping.broadcasts": "Broadcast broadcast",
+        "steps": "Filter FlatMap Map",
         "task_context": "context increment",
     }
     _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
@@ -118,6 +120,8 @@ __all__ = [
     "Command",
     "Count",
     "Error",
+    "Filter",
+    "FlatMap",
     "Format",
     "History",
     "InputError",
@@ -125,6 +129,7 @@ __all__ = [
     "Job",
     "Join",
     "KeyFields",
+    "Map",
     "Max",
     "Mean",
     "Median",

@@ -41,7 +41,7 @@ class TaskFailed(Error):
     """A task failed for good. The exception raised in the worker, if any, is the `__cause__`.
 
     `path`, `place` (such as "line 12") and `record` locate a mapper's failure, and `key` a reducer's.
-    `record` and `key` are shortened reprs.
+    `record` and `key` are shortened reprs. `step` names the step that failed, if it was one.
     """
 
     task: str | None = None
@@ -49,6 +49,7 @@ class TaskFailed(Error):
     place: str | None = None
     record: str | None = None
     key: str | None = None
+    step: str | None = None
 
 
 class CorruptRun(Error):

@@ -6,7 +6,7 @@ import functools
 import inspect
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
-from types import MethodType
+from types import MethodType, NoneType
 from typing import Any, ClassVar, Literal, TypeAlias
 
 from aiomr.aggregators import Aggregator
@@ -60,7 +60,7 @@ class batched:
     """
 
     def __init__(self, mapper: Callable[[Any], Any]) -> None:
-        _check_function("batch mapper", mapper)
+        check_function("batch mapper", mapper)
         if is_async(mapper):
             raise UsageError("a batch mapper cannot be async; make it a plain function, or map record by record")
         functools.update_wrapper(self, mapper, assigned=("__name__", "__qualname__", "__doc__"), updated=())
@@ -116,15 +116,26 @@ Mapper: TypeAlias = Callable[[Any], Emitted] | batched | Program
 Reducer: TypeAlias = Callable[[Any, Iterator[Any]], Emitted] | Aggregator | Program
 
 
+class Chainable:
+    """A job, a step or a pipeline: something that can be run, and that `|` can join to another."""
+
+    def __or__(self, following: Chainable) -> Pipeline:
+        if not isinstance(following, Chainable):
+            hint = ". For a function, use aiomr.Map(...)" * callable(following)
+            raise UsageError(f"only a Job or a step can follow in a pipeline, not {brief(following)}{hint}")
+        return Pipeline(tuple(member for each in (self, following) for member in getattr(each, "members", [each])))
+
+
 @dataclass(frozen=True)
-class Job:
+class Job(Chainable):
     """A computation: map each record to `(key, value)` pairs, group the pairs by key, and reduce each group.
 
     `first | second` makes a `Pipeline`. Any of the functions may be called more than once for the same data.
 
     Args:
         mapper: `mapper(record)` yields or returns pairs. It may be async, `batched`, a `Command`, or an object with
-            `__call__` and optionally `setup` and `finish`. A dict of mappers reads a dict of sources.
+            `__call__` and optionally `setup` and `finish`. None means that the records are pairs already. A dict of
+            mappers reads a dict of sources.
         reducer: `reducer(key, values)` yields or returns the final pairs; `values` is an iterator. It may also be an
             aggregator such as `Sum()`, a `Join` or a `Command`. Without one, the mapper's pairs are the output.
         combiner: Shrinks a key's values before they reach the reducer. It has a reducer's form, must keep the key,
@@ -142,7 +153,7 @@ class Job:
         job = aiomr.Job(words, aiomr.Sum())
     """
 
-    mapper: Mapper | Mapping[str, Mapper]
+    mapper: Mapper | Mapping[str, Mapper | None] | None
     reducer: Reducer | Join | None = None
     _: KW_ONLY
     combiner: Reducer | None = None
@@ -154,7 +165,7 @@ class Job:
         if not self.mappers:
             raise UsageError("the dict of mappers is empty")
         for mapper in self.mappers:
-            _check_function("mapper", mapper, Program)
+            check_function("mapper", mapper, Program, NoneType)
         if self.reducer is None:
             for name in ("combiner", "partitioner", "sort_key", "sort_values"):
                 if getattr(self, name) not in (None, False):
@@ -163,24 +174,24 @@ class Job:
                         "To shuffle the pairs and pass them through, use aiomr.identity as the reducer"
                     )
             return
-        _check_function("reducer", self.reducer, Aggregator, Program, Join)
+        check_function("reducer", self.reducer, Aggregator, Program, Join)
         if isinstance(self.reducer, Join) and (len(self.mappers) < 2 or self.combiner or self.sort_values):
             raise UsageError("a Join takes a dict of two or more mappers, and neither a combiner nor sort_values")
         if self.combiner is not None:
             self._check_combiner()
         if self.partitioner is not None:
-            _check_function("partitioner", self.partitioner, TotalOrder, KeyColumns)
+            check_function("partitioner", self.partitioner, TotalOrder, KeyColumns)
         for name, order, other in (("sort_key", self.sort_key, KeyColumns), ("sort_values", self.sort_values, bool)):
             if isinstance(order, CMP_KEY):
                 raise UsageError(NO_CMP_TO_KEY)
             if order is not None and not inspect.isclass(order):  # `int` and `aiomr.desc` are good functions
-                _check_function(name, order, other)
+                check_function(name, order, other)
         for role, part in self.parts():
             if role not in ("mapper", "reducer") and is_async(part):
                 raise UsageError(f"only mappers and reducers can be async, not the {role}")
 
     def _check_combiner(self) -> None:
-        _check_function("combiner", self.combiner, Aggregator, Program)
+        check_function("combiner", self.combiner, Aggregator, Program)
         if isinstance(self.reducer, Aggregator):
             raise UsageError(f"{self.reducer} does its own combining, where that is possible; leave out combiner=")
         if isinstance(self.combiner, Aggregator) and not self.combiner.serves_as_combiner:
@@ -190,7 +201,7 @@ class Job:
             )
 
     @property
-    def mappers(self) -> list[Mapper]:
+    def mappers(self) -> list[Mapper | None]:
         return list(self.mapper.values()) if isinstance(self.mapper, Mapping) else [self.mapper]
 
     @property
@@ -208,39 +219,32 @@ class Job:
     @property
     def name(self) -> str:
         """A name for messages and reports, such as "words -> Sum"."""
-        stages = [", ".join(map(_name, self.mappers))] + ([] if self.reducer is None else [_name(self.reducer)])
+        stages = [", ".join(map(name_of, self.mappers))] + ([] if self.reducer is None else [name_of(self.reducer)])
         return " -> ".join(stages)
 
     def parts(self) -> list[tuple[str, object]]:
         """List the user's functions, each with its role, such as "mapper"."""
         roles = ("reducer", "combiner", "partitioner", "sort_key", "sort_values")
         others = [(role, getattr(self, role)) for role in roles if getattr(self, role) is not None]
-        return [*(("mapper", mapper) for mapper in self.mappers), *others]
-
-    def __or__(self, following: Job | Pipeline) -> Pipeline:
-        return Pipeline((self,)) | following
+        return [*(("mapper", mapper) for mapper in self.mappers if mapper is not None), *others]
 
 
 @dataclass(frozen=True)
-class Pipeline:
-    """Jobs in a row, made with `|`. Each later mapper gets the `(key, value)` pairs of the job before it.
+class Pipeline(Chainable):
+    """Jobs and steps in a row, made with `|`. After a job, a record is one of its `(key, value)` pairs.
 
     Args:
-        jobs: The jobs, in the order in which they run.
+        members: The jobs and steps, in the order in which they run.
 
     Example:
         frequencies = aiomr.Job(words, aiomr.Sum()) | aiomr.Job(lambda pair: [(pair[1], 1)], aiomr.Sum())
     """
 
-    jobs: tuple[Job, ...]
+    members: tuple[Chainable, ...]
 
-    def __or__(self, following: Job | Pipeline) -> Pipeline:
-        if not isinstance(following, Job | Pipeline):
-            raise UsageError(f"only a Job can follow a Job in a pipeline, not {brief(following)}")
-        jobs = following.jobs if isinstance(following, Pipeline) else (following,)
-        if isinstance(jobs[0].mapper, Mapping):
+    def __post_init__(self) -> None:
+        if any(isinstance(member, Job) and isinstance(member.mapper, Mapping) for member in self.members[1:]):
             raise UsageError("only the first job of a pipeline can have named sources; pass a Result as one instead")
-        return Pipeline(self.jobs + jobs)
 
 
 def is_batch_mapper(mapper: Any) -> bool:
@@ -254,14 +258,16 @@ def is_async(function: Any) -> bool:
     )
 
 
-def _name(part: object) -> str:
+def name_of(part: object) -> str:
+    if part is None:
+        return "pairs"
     if isinstance(part, functools.partial):
-        return _name(part.func)
+        return name_of(part.func)
     return str(part) if isinstance(part, Program) else getattr(part, "__name__", type(part).__name__)
 
 
-def _check_function(role: str, part: object, *or_types: type) -> None:
-    if inspect.isclass(part):
+def check_function(role: str, part: object, *or_types: type) -> None:
+    if inspect.isclass(part) and type not in or_types:
         raise UsageError(f"the {role} is the class {part.__name__}; pass an instance, as in {part.__name__}()")
     if not callable(part) and not isinstance(part, or_types):
         hint = f"; to run a program, pass aiomr.Command({part!r})" if isinstance(part, str) else ""

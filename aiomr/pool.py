@@ -12,7 +12,7 @@ from aiomr.errors import UsageError, WorkerError
 from aiomr.host.blocking import LoopThread
 from aiomr.host.coordinator import Coordinator, to_the_end
 from aiomr.host.running import Running, Sources
-from aiomr.job import Job, Pipeline
+from aiomr.job import Chainable
 from aiomr.result import Result, SyncResult
 from aiomr.settings import Options, PoolOptions, PoolSettings, RunOptions, RunSettings, divide, documents
 
@@ -38,14 +38,14 @@ class Pool:
         self._thread: LoopThread | None = None
 
     @documents(RunOptions)
-    def submit(self, job: Job | Pipeline, source: Sources, **options: Unpack[RunOptions]) -> Running:
+    def submit(self, job: Chainable, source: Sources, **options: Unpack[RunOptions]) -> Running:
         """Start a job, and return at once with a `Running`, which can be awaited, watched or cancelled.
 
         The job runs the code and the values that this process has at this moment. The arguments are those of `run`.
         """
         return self._submit(job, source, options, is_awaited=False)
 
-    def _submit(self, job: Job | Pipeline, source: Sources, options: RunOptions, *, is_awaited: bool) -> Running:
+    def _submit(self, job: Chainable, source: Sources, options: RunOptions, *, is_awaited: bool) -> Running:
         self._check_loop()
         running = Running(self._open, job, source, RunSettings.parse(options), self._settings, is_awaited=is_awaited)
         self._running.add(running)
@@ -53,11 +53,11 @@ class Pool:
         return running
 
     @documents(RunOptions)
-    async def run(self, job: Job | Pipeline, source: Sources, **options: Unpack[RunOptions]) -> Result:
+    async def run(self, job: Chainable, source: Sources, **options: Unpack[RunOptions]) -> Result:
         """Run a job on this pool's workers, and return its `Result`.
 
         Args:
-            job: A `Job`, or several joined with `|`.
+            job: A `Job` or a step such as `Map`, or several joined with `|`.
             source: The path, folder or glob of text files, or a list of them; a format such as `aiomr.csv(path)`;
                 `aiomr.items(iterable)`; a data frame; or an earlier Result. A job with a dict of mappers takes a
                 dict of these, with the same names.
@@ -65,7 +65,7 @@ class Pool:
         return await self._submit(job, source, options, is_awaited=True)
 
     @documents(RunOptions)
-    def run_sync(self, job: Job | Pipeline, source: Sources, **options: Unpack[RunOptions]) -> SyncResult:
+    def run_sync(self, job: Chainable, source: Sources, **options: Unpack[RunOptions]) -> SyncResult:
         """Like `run`, but block until the job has ended. The pool must have been opened by a plain `with`."""
         if not self._thread:
             raise UsageError(
@@ -168,11 +168,11 @@ def _close_soon(coordinator: Coordinator) -> None:
 
 
 @documents(Options)
-async def run(job: Job | Pipeline, source: Sources, **options: Unpack[Options]) -> Result:
+async def run(job: Chainable, source: Sources, **options: Unpack[Options]) -> Result:
     """Start workers, run one job on them, and return its `Result`. For many jobs, a `Pool` is quicker.
 
     Args:
-        job: A `Job`, or several joined with `|`.
+        job: A `Job` or a step such as `Map`, or several joined with `|`.
         source: The path, folder or glob of text files, or a list of them; a format such as `aiomr.csv(path)`;
             `aiomr.items(iterable)`; a data frame; or an earlier Result. A job with a dict of mappers takes a
             dict of these, with the same names.
@@ -189,11 +189,11 @@ async def run(job: Job | Pipeline, source: Sources, **options: Unpack[Options]) 
 
 
 @documents(Options)
-def run_sync(job: Job | Pipeline, source: Sources, **options: Unpack[Options]) -> SyncResult:
+def run_sync(job: Chainable, source: Sources, **options: Unpack[Options]) -> SyncResult:
     """Like `run`, but for code that is not async. It needs no `__main__` guard, and works in a notebook too.
 
     Args:
-        job: A `Job`, or several joined with `|`.
+        job: A `Job` or a step such as `Map`, or several joined with `|`.
         source: The path, folder or glob of text files, or a list of them; a format such as `aiomr.csv(path)`;
             `aiomr.items(iterable)`; a data frame; or an earlier Result. A job with a dict of mappers takes a
             dict of these, with the same names.

@@ -93,6 +93,8 @@ class BaseResult:
         return self.history.skipped
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        if any(file.holds_records for file in self._kept.files):
+            return chain.from_iterable(values for _, values in self._lists())
         return chain.from_iterable(zip(keys, values) for keys, values in self._lists())
 
     def close(self) -> Closing:

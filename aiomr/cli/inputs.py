@@ -16,7 +16,8 @@ from typing import Any
 import aiomr
 from aiomr.errors import UsageError
 from aiomr.formats.base import Format
-from aiomr.job import Job, Pipeline
+from aiomr.job import Chainable
+from aiomr.steps import fuse
 from aiomr.storage.scratch import Scratch
 
 FORMATS = ("text", "csv", "jsonl", "parquet", "avro", "sequencefile")
@@ -73,9 +74,9 @@ def open_source(arguments: argparse.Namespace) -> Iterator[Format]:
 
 
 @contextmanager
-def open_sources(arguments: argparse.Namespace, job: Job | Pipeline) -> Iterator[Format | dict[str, Format]]:
+def open_sources(arguments: argparse.Namespace, job: Chainable) -> Iterator[Format | dict[str, Format]]:
     """Like `open_source`, but for a job with named sources it takes inputs as NAME=PATH, and gives a dict."""
-    mapper = (job.jobs[0] if isinstance(job, Pipeline) else job).mapper
+    mapper = fuse(job)[0].job.mapper
     with ExitStack() as stack:
         if not isinstance(mapper, Mapping):
             yield stack.enter_context(open_source(arguments))

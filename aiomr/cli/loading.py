@@ -8,12 +8,12 @@ import traceback
 import types
 
 from aiomr.errors import UsageError
-from aiomr.job import Job, Pipeline
+from aiomr.job import Chainable
 
 _MODULE = "__aiomr_job__"
 
 
-def load_job(spec: str) -> Job | Pipeline:
+def load_job(spec: str) -> Chainable:
     """Run the file and return the named job. With no `:JOB`, the file must define exactly one."""
     path, name = (spec, "") if os.path.isfile(spec) or ":" not in spec else spec.rsplit(":", 1)
     if not os.path.isfile(path):
@@ -27,7 +27,7 @@ def load_job(spec: str) -> Job | Pipeline:
     except Exception as error:
         trace = traceback.format_exception(type(error), error, error.__traceback__ and error.__traceback__.tb_next)
         raise UsageError(f"{path} cannot be loaded:\n{''.join(trace).rstrip()}") from None
-    jobs = {key: value for key, value in vars(module).items() if isinstance(value, Job | Pipeline)}
+    jobs = {key: value for key, value in vars(module).items() if isinstance(value, Chainable)}
     if name in jobs or (not name and len(jobs) == 1):
         return jobs[name or next(iter(jobs))]
     problem = f"has no aiomr.Job named {name!r}" if name else "does not define exactly one aiomr.Job"

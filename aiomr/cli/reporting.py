@@ -7,12 +7,12 @@ from typing import Any
 
 import aiomr
 from aiomr.errors import Error, UsageError
-from aiomr.job import Job, Pipeline
+from aiomr.job import Chainable
 from aiomr.pool import run_sync
 from aiomr.result import SyncResult
 
 
-def run_reported(job: Job | Pipeline, source: Any, report: str | None, **options: Any) -> SyncResult:
+def run_reported(job: Chainable, source: Any, report: str | None, **options: Any) -> SyncResult:
     """Call `run_sync`, and save the HTML report at `report` whether the job succeeds or fails."""
     if report and not Path(report).parent.is_dir():  # check it now, so that a mistake does not waste the run
         raise UsageError(f"the folder for the report {report} does not exist")

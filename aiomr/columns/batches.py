@@ -265,3 +265,48 @@ def to_batch(values: Column) -> pa.Array | pa.RecordBatch:
     array = to_arrow(values)
     is_table = isinstance(array, pa.StructArray) and array.type.num_fields and not array.null_count
     return pa.RecordBatch.from_struct_array(array) if is_table else array
+
+
+def block_to_batch(keys: Column | None, values: Column | pa.RecordBatch) -> pa.Array | pa.RecordBatch:
+    """Convert a block of output to what a batch function takes. Pairs have the columns `key` and `value`."""
+    if keys is not None:
+        return pa.RecordBatch.from_arrays([to_arrow(keys), to_arrow(values)], ["key", "value"])
+    return values if isinstance(values, pa.RecordBatch) else to_batch(values)
+
+
+def records_from_batch(returned: Any, who: str) -> Iterator[tuple[None, Column | pa.RecordBatch]]:
+    """Yield what a batch step returned, a few MB at a time. A table stays Arrow data, with its exact schema."""
+    if (table := _as_table(returned, who)) is not None:
+        for batch in table.to_batches(_PIECE_ROWS):
+            for piece in foreign.in_pieces(batch, _PIECE_BYTES):
+                # A copy, because the step may fill the same buffers for its next batch.
+                columns = [pa.concat_arrays([column]) for column in piece.columns]
+                yield None, pa.RecordBatch.from_arrays(columns, schema=table.schema)
+    elif (length := _length(returned := _listed(returned))) is None:
+        raise UsageError(f"{who} must return a RecordBatch, a Table, a DataFrame or a column, not {brief(returned)}")
+    else:
+        yield from ((None, column) for column in _pieces(returned, Use.VALUE, length))
+
+
+def _as_table(data: Any, who: str) -> pa.Table | None:
+    if foreign.is_a(data, "pandas", "DataFrame"):
+        # A named index, as from `groupby`, is data. Any other only numbers the rows.
+        data = pa.Table.from_pandas(data.reset_index() if any(data.index.names) else data, preserve_index=False)
+        data = data.replace_schema_metadata()
+    elif foreign.is_a(data, "polars", "DataFrame"):
+        data = data.to_arrow()
+    if not isinstance(data, pa.RecordBatch | pa.Table):
+        return None
+    if not (names := data.schema.names) or len(set(names)) < len(names):
+        raise UsageError(f"{who} returned a table with the columns {brief(names)}. Give each a name of its own")
+    return data if isinstance(data, pa.Table) else pa.Table.from_batches([data])
+
+
+def filtered(batch: pa.Array | pa.RecordBatch, mask: Any, who: str) -> pa.Array | pa.RecordBatch:
+    """Return the rows for which a batch filter's result is true. A null counts as false, as in SQL."""
+    if _is_column(mask) and len(mask) == len(batch):
+        kept = mask.combine_chunks() if isinstance(mask, pa.ChunkedArray) else mask
+        kept = kept if isinstance(kept, pa.Array) else pa.array(kept.to_list() if hasattr(kept, "to_list") else kept)
+        if kept.type in (BOOL, NONE):
+            return batch.filter(kept.cast(BOOL))
+    raise UsageError(f"{who} must return a column of {len(batch)} booleans, one for each record, not {brief(mask)}")

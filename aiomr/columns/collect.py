@@ -86,6 +86,10 @@ class Collector:
         self._rows_per_block = BLOCK_BYTES // row_bytes
         return column
 
+    def blocks(self, items: Iterable[Any]) -> Iterator[tuple[Column | None, Column]]:
+        """Yield the items as blocks of output. Records have no column of keys."""
+        return ((None, column) for column in self.columns(items))
+
     def column(self, items: Iterable[Any]) -> Column:
         return objects.concat(list(self.columns(items)) or [pa.nulls(0)])
 
@@ -133,13 +137,16 @@ def pickled(item: Any, pickler: ValuePickler) -> objects.Pickle:
 class PairCollector(Collector):
     """Makes a key column and a value column. `key_use` is VALUE where the keys will not be sorted."""
 
-    def __init__(self, producer: str, key_use: Use) -> None:
+    def __init__(self, producer: str | None, key_use: Use) -> None:
         super().__init__(key_use)
         self._producer = producer
 
     def pairs(self, pairs: Iterable[Any]) -> Iterator[tuple[Column, Column]]:
         for column in self.columns(pairs):
             yield column.field(0), column.field(1)
+
+    def blocks(self, items: Iterable[Any]) -> Iterator[tuple[Column, Column]]:
+        return self.pairs(items)
 
     @property
     def has_shape(self) -> bool:
@@ -171,9 +178,7 @@ class PairCollector(Collector):
                     yield from self.pairs(chain([signal], signals))
 
     def _fit(self, item: Any) -> Shape:
-        if not isinstance(item, tuple | list) or len(item) != 2:
-            raise UsageError(f"the {self._producer} must yield (key, value) pairs, but it yielded {brief(item)}")
-        key, value = item
+        key, value = as_pair(item, self._producer)
         if isinstance(self._shape, Fields):
             parts = widen(self._shape.parts[0], key), widen(self._shape.parts[1], value)
         else:
@@ -181,6 +186,21 @@ class PairCollector(Collector):
         # One exact class is the quickest to check. Like any part of a shape, it only ever widens.
         is_mixed = isinstance(self._shape, Fields) and self._shape.cls is not type(item)
         return Fields(ANY_PAIR if is_mixed else type(item), None, parts, Use.PAIR)
+
+
+def as_pair(item: Any, producer: str | None) -> tuple[Any, Any]:
+    """Check what a mapper or a reducer has yielded or, with no `producer`, a record that is taken to be a pair."""
+    if isinstance(item, tuple | list) and len(item) == 2:
+        return item[0], item[1]
+    if producer is None:
+        raise UsageError(
+            f"a job with no mapper takes (key, value) pairs, but it got {brief(item)}. "
+            "Give it a mapper, or make pairs with aiomr.Map"
+        )
+    hint = "use aiomr.Map or aiomr.FlatMap" if producer == "mapper" else "put aiomr.Map after the job"
+    raise UsageError(
+        f"the {producer} must yield (key, value) pairs, but it yielded {brief(item)}. For records with no key, {hint}"
+    )
 
 
 def to_column(items: Iterable[Any], use: Use = Use.VALUE) -> Column:

@@ -20,7 +20,9 @@ from aiomr.storage.listing import list_files
 # What a mapper takes: a list of objects; Arrow data; or, for a Program, bytes in which every line ends in LF.
 # A format that has no lines of its own gives records when asked for them.
 Form: TypeAlias = Literal["records", "batch", "lines"]
-Pairs: TypeAlias = Iterator[tuple[Column, Column]]  # keys and values, a block at a time
+# A job's output, a block at a time: a column of keys and one of values. Steps give records, which have None for the
+# keys, and for the values either a column or a RecordBatch whose Arrow types must be kept.
+Pairs: TypeAlias = Iterator[tuple[Column, Column]]
 PathArgument: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 LARGEST_SPLIT = 64 << 20
@@ -185,6 +187,7 @@ class Format(Source):
         result = aiomr.run_sync(job, Words("books/*.txt"))
     """
 
+    takes_records = False  # it is the output of steps, so its blocks may have no keys
     _folder: str | None = None  # from which relative paths start, if not the working folder
 
     def __init__(self, *paths: PathArgument) -> None:

@@ -26,7 +26,7 @@ from aiomr.host import blocking
 from aiomr.host.coordinator import Coordinator, to_the_end
 from aiomr.host.failures import error_for
 from aiomr.host.preparation import Prepared
-from aiomr.job import Program, is_async
+from aiomr.job import Program
 from aiomr.result import ResultFiles
 from aiomr.scheduler import events as e
 from aiomr.scheduler.speculation import Speculation
@@ -53,7 +53,8 @@ class Execution:
         history: History,
         environment: HostEnvironment,
     ) -> None:
-        job, settings = prepared.job, prepared.settings
+        job, settings = prepared.fused.job, prepared.settings
+        self._fused, self._label = prepared.fused, prepared.label
         self.context = copy_context()  # the caller's, in which the job's log records are handled
         self._coordinator, self._job, self._sources, self._settings = coordinator, job, sources, settings
         self._history, self._environment = history, environment
@@ -87,7 +88,11 @@ class Execution:
                 publish = partial(_publish, self._committer, self._output, parts)
                 await to_the_end(self._coordinator.in_thread(publish))
                 return ResultFiles(output=str(self._committer.final))
-            stored = [StoredFile(path, output.records, output.size) for output in outputs for path in output.paths]
+            stored = [
+                StoredFile(path, output.records, output.size, self._fused.gives_records)
+                for output in outputs
+                for path in output.paths
+            ]
             kept, is_kept = ResultFiles(stored, self._kept, list(self._classes)), True
             return kept
         except Exception as error:
@@ -190,14 +195,14 @@ class Execution:
             feeding.cancel()
             await to_the_end(asyncio.wait([feeding]))
         if isinstance(outcome, e.JobFailed):
-            raise error_for(outcome, has_output=self._output is not None, is_inline=is_inline)
+            raise error_for(outcome, self._label, has_output=self._output is not None, is_inline=is_inline)
         if isinstance(outcome, BaseException):
             raise outcome
         return outcome.outputs
 
     def _async_stages(self) -> list[tuple[Kind, int]]:
-        stages: list[tuple[Kind, int]] = [("map", at) for at, each in enumerate(self._job.mappers) if is_async(each)]
-        return [*stages, ("reduce", 0)] if is_async(self._job.reducer) else stages
+        stages: list[tuple[Kind, int]] = [("map", at) for at in range(len(self._sources)) if self._fused.is_async(at)]
+        return [*stages, ("reduce", 0)] if self._fused.is_async(None) else stages
 
     async def _feed(self, files: list[list[Segment]]) -> None:
         coordinator = self._coordinator

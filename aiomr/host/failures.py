@@ -12,7 +12,8 @@ from aiomr.scheduler.events import JobFailed
 from aiomr.worker.protocol import Failure
 
 
-def error_for(failed: JobFailed, *, has_output: bool, is_inline: bool) -> Error:
+def error_for(failed: JobFailed, job: str | None, *, has_output: bool, is_inline: bool) -> Error:
+    """Make the error. `job` says which job of a pipeline has failed, if there are several."""
     if isinstance(failed.detail, BaseException):
         error: Error = UsageError(failed.summary)
         error.__cause__ = failed.detail
@@ -21,6 +22,8 @@ def error_for(failed: JobFailed, *, has_output: bool, is_inline: bool) -> Error:
         return WorkerError(f"{failed.summary}. What it printed, if anything, went to standard error")
     failure: Failure = failed.detail or Failure()
     facts = {
+        "job:": job,
+        "step:": failure.step,
         "input:": ", ".join(filter(None, (failure.path, failure.place))),
         "record:": failure.record,
         "key:": failure.key,
@@ -34,7 +37,7 @@ def error_for(failed: JobFailed, *, has_output: bool, is_inline: bool) -> Error:
     )
     error = TaskFailed(printable("\n".join([*lines, " ".join(advice)]).rstrip()))
     error.task, error.path, error.place = failed.task, failure.path, failure.place
-    error.record, error.key = failure.record, failure.key
+    error.record, error.key, error.step = failure.record, failure.key, failure.step
     if failure.exception:
         with suppress(BaseException):  # it pickled, but does not load here; the message has its text and traceback
             error.__cause__ = pickle.loads(failure.exception)

@@ -13,6 +13,7 @@ from aiomr.formats.sources import as_output
 from aiomr.job import Job
 from aiomr.settings import PoolSettings, RunSettings
 from aiomr.shipping.shipper import Packed, ship, ship_within_host
+from aiomr.steps import FusedJob
 from aiomr.worker.protocol import Plan
 
 
@@ -20,14 +21,15 @@ from aiomr.worker.protocol import Plan
 class Prepared:
     """One job of a pipeline, ready to be executed."""
 
-    job: Job
+    fused: FusedJob
+    label: str | None  # for an error to name it by, if the pipeline has several jobs
     settings: RunSettings
     output: Format | None
     code: Packed
 
 
 def prepare(
-    jobs: tuple[Job, ...], sources: list[Source], settings: RunSettings, pool: PoolSettings, *, is_awaited: bool
+    jobs: list[FusedJob], sources: list[Source], settings: RunSettings, pool: PoolSettings, *, is_awaited: bool
 ) -> list[Prepared]:
     """Pickle each job of a pipeline. If the caller waits for it (`is_awaited`), an inline job shares its globals."""
     prepared: list[Prepared] = []
@@ -36,6 +38,8 @@ def prepare(
     for number, job in enumerate(jobs, 1):
         own = settings if number == len(jobs) else replace(settings, output=None)
         output = None if own.output is None else as_output(own.output).snapshot()
+        if output:
+            output.takes_records = job.gives_records
         plan = Plan(
             *(job, readers, output, pool.worker_memory),
             *(own.shuffle_codec, own.combine, own.skip_bad_records, own.concurrency),
@@ -44,9 +48,10 @@ def prepare(
         if pool.backend == "inline":  # with no source texts nothing is inlined, so a debugger sees it as it is
             code = ship_within_host((plan, ()), shares_globals=is_awaited)
         else:
-            plan.codecs, plan.source_texts = codecs.registered(), _source_texts(job)
+            plan.codecs, plan.source_texts = codecs.registered(), _source_texts(job.job)
             code = ship((plan, needs), job.parts(), is_remote=pool.backend != "local")
-        prepared.append(Prepared(job, own, output, code))
+        label = f"{job.name}, job {number} of {len(jobs)}" if len(jobs) > 1 else None
+        prepared.append(Prepared(job, label, own, output, code))
         readers, needs = [StoredPairs()], [*code.classes]  # its pairs may be instances of any of these
     return prepared
 

@@ -18,11 +18,12 @@ from aiomr.history import History, Progress
 from aiomr.host.coordinator import Coordinator, to_the_end
 from aiomr.host.execution import Execution
 from aiomr.host.preparation import Prepared, prepare
-from aiomr.job import Job, Pipeline
+from aiomr.job import Chainable, Job
 from aiomr.report import bars
 from aiomr.result import Result
 from aiomr.settings import PoolSettings, RunSettings
 from aiomr.shipping.environment import HostEnvironment
+from aiomr.steps import fuse
 from aiomr.storage.commit import Committer
 
 Sources: TypeAlias = SourceLike | Mapping[str, SourceLike]
@@ -43,18 +44,14 @@ class Running:
     def __init__(
         self,
         start: Callable[[], Awaitable[Coordinator]],
-        job: Job | Pipeline,
+        job: Chainable,
         source: Sources,
         settings: RunSettings,
         pool: PoolSettings,
         *,
         is_awaited: bool,
     ) -> None:
-        if not isinstance(job, Job | Pipeline):
-            raise UsageError(
-                f"the first argument must be an aiomr.Job, as in aiomr.Job(mapper, reducer), not {brief(job)}"
-            )
-        self._jobs = job.jobs if isinstance(job, Pipeline) else (job,)
+        self._jobs = fuse(job)
         self._settings = settings
         self._environment = HostEnvironment.capture()
         self._execution: Execution | None = None
@@ -63,7 +60,7 @@ class Running:
         self._began = time.monotonic()
         self._latest = Progress("map", 0.0, 0.0, 0.0, 0.0, 0, 0, 0)
         self.history = History(self._jobs[0].name)  # of the current job; it fills in as that runs
-        sources = [each.snapshot() for each in _sources_for(self._jobs[0], source)]
+        sources = [each.snapshot() for each in _sources_for(self._jobs[0].job, source)]
         prepared: list[Prepared] | Error
         try:
             prepared = prepare(self._jobs, sources, settings, pool, is_awaited=is_awaited)
@@ -138,7 +135,7 @@ class Running:
         for self._position, prepared in enumerate(jobs):
             if result:
                 earlier = [*result.history.earlier, replace(result.history, earlier=[])]
-                self.history, sources = History(prepared.job.name, earlier=earlier), [result.as_source()]
+                self.history, sources = History(prepared.fused.name, earlier=earlier), [result.as_source()]
                 skips_left = prepared.settings.skip_bad_records - len(result.skipped)
                 prepared.settings = replace(prepared.settings, skip_bad_records=skips_left)
             self._execution = Execution(coordinator, prepared, sources, self.history, self._environment)

@@ -19,7 +19,7 @@ from aiomr.formats.base import Format
 from aiomr.formats.sources import as_output
 from aiomr.history import Progress
 from aiomr.host.running import Sources
-from aiomr.job import Job, Pipeline
+from aiomr.job import Chainable
 from aiomr.lab.agreement import ReferenceOutput
 from aiomr.lab.findings import Comparison, Variant
 from aiomr.pool import Pool
@@ -54,6 +54,7 @@ class VariedOptions(TypedDict, total=False):
     scratch: Varied[str | os.PathLike[str] | None]
     worker_timeout: Varied[float | None]
     backend: Varied[str | DaskClient]
+    start_method: Varied[str]
 
 
 class OutputsDiffer(Error):
@@ -62,7 +63,7 @@ class OutputsDiffer(Error):
 
 @documents(Options)
 async def compare(
-    job: Job | Pipeline,
+    job: Chainable,
     source: Sources,
     *,
     repeats: int = 3,
@@ -125,7 +126,7 @@ class _Candidate:
 class _Timer:
     """Runs the job under each variant, and checks each output against the first run's."""
 
-    def __init__(self, job: Job | Pipeline, source: Sources, stack: AsyncExitStack, *, check: bool) -> None:
+    def __init__(self, job: Chainable, source: Sources, stack: AsyncExitStack, *, check: bool) -> None:
         self._job, self._source, self._stack, self._check = job, source, stack, check
         self._first: tuple[Variant, ReferenceOutput] | None = None
         self._written: set[str] = set()

@@ -6,6 +6,7 @@ import resource
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from aiomr.errors import InputError
@@ -114,17 +115,17 @@ class WorkerAttempt:
             self._injector.inject(1.0)
             self._injector.spoil(runs)
 
-    def skip(self, skipped: Skipped, cause: BaseException) -> None:
+    def skip(self, skipped: Skipped, cause: BaseException, step: str | None = None) -> None:
         """Pass over a bad record, or fail if no more may be."""
         limit = self.plan.most_skipped
         if shortage := shortage_in(cause):  # the machine is at fault, and another would have kept the record
             cause = shortage
         elif len(self.skipped) < limit:
-            self.skipped.append(skipped)
+            self.skipped.append(replace(skipped, error=f"{skipped.error} (in {step})") if step else skipped)
             return
         elif limit:
             cause = InputError(f"more than skip_bad_records={limit} records were bad: {skipped.error}")
-        raise Blamed(cause, path=skipped.path, place=skipped.place, record=skipped.record)
+        raise Blamed(cause, path=skipped.path, place=skipped.place, record=skipped.record, step=step)
 
     def timed(self, phase: str, steps: Iterable[T]) -> Iterator[T]:
         """Charge the time that `steps` takes to produce each item to `phase`."""
@@ -142,8 +143,8 @@ class WorkerAttempt:
 
         def counted() -> Pairs:
             for keys, values in self.timed(stage, pairs):
-                if len(keys):
-                    output.records += len(keys)
+                if len(values):
+                    output.records += len(values)
                     self._tick()
                     yield keys, values
 

@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-from aiomr.columns.collect import PairCollector
+from aiomr.columns.collect import Collector, PairCollector
 from aiomr.columns.inlining import inlinable, unbound
 from aiomr.columns.purity import is_pure
 from aiomr.columns.rewriting import Inlined
@@ -44,12 +44,19 @@ def yielded(returned: Any, role: str) -> Iterable[Any]:
     return returned
 
 
+def quickest(function: Any) -> Any:
+    """Return an object's bound `__call__`, which is quicker to call than the object, or else the function itself."""
+    return (
+        function.__call__ if inspect.isfunction(inspect.getattr_static(type(function), "__call__", None)) else function
+    )
+
+
 class Caller(ExitStack):
     """Calls one user function throughout an attempt, whether it is plain, a generator, async or inlined."""
 
     def __init__(self, function: Any, role: str, attempt: WorkerAttempt) -> None:
         super().__init__()
-        self._owner = function.mapper if isinstance(function, batched) else function
+        self._owner = function
         self._role = role
         self.is_async = is_async(function)
         self._concurrency, self._sources = attempt.plan.concurrency, attempt.plan.source_texts
@@ -57,8 +64,7 @@ class Caller(ExitStack):
         self._awaiter: Awaiter | None = None
         self._metrics = attempt.metrics
         self._metrics.watch("waiting pairs", lambda: (self._spooler.room, self._awaiter and self._awaiter.calls_ended))
-        # A bound `__call__` is quicker to call than its object.
-        self.function = function.__call__ if inspect.isfunction(getattr(type(function), "__call__", None)) else function  # noqa: B004
+        self.function = quickest(function)
         self._is_generator = inspect.isgeneratorfunction(self.function)
 
     @property
@@ -68,16 +74,27 @@ class Caller(ExitStack):
         self._awaiter = self._awaiter or self.enter_context(Awaiter(self._concurrency, self._spooler))
         return self._awaiter
 
-    def hook(self, name: str) -> Any:
-        """Call `setup` or `finish`, if the object has it."""
-        method = getattr(self._owner, name, None)
-        if not callable(method):
+    def setup(self) -> None:
+        self.hook("setup")
+
+    def last_outputs(self) -> Iterable[Any]:
+        return yielded(self.hook("finish"), f"{self._role}'s finish()")
+
+    def failed_step(self, error: BaseException | None) -> str | None:
+        """Name the step that raised an error, where there is more than the one function."""
+        return None
+
+    def hook(self, name: str, owner: Any = None) -> Any:
+        """Call `setup` or `finish`, if the function, or else `owner`, has it."""
+        owner = self._owner if owner is None else owner
+        method = getattr(owner.mapper if isinstance(owner, batched) else owner, name, None)
+        if not callable(method) or inspect.isclass(owner):
             return None
         return self.awaiter.one(method()) if is_async(method) else method()
 
     def collect(
         self,
-        into: PairCollector,
+        into: Collector,
         cursor: Cursor,
         *arguments: Iterator[Any],
         plain_type: Callable[[], type | None],
@@ -91,19 +108,25 @@ class Caller(ExitStack):
         """
         self._metrics.watch("pairs", into.rows_held)
         # Inlining needs the shape of the pairs, so it starts at the second chunk. A small job never pays for it.
-        if into.has_shape and not on_error and self._inlined and (kind := plain_type()):
+        if (
+            isinstance(into, PairCollector)
+            and into.has_shape
+            and not on_error
+            and self._inlined
+            and (kind := plain_type())
+        ):
             calls = zip(*arguments) if len(arguments) > 1 else arguments[0]
             return into.inlined_pairs(self._inlined, calls, len(cursor.items), cursor.items if kind is str else None)
-        return into.pairs(self._pairs(cursor, arguments, on_error))
+        return into.blocks(self.outputs(cursor, arguments, on_error))
 
-    def finish(self, into: PairCollector, returned: Any) -> Pairs:
-        """Collect the pairs in what the `finish` hook returned."""
+    def finish(self, into: Collector) -> Pairs:
+        """Call the `finish` hook, and collect what it gives."""
         self._metrics.watch("pairs", into.rows_held)
-        return into.pairs(yielded(returned, f"{self._role}'s finish()"))
+        return into.blocks(self.last_outputs())
 
     @cached_property
     def _inlined(self) -> Inlined | None:
-        function, instance = unbound(self.function)
+        function, instance = unbound(self._owner)
         if not function or not (source := self._sources.get(function.__code__.co_filename)):
             return None
         arguments = (1 if self._role == "mapper" else 2) + len(instance)
@@ -112,10 +135,11 @@ class Caller(ExitStack):
             Inlined(function, definition, instance) if definition and is_pure(function, definition, *instance) else None
         )
 
-    def _pairs(self, cursor: Cursor, arguments: tuple[Iterator[Any], ...], on_error: OnError | None) -> Iterator[Any]:
+    def outputs(self, cursor: Cursor, arguments: tuple[Iterator[Any], ...], on_error: OnError | None) -> Iterator[Any]:
+        """Yield all that the calls yield, one item at a time."""
         outputs: Iterator[Iterable[Any]]
         if self.is_async:
-            outputs = self.awaiter.in_order(self.function, zip(*arguments), cursor, self._checked, on_error)
+            outputs = self.awaiter.in_order(self.function, zip(*arguments), cursor, self.checked, on_error)
         elif on_error:
             outputs = self._all_or_nothing(zip(*arguments), on_error)
         elif self._is_generator:
@@ -124,7 +148,7 @@ class Caller(ExitStack):
             outputs = self._returned(*arguments)
         return chain.from_iterable(outputs)
 
-    def _checked(self, returned: Any) -> Iterable[Any]:
+    def checked(self, returned: Any) -> Iterable[Any]:
         return yielded(returned, self._role)
 
     def _returned(self, firsts: Iterator[Any], seconds: Iterator[Any] | None = None) -> Iterator[Iterable[Any]]:

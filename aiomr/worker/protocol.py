@@ -24,6 +24,7 @@ from aiomr.scheduler.events import Failed, Progressed, ProposeSplit, SplitAnswer
 from aiomr.shipping.environment import HostEnvironment
 from aiomr.shipping.shipment import Shipment
 from aiomr.shuffle.runs import Run
+from aiomr.steps import FusedJob
 
 
 @dataclass
@@ -41,7 +42,7 @@ class Submission:
 class Plan:
     """All that the tasks of one job have in common."""
 
-    job: Job
+    fused: FusedJob
     readers: list[Source]  # one for each mapper
     output: Format | None
     memory: int
@@ -53,6 +54,10 @@ class Plan:
     source_texts: dict[str, str] = field(default_factory=dict)  # the text of the files that define the user's functions
     position: int = 0  # in its pipeline
     partitions: int = 0  # known only once the pool has its workers, so it comes with each assignment
+
+    @property
+    def job(self) -> Job:
+        return self.fused.job
 
 
 @dataclass
@@ -146,6 +151,7 @@ class Failure:
     place: str | None = None
     record: str | None = None
     key: str | None = None
+    step: str | None = None
     frames: list[Any] = field(default_factory=list)  # of user code: [file, line number, function, source line]
     exception: bytes | None = None
 

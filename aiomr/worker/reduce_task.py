@@ -25,7 +25,9 @@ from aiomr.worker.attempt import WorkerAttempt
 from aiomr.worker.blame import OWN_WORK, blaming
 from aiomr.worker.calls import Caller
 from aiomr.worker.cursor import Cursor
+from aiomr.worker.feeds import OutputFeed
 from aiomr.worker.joining import join_reducer
+from aiomr.worker.mapping import through
 from aiomr.worker.protocol import Output
 from aiomr.worker.shuffling import shuffle_for, value_ranker
 from aiomr.worker.spool import Spooler
@@ -53,7 +55,11 @@ class ReduceTask:
     def run(self) -> Output:
         self._attempt.context.partition = self._attempt.assignment.index
         try:
-            return self._attempt.deliver("reduce", self._reduce(self._blocks()))
+            output = self._reduce(self._blocks())
+            if (fused := self._attempt.plan.fused).after:
+                feed = OutputFeed(output, self._attempt)
+                output = through(fused.after, feed, self._attempt, None if fused.gives_records else Use.VALUE)
+            return self._attempt.deliver("reduce", output)
         finally:
             self._streamer.check()
 
@@ -77,6 +83,8 @@ class ReduceTask:
         sorts_for_itself = isinstance(reducer, Aggregator) and reducer.needs_sorted_values
         if self._job.sort_values and not sorts_for_itself:
             blocks = secondary.sort_values(blocks, value_ranker(attempt, self._job.sort_values), self._shuffle)
+        if isinstance(reducer, Program) or reducer is identity:
+            attempt.diverge()  # for the steps after it
         if isinstance(reducer, Program):
             yield from reducer.reduce(blocks)
         elif reducer is identity:
@@ -91,11 +99,11 @@ class ReduceTask:
 
     def _call_each(self, reducer: Any, blocks: Iterator[PairBlock]) -> Pairs:
         with Caller(reducer, "reducer", self._attempt) as caller:
-            caller.hook("setup")
+            caller.setup()
             self._attempt.diverge()
             for whole in whole_groups(blocks):
                 yield from self._call(caller, whole)
-            yield from caller.finish(self._collector, caller.hook("finish"))
+            yield from caller.finish(self._collector)
 
     def _call(self, caller: Caller, whole: PairBlock | Iterator[PairBlock]) -> Pairs:
         if not isinstance(whole, PairBlock):

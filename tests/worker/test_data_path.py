@@ -12,7 +12,7 @@ import pytest
 
 import aiomr
 from aiomr import Job, Sum, items
-from aiomr.worker import cursor, map_task
+from aiomr.worker import cursor, feeds
 
 
 def two_keys(count):
@@ -209,4 +209,4 @@ def test_an_interrupted_cursor_gives_each_item_once(monkeypatch, has_gil):
 
 
 def test_the_formats_that_give_plain_data_are_listed_by_their_real_modules():
-    assert (type(aiomr.text("a")).__module__, type(aiomr.jsonl("a")).__module__) == (*map_task._PLAIN_RECORDS,)
+    assert (type(aiomr.text("a")).__module__, type(aiomr.jsonl("a")).__module__) == (*feeds._PLAIN_RECORDS,)

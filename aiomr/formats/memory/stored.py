@@ -25,7 +25,9 @@ def store(path: str, pairs: Pairs) -> RunWriter:
     """Write the pairs to a run file, in the order given. Returns the closed writer."""
     with RunWriter(path) as run:
         for keys, values in pairs:
-            write_pairs(run, keys, values)
+            if isinstance(values, pa.RecordBatch):
+                values = batches.from_arrow(values.to_struct_array())
+            write_pairs(run, pa.nulls(len(values)) if keys is None else keys, values)
     return run
 
 
@@ -41,6 +43,7 @@ class StoredFile:
     path: str
     records: int
     size: int
+    holds_records: bool = False
 
 
 class StoredPairs(Source):
@@ -94,7 +97,7 @@ class StoredPairs(Source):
         return list(zip(objects.to_list(keys), objects.to_list(values)))
 
     def batch(self, keys: Column, values: Column) -> Any:
-        return pa.RecordBatch.from_arrays([batches.to_arrow(keys), batches.to_arrow(values)], ["key", "value"])
+        return batches.block_to_batch(keys, values)
 
 
 class StoredItems(StoredPairs):

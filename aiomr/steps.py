@@ -1,0 +1,151 @@
+"""Steps transform records that have no key. They add no stage: each runs inside the tasks of a job beside it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from aiomr.errors import UsageError, brief
+from aiomr.job import Chainable, Job, Pipeline, check_function, is_async, is_batch_mapper, name_of
+
+
+@dataclass(frozen=True)
+class Step(Chainable):
+    """The base of `Map`, `FlatMap` and `Filter`."""
+
+    fn: Callable[[Any], Any]
+    number: int = field(default=0, init=False, repr=False, compare=False)  # among the steps of its pipeline
+
+    def __post_init__(self) -> None:
+        check_function(f"function of a {type(self).__name__}", self.fn, *[type] * _converts(self.fn))
+        call = self.fn if inspect.isroutine(self.fn) else type(self.fn).__call__
+        if isinstance(self, Map | Filter) and (inspect.isgeneratorfunction(call) or inspect.isasyncgenfunction(call)):
+            raise UsageError(f"{self.name} takes a function that returns. For one that yields, use aiomr.FlatMap")
+
+    @property
+    def name(self) -> str:
+        return f"{type(self).__name__}({name_of(self.fn)})"
+
+    @property
+    def label(self) -> str:
+        """How an error names the step."""
+        return f"{self.name}, step {self.number}"
+
+    @property
+    def is_batched(self) -> bool:
+        return is_batch_mapper(self.fn)
+
+
+def _converts(fn: object) -> bool:
+    """Whether this is a class whose instances are records, such as `int`, and not a forgotten pair of parentheses."""
+    return inspect.isclass(fn) and not any("__call__" in vars(base) for base in fn.__mro__)
+
+
+class Map(Step):
+    """A step that turns each record into another. Join steps and jobs with `|`, and run them as you would a job.
+
+    Args:
+        fn: Takes a record, and returns a record. It may be async, or an object with `__call__` and optionally `setup`
+            and `finish`. With `batched(fn)` it takes Arrow data, and returns a RecordBatch, a Table, a DataFrame or
+            one column.
+
+    Example:
+        >>> list(aiomr.run_sync(aiomr.Map(str.upper) | aiomr.Map(list), aiomr.items(["ab"])))
+        [['A', 'B']]
+    """
+
+
+class FlatMap(Step):
+    """A step that turns each record into any number of records.
+
+    Args:
+        fn: Takes a record, and yields records, or returns an iterable of them or None. It may take the same forms as
+            the function of a `Map`.
+
+    Example:
+        >>> list(aiomr.run_sync(aiomr.FlatMap(str.split), aiomr.items(["to be", "or"])))
+        ['to', 'be', 'or']
+    """
+
+    fn: Callable[[Any], Iterable[Any] | AsyncIterable[Any] | Awaitable[Iterable[Any] | None] | None]
+
+
+class Filter(Step):
+    """A step that keeps the records for which a function is true.
+
+    Args:
+        fn: Takes a record, and returns a truth value. It may take the same forms as the function of a `Map`. With
+            `batched(fn)` it returns a column of booleans.
+
+    Example:
+        >>> list(aiomr.run_sync(aiomr.Filter(str.isdigit), aiomr.items(["1", "a", "2"])))
+        ['1', '2']
+    """
+
+
+class MapperStep(Step):
+    """A job's mapper, as one of the steps of its map tasks."""
+
+    def __post_init__(self) -> None:
+        pass
+
+    @property
+    def label(self) -> str:
+        return f"the mapper {name_of(self.fn)}"
+
+
+@dataclass(frozen=True)
+class FusedJob:
+    """A job with the steps that run in its tasks: `before` its mapper, and `after` its last function."""
+
+    job: Job
+    before: tuple[Step, ...] = ()
+    after: tuple[Step, ...] = ()
+    is_only_steps: bool = False
+
+    @property
+    def gives_records(self) -> bool:
+        """Whether its output may be other than pairs."""
+        return self.is_only_steps or any(not isinstance(step, Filter) or step.is_batched for step in self.after)
+
+    @property
+    def name(self) -> str:
+        job = [] if self.is_only_steps else [self.job.name]
+        return " | ".join([*(step.name for step in self.before), *job, *(step.name for step in self.after)])
+
+    def parts(self) -> list[tuple[str, object]]:
+        """List the user's functions, each with its role."""
+        return [*self.job.parts(), *((f"{type(step).__name__} step", step.fn) for step in (*self.before, *self.after))]
+
+    def is_async(self, source: int | None) -> bool:
+        """Whether the map tasks of a source, or with None the reduce tasks, await anything."""
+        if source is None:
+            return self.job.reducer is not None and _any_async(self.job.reducer, self.after)
+        return _any_async(self.job.mappers[source], self.before + self.after * (self.job.reducer is None))
+
+
+def _any_async(function: object, steps: Sequence[Step]) -> bool:
+    return is_async(function) or any(is_async(step.fn) for step in steps)
+
+
+def fuse(work: Chainable) -> list[FusedJob]:
+    """Give each step to the job that follows it or, if none does, to the last job."""
+    if not isinstance(work, Chainable):
+        hint = "aiomr.Job(mapper, reducer) or aiomr.Map(function)"
+        raise UsageError(f"the first argument must be an aiomr.Job or a step, as in {hint}, not {brief(work)}")
+    jobs: list[FusedJob] = []
+    steps: list[Step] = []
+    count = 0
+    for member in work.members if isinstance(work, Pipeline) else (work,):
+        if isinstance(member, Job):
+            jobs.append(FusedJob(member, tuple(steps)))
+            steps.clear()
+        else:
+            assert isinstance(member, Step)
+            steps.append(replace(member))  # a copy, since one step may stand in several places
+            object.__setattr__(steps[-1], "number", count := count + 1)
+    if not jobs:
+        return [FusedJob(Job(None), tuple(steps), is_only_steps=True)]
+    return [*jobs[:-1], replace(jobs[-1], after=tuple(steps))]
