@@ -11,15 +11,15 @@ import numpy as np
 
 from aiomr.columns import arrays, objects
 from aiomr.columns.arrays import TEXT, Column
-from aiomr.errors import InputError, UsageError
+from aiomr.errors import UsageError
 from aiomr.formats.base import Chunk, Format, Pairs, Planning, Segment, Source, Span
 from aiomr.formats.lines.fields import field_text
+from aiomr.formats.lines.records import DelimitedReader
 from aiomr.formats.text import text
 from aiomr.hadoop.fields import LONGEST_RECORD, RecordLines, Rows, as_text, lines_of, separator_bytes
 from aiomr.hadoop.paths import HadoopSearch
 from aiomr.hadoop.properties import Properties
 from aiomr.job import Program
-from aiomr.sizes import format_size
 from aiomr.storage.files import File
 
 _PREFIX = "mapreduce.input.fileinputformat."
@@ -128,28 +128,11 @@ class TextInputFormat(InputFormat):
 
     def _delimited(self, span: Span) -> Records:
         """Read a whole file, in which only `textinputformat.record.delimiter` ends a record."""
-        held, offset = bytearray(), 0
-
-        def records_of(pieces: list[bytes], end: int) -> tuple[Chunk, Column, Column]:
-            nonlocal offset
-            starts = offset + arrays.offsets_of(np.fromiter(map(len, pieces), np.int64) + len(self._delimiter))
-            if not offset:
-                pieces[0] = pieces[0].removeprefix("\ufeff".encode())
-            offset = int(starts[-1])
-            chunk = Chunk(None, min(end, span.end), lambda index: f"byte {starts[index]}")
-            return chunk, arrays.from_numpy(starts[:-1]), arrays.from_bytes(pieces, TEXT)
-
-        for piece in self.format.pieces(span):
-            searched = max(len(held) - len(self._delimiter), 0)
-            held += piece.data
-            if held.find(self._delimiter, searched) >= 0:
-                *whole, rest = bytes(held).split(self._delimiter)
-                held = bytearray(rest)
-                yield records_of(whole, piece.end)
-            elif len(held) > LONGEST_RECORD:
-                raise InputError(f"no textinputformat.record.delimiter comes within {format_size(LONGEST_RECORD)}")
-        if held:
-            yield records_of([bytes(held)], span.end)
+        option = "textinputformat.record.delimiter"
+        reader = DelimitedReader(self.format, span, self._delimiter, is_exact=True, option=option)
+        for block in reader.blocks():
+            offsets = arrays.from_numpy(reader.starts())
+            yield Chunk(None, block.end, block.place), offsets, arrays.from_bytes(block.records, TEXT)
 
 
 class KeyValueTextInputFormat(InputFormat):

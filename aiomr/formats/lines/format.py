@@ -110,6 +110,23 @@ class StreamFormat(Format):
                 f"the text is not valid {self.encoding} ({error.reason}). {decoding_advice(data)}"
             ) from None
 
+    def decode_loosely(self, data: bytes) -> str:
+        """Like `decode`, but never fail. It is for finding records, whose own bytes are checked later."""
+        try:
+            return self.decode(data)
+        except ValueError:
+            return data.decode("utf-8" if self.is_utf8 else self.encoding, "replace")
+
+    def searchable(self, text: str) -> bytes:
+        """Return the bytes that stand for `text` in `pieces`, and see to it that they can stand for nothing else."""
+        # In Shift JIS and the like, the second byte of a character may be that of an ASCII one.
+        if not self.is_utf8 and text.strip("\r\n") and len(bytes(range(256)).decode(self.encoding, "replace")) < 256:
+            self.is_transcoded = True
+        try:
+            return text.encode("utf-8" if self.is_utf8 or self.is_transcoded else self.encoding)
+        except UnicodeEncodeError:
+            raise UsageError(f"{brief(text)} cannot occur in a file whose encoding is {self.encoding}") from None
+
     def to_utf8(self, data: bytes) -> bytes:
         """Like `decode`, but return valid UTF-8."""
         return data if self.is_utf8 and data.isascii() else self.decode(data).encode()
