@@ -6,7 +6,7 @@ import asyncio
 import os
 import threading
 import weakref
-from collections.abc import AsyncIterator, Generator, Iterator, Sequence
+from collections.abc import AsyncIterator, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -16,8 +16,9 @@ import pyarrow as pa
 
 from aiomr.columns import batches, objects
 from aiomr.errors import CorruptRun, UsageError, brief
-from aiomr.formats.base import Pairs, Source
-from aiomr.formats.memory.stored import StoredFile, StoredPairs
+from aiomr.formats.base import Pairs
+from aiomr.formats.memory.stored import StoredFile, StoredPairs, StoredRecords
+from aiomr.formats.tables.rows import to_records
 from aiomr.history import History, Skipped, Stats
 from aiomr.storage.scratch import ScratchFolder
 
@@ -60,6 +61,7 @@ class ResultFiles:
     folder: ScratchFolder | None = None
     classes: Sequence[type] = ()  # that the pairs name by token
     output: str | None = None
+    holds_records: bool = False  # which steps gave, and which need not be pairs
 
     def __post_init__(self) -> None:
         self.release = weakref.finalize(self, _remove, self.folder, sum(file.size for file in self.files))
@@ -92,10 +94,8 @@ class BaseResult:
         """The records that `skip_bad_records` passed over, each with its place and its error."""
         return self.history.skipped
 
-    def __iter__(self) -> Iterator[tuple[Any, Any]]:
-        if any(file.holds_records for file in self._kept.files):
-            return chain.from_iterable(values for _, values in self._lists())
-        return chain.from_iterable(zip(keys, values) for keys, values in self._lists())
+    def __iter__(self) -> Iterator[Any]:
+        return chain.from_iterable(self._lists())
 
     def close(self) -> Closing:
         """Remove the Result's own files. An `output` is never touched."""
@@ -107,9 +107,10 @@ class BaseResult:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def as_source(self) -> Source:
+    def as_source(self) -> StoredPairs:
         """Return the pairs as the source of another job. Passing the Result itself does the same."""
-        return StoredPairs(self._files(), self._kept.classes, owner=self)
+        kind = StoredRecords if self._kept.holds_records else StoredPairs
+        return kind(self._files(), self._kept.classes, owner=self)
 
     def report(self, path: str | os.PathLike[str] | None = None) -> Report:
         """Return the job tracker's page, which a notebook shows inline. With a `path`, it is saved there too."""
@@ -153,23 +154,32 @@ class BaseResult:
 
     def _columns(self) -> Pairs:
         try:
-            yield from StoredPairs(self._files()).pairs()
+            yield from self.as_source().pairs()
         except CorruptRun:
             self._files()  # the likelier cause is that it has been closed meanwhile
             raise
 
-    def _lists(self) -> Iterator[tuple[list[Any], list[Any]]]:
-        return ((objects.to_list(keys), objects.to_list(values)) for keys, values in self._columns())
+    def _lists(self) -> Iterator[Iterable[Any]]:
+        """Convert each block to Python objects. Pairs are zipped only as they are taken, which is quicker."""
+        for keys, values in self._columns():
+            yield to_records(None, values) if keys is None else zip(objects.to_list(keys), objects.to_list(values))
 
     def _to_dict(self) -> dict[Any, Any]:
         table: dict[Any, Any] = {}
         count = 0
-        for keys, values in self._lists():
+        for keys, values in self._columns():
+            pairs = to_records(keys, values)
+            for record in pairs if keys is None else ():
+                if not isinstance(record, tuple) or len(record) != 2:
+                    raise UsageError(
+                        f"to_dict() needs (key, value) pairs, but this Result has the record {brief(record)}. "
+                        "Use list(result), or end with a Map that makes pairs"
+                    )
             try:
-                table.update(zip(keys, values))
+                table.update(pairs)
             except TypeError as error:
                 raise UsageError(f"the keys cannot be those of a dict ({error}); iterate over the pairs") from None
-            if len(table) != (count := count + len(keys)):
+            if len(table) != (count := count + len(pairs)):
                 raise UsageError(
                     f"the key {brief(self._first_duplicate())} has more than one value, so a dict would lose some. "
                     "Iterate over the pairs, or have the reducer yield one for each key"
@@ -217,11 +227,11 @@ class Result(BaseResult):
                 print(key, value)
     """
 
-    async def __aiter__(self) -> AsyncIterator[tuple[Any, Any]]:
+    async def __aiter__(self) -> AsyncIterator[Any]:
         lists = self._lists()
         while block := await asyncio.to_thread(next, lists, None):
-            for pair in zip(*block):
-                yield pair
+            for record in block:
+                yield record
 
     async def to_dict(self) -> dict[Any, Any]:
         """Return the pairs as a dict. A key that comes twice raises a UsageError."""

@@ -157,6 +157,7 @@ class RunSettings(_Settings):
         None, _output, 'A new folder, or a format such as csv("out").', unset="the Result keeps the pairs"
     )
     overwrite: bool = _setting(False, _boolean, "Replace an earlier job's output, if this job succeeds.")
+    limit: int | None = _setting(None, COUNT, "Read only this many records of each source.", unset="all of them")
     partitions: int | None = _setting(
         None,
         Number(1, 65_535, is_whole=True),
@@ -225,6 +226,7 @@ class RunOptions(TypedDict, total=False):
 
     output: str | os.PathLike[str] | Format | None
     overwrite: bool
+    limit: int | None
     partitions: int | None
     split_size: int | str | None
     combine: bool

@@ -80,7 +80,8 @@ def _run_to_stream(run: Callable[..., SyncResult], output: Format, scratch: Path
         files = sorted(scratch.glob("part-*"))
     else:
         with run() as result:
-            output.write(File(scratch), result.as_source().pairs())  # type: ignore[attr-defined]
+            output.takes_records = (stored := result.as_source()).holds_records
+            output.write(File(scratch), stored.pairs())
         if isinstance(output, StreamFormat) and output.codec and not scratch.exists():
             scratch.write_bytes(output.codec.compress(b""))  # no bytes at all would be a damaged stream
         files = [scratch] if scratch.exists() else []

@@ -134,6 +134,11 @@ class Planning:
     folder: str  # for files of its own
     in_thread: Callable[[Callable[[], Any]], Awaitable[Any]]
     in_callers_thread: Callable[[Callable[[], Any]], Awaitable[Any]]  # where the caller is blocked; else in any thread
+    limit: int | None = None  # on the number of records
+
+    def within_limit(self, records: int) -> int:
+        """How many records to take from a source that has this many."""
+        return records if self.limit is None else min(records, self.limit)
 
     def size_for(self, total: int, largest: int = LARGEST_SPLIT) -> int:
         """The split size asked for, or else the one that gives each worker an equal number of equal splits."""
@@ -143,6 +148,9 @@ class Planning:
 
 class Source:
     """Where records come from."""
+
+    obeys_limit = False  # its `splits` stop at `Planning.limit`. Any other source is wrapped in a LimitedSource
+    counts_items = False  # it takes `split_size` as a number of records, and not of bytes
 
     def snapshot(self) -> Source:
         """Return a copy that later changes in the host do not reach. It is called at `submit`."""

@@ -87,13 +87,10 @@ class Execution:
                 parts = [list(map(File, output.paths)) for output in outputs]
                 publish = partial(_publish, self._committer, self._output, parts)
                 await to_the_end(self._coordinator.in_thread(publish))
-                return ResultFiles(output=str(self._committer.final))
-            stored = [
-                StoredFile(path, output.records, output.size, self._fused.gives_records)
-                for output in outputs
-                for path in output.paths
-            ]
-            kept, is_kept = ResultFiles(stored, self._kept, list(self._classes)), True
+                return ResultFiles(output=str(self._committer.final), holds_records=self._fused.gives_records)
+            stored = [StoredFile(path, output.records, output.size) for output in outputs for path in output.paths]
+            kept = ResultFiles(stored, self._kept, list(self._classes), holds_records=self._fused.gives_records)
+            is_kept = True
             return kept
         except Exception as error:
             self._history.state, self._history.error = "failed", str(error)
@@ -219,6 +216,7 @@ class Execution:
                         self._work.path,
                         coordinator.in_thread,
                         in_callers_thread,
+                        self._settings.limit,
                     )
                     needs.update(source.needs())
                     async with aclosing(source.splits(files[number], planning)) as stream:  # type: ignore[type-var]

@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 
 from aiomr import codecs
 from aiomr.columns.inlining import unbound
-from aiomr.formats.base import Format, Source
+from aiomr.formats.base import Form, Format, Source
+from aiomr.formats.limited import LimitedSource
 from aiomr.formats.memory.stored import StoredPairs
 from aiomr.formats.sources import as_output
-from aiomr.job import Job
+from aiomr.job import Job, Program, is_batch_mapper
 from aiomr.settings import PoolSettings, RunSettings
 from aiomr.shipping.shipper import Packed, ship, ship_within_host
 from aiomr.steps import FusedJob
@@ -37,6 +38,7 @@ def prepare(
     needs = [need for source in sources for need in source.needs()]
     for number, job in enumerate(jobs, 1):
         own = settings if number == len(jobs) else replace(settings, output=None)
+        own = own if number == 1 else replace(own, limit=None)
         output = None if own.output is None else as_output(own.output).snapshot()
         if output:
             output.takes_records = job.gives_records
@@ -54,6 +56,21 @@ def prepare(
         prepared.append(Prepared(job, label, own, output, code))
         readers, needs = [StoredPairs()], [*code.classes]  # its pairs may be instances of any of these
     return prepared
+
+
+def limited(sources: list[Source], job: FusedJob) -> list[Source]:
+    """Make each of the job's sources stop at `limit=`."""
+    firsts = [job.before[0].fn if job.before else mapper for mapper in job.job.mappers]
+    return [
+        each if each.obeys_limit else LimitedSource(each, _form(first, job)) for each, first in zip(sources, firsts)
+    ]
+
+
+def _form(function: object, job: FusedJob) -> Form:
+    """The form in which the first function of a map task takes its records."""
+    if function is None and job.job.reducer is None and job.after:
+        function = job.after[0].fn
+    return function.form if isinstance(function, Program) else "batch" if is_batch_mapper(function) else "records"
 
 
 def _source_texts(job: Job) -> dict[str, str]:

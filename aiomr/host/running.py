@@ -17,7 +17,7 @@ from aiomr.formats.sources import SourceLike, as_source
 from aiomr.history import History, Progress
 from aiomr.host.coordinator import Coordinator, to_the_end
 from aiomr.host.execution import Execution
-from aiomr.host.preparation import Prepared, prepare
+from aiomr.host.preparation import Prepared, limited, prepare
 from aiomr.job import Chainable, Job
 from aiomr.report import bars
 from aiomr.result import Result
@@ -61,6 +61,8 @@ class Running:
         self._latest = Progress("map", 0.0, 0.0, 0.0, 0.0, 0, 0, 0)
         self.history = History(self._jobs[0].name)  # of the current job; it fills in as that runs
         sources = [each.snapshot() for each in _sources_for(self._jobs[0].job, source)]
+        if settings.limit is not None:
+            sources = limited(sources, self._jobs[0])
         prepared: list[Prepared] | Error
         try:
             prepared = prepare(self._jobs, sources, settings, pool, is_awaited=is_awaited)
@@ -131,11 +133,12 @@ class Running:
     async def _run_jobs(self, coordinator: Coordinator, jobs: list[Prepared], sources: list[Source]) -> Result:
         if len(jobs) > 1 and (output := jobs[-1].output):  # before any work, not after most of it
             await coordinator.in_thread(lambda: self._check_output(output, sources))
-        result = None
+        result, counts_items = None, any(source.counts_items for source in sources)
         for self._position, prepared in enumerate(jobs):
             if result:
                 earlier = [*result.history.earlier, replace(result.history, earlier=[])]
                 self.history, sources = History(prepared.fused.name, earlier=earlier), [result.as_source()]
+                sources[0].counts_items = counts_items  # `split_size` keeps its unit
                 skips_left = prepared.settings.skip_bad_records - len(result.skipped)
                 prepared.settings = replace(prepared.settings, skip_bad_records=skips_left)
             self._execution = Execution(coordinator, prepared, sources, self.history, self._environment)

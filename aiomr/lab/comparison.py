@@ -38,6 +38,7 @@ class VariedOptions(TypedDict, total=False):
 
     output: Varied[str | os.PathLike[str] | Format | None]
     overwrite: Varied[bool]
+    limit: Varied[int | None]
     partitions: Varied[int | None]
     split_size: Varied[int | str | None]
     combine: Varied[bool]

@@ -46,6 +46,11 @@ class Entry(NamedTuple):
 
 
 def _dump(column: Column) -> list[Any]:
+    if isinstance(column, pa.RecordBatch):  # rows in a Result, which keep their exact schema
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, column.schema) as writer:
+            writer.write_batch(column)
+        return ["batch", memoryview(sink.getvalue())]
     if isinstance(column, pa.StructArray):
         return ["struct", [field.name for field in column.type], *map(_dump, objects.fields(column))]
     if isinstance(column, pa.UnionArray):
@@ -58,6 +63,8 @@ def _dump(column: Column) -> list[Any]:
 
 def _load(dumped: list[Any]) -> Column:
     name, detail, *rest = dumped
+    if name == "batch":
+        return pa.ipc.open_stream(detail).read_next_batch()
     if name == "struct":
         return pa.StructArray.from_arrays([_load(field) for field in rest], detail)
     if name == "union":

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import pyarrow as pa
-
-from aiomr.columns import batches, objects
+from aiomr.columns import batches
 from aiomr.columns.purity import PLAIN_SCALARS
 from aiomr.formats.base import Chunk, Form, Pairs
 from aiomr.formats.tables import rows
@@ -105,7 +103,7 @@ class OutputFeed(Feed):
         self._blocks, self._attempt, self._origin = blocks, attempt, origin
 
     def chunks(self, form: Form) -> Iterator[Chunk]:
-        convert = batches.block_to_batch if form == "batch" else _to_records
+        convert = batches.block_to_batch if form == "batch" else rows.to_records
         for keys, values in self._blocks:
             if len(values):
                 yield Chunk(convert(keys, values), 0, lambda _: self.current_place())
@@ -119,9 +117,3 @@ class OutputFeed(Feed):
 
     def current_place(self) -> str:
         return self._origin.current_place() if self._origin else ""
-
-
-def _to_records(keys: Any, values: Any) -> list[Any]:
-    if isinstance(values, pa.RecordBatch):
-        return rows.to_dicts(values.schema.names, map(rows.to_values, values.columns))
-    return objects.to_list(values) if keys is None else list(zip(objects.to_list(keys), objects.to_list(values)))

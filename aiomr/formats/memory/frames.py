@@ -58,6 +58,8 @@ def is_series(data: object) -> bool:
 class Frame(Source):
     """A frame, or a single column, in the host. A frame's records are dicts, and a column's are its values."""
 
+    obeys_limit = counts_items = True
+
     def __init__(self, data: Any) -> None:
         self._data = data
 
@@ -72,13 +74,13 @@ class Frame(Source):
         return StoredFrame(is_series(self._data))
 
     async def splits(self, files: list[Segment], planning: Planning) -> AsyncIterator[list[list[Segment]]]:
-        if not (rows := len(self._data)):
+        if not (rows := planning.within_limit(len(self._data))):
             return
-        sample = await planning.in_thread(partial(self._slice, 0, _SAMPLE_ROWS))
+        sample = await planning.in_thread(partial(self._slice, 0, min(rows, _SAMPLE_ROWS)))
         size = planning.size_for(rows, _rows_in(LARGEST_SPLIT, sample))
         for start in range(0, rows, size):
             path = File(os.path.join(planning.folder, f"frame-{uuid.uuid4().hex}"))
-            yield [[await planning.in_thread(partial(self._spool, path, start, size))]]
+            yield [[await planning.in_thread(partial(self._spool, path, start, min(size, rows - start)))]]
 
     def _spool(self, path: File, start: int, size: int) -> Segment:
         table = self._slice(start, size)

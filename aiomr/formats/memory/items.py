@@ -52,6 +52,8 @@ class items(Source):
         aiomr.run_sync(job, aiomr.items(["to be or", "not to be"]))
     """
 
+    obeys_limit = counts_items = True
+
     def __init__(self, records: Iterable[object] | AsyncIterable[object] | FrameLike) -> None:
         self._is_frame = is_frame(records) or is_series(records)
         if isinstance(records, str | bytes) or not (self._is_frame or isinstance(records, Iterable | AsyncIterable)):
@@ -80,14 +82,17 @@ class items(Source):
             raise UsageError("these items came from an iterator that an earlier job has used up; pass a list")
         self._spent = isinstance(records, Iterator | AsyncIterator)
         with _as_input_error():
-            known = len(records) if isinstance(records, Sized) else None
+            known = planning.within_limit(len(records)) if isinstance(records, Sized) else None
             stream: Any = aiter(records) if isinstance(records, AsyncIterable) else chain(records)
         wanted = planning.size_for(known, 4 * _MOST_ITEMS) if known is not None else planning.split_size or _FIRST_ITEMS
         is_fixed, taken = known is not None or planning.split_size is not None, 0
         # Any other iterable runs the user's code, which may block even in `iter()`, or be tied to one thread.
         is_built_in = type(records) in (list, tuple, range)
         in_thread = planning.in_thread if is_built_in else planning.in_callers_thread
-        while not is_built_in or taken != known:
+        while taken != planning.limit and (not is_built_in or taken != known):
+            if planning.limit is not None:
+                share = wanted if is_fixed else -(-planning.limit // planning.workers)
+                wanted = min(wanted, share, planning.limit - taken)
             began, file = time.monotonic(), _ItemFile(planning.folder)
             try:
                 if isinstance(records, AsyncIterable):

@@ -77,6 +77,13 @@ def to_dicts(names: Sequence[str], values: Iterable[list[Any]]) -> list[dict[str
     return _row_maker(tuple(names))(zip(*values))
 
 
+def to_records(keys: Any, values: Any) -> list[Any]:
+    """Convert a block of a job's output to its pairs or, if it has no keys, to its records."""
+    if isinstance(values, pa.RecordBatch):
+        return to_dicts(values.schema.names, map(to_values, values.columns))
+    return objects.to_list(values) if keys is None else list(zip(objects.to_list(keys), objects.to_list(values)))
+
+
 @lru_cache(maxsize=32)
 def _row_maker(names: tuple[str, ...]) -> Callable[[Iterable[Any]], list[dict[str, Any]]]:
     """Compile a function that makes the dicts, because a dict display is three times as fast as dict(zip(...)).

@@ -1,0 +1,135 @@
+"""Apply `limit=` to a source of files, whose positions say nothing of how many records lie before them.
+
+The host reads the source from its start, and counts the records of each segment until it has enough. Those records
+then get evenly spaced positions of their own. So tasks can share them, even within one compressed file, and every
+attempt agrees on which they are. A record that cannot be read counts like any other.
+"""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable, Generator, Iterator, Sequence
+from contextlib import aclosing, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from aiomr.errors import InputError, UsageError
+from aiomr.formats.base import BadRecord, Chunk, Form, Planning, Segment, Source, Span, pack
+from aiomr.task_context import context
+
+
+class _Counted(NamedTuple):
+    """The `detail` of a segment whose record `i` has the position `i * stride`."""
+
+    original: Segment
+    stride: int  # the mean bytes of a record, so that `split_size` and the statistics are still in bytes
+
+
+class LimitedSource(Source):
+    """The first `Planning.limit` records of another source, which tasks will read in the given `form`."""
+
+    def __init__(self, source: Source, form: Form) -> None:
+        self._source, self._form = source, form
+
+    def needs(self) -> Sequence[Any]:
+        return self._source.needs()
+
+    def files(self) -> list[Segment]:
+        return self._source.files()
+
+    def reader(self) -> Source:
+        return LimitedSource(self._source.reader(), self._form)
+
+    async def splits(self, files: list[Segment], planning: Planning) -> AsyncIterator[list[list[Segment]]]:
+        counted, left = [], planning.limit or 0
+        async with aclosing(self._segments(files, planning)) as segments:  # type: ignore[type-var]
+            while left and (segment := await anext(segments, None)):
+                count, stride = await self._count(segment, left, planning)
+                if count := min(count, left):
+                    # A task reads past the records before its own, which would be costly for many small tasks.
+                    divisible = segment.divisible or not planning.split_size
+                    detail = _Counted(segment, stride)
+                    counted.append(replace(segment, start=0, end=count * stride, divisible=divisible, detail=detail))
+                    left -= count
+        size = planning.split_size or -(-sum(segment.width for segment in counted) // planning.workers)
+        yield pack(counted, size, separate=planning.separate_files)
+
+    async def _segments(self, files: list[Segment], planning: Planning) -> AsyncIterator[Segment]:
+        async with aclosing(self._source.splits(files, planning)) as stream:  # type: ignore[type-var]
+            async for splits in stream:
+                for split in splits:
+                    for segment in split:
+                        yield segment
+
+    async def _count(self, segment: Segment, enough: int, planning: Planning) -> tuple[int, int]:
+        """Count a segment's records until there are `enough`. Returns the count, and the mean size of a record."""
+        count, end = 0, segment.start
+
+        def reject(_: BadRecord) -> None:
+            nonlocal count
+            count += 1
+
+        chunks = self._read_original(segment, self._form, reject)
+        try:
+            # One chunk at a time, so that the job can be cancelled.
+            while count < enough and (chunk := await planning.in_thread(partial(next, chunks, None))):
+                count, end = count + _length(chunk.data), min(chunk.end, segment.end)
+        except UsageError:
+            raise
+        except Exception as error:
+            if count < enough:
+                raise InputError(f"{segment.path} cannot be read: {error}") from error
+        finally:
+            with suppress(ValueError):  # after a cancellation a thread may still be in it
+                chunks.close()
+        return count, max((end - segment.start) // max(count, 1), 1)
+
+    def _read_original(
+        self, segment: Segment, form: Form, reject: Callable[[BadRecord], None]
+    ) -> Generator[Chunk, None, None]:
+        span = Span(segment.path, segment.size, segment.start, segment.end, form, reject, segment.detail)
+        yield from self._source.read(span)
+
+    def read(self, span: Span) -> Iterator[Chunk]:
+        original, stride = span.detail
+        seen = 0
+
+        def own() -> range:
+            """The numbers of the span's records. They are fewer once the task has been split."""
+            return range(-(-span.start // stride), -(-span.end // stride))
+
+        def reject(bad: BadRecord) -> None:
+            nonlocal seen
+            if (seen := seen + 1) - 1 in own():
+                span.reject(bad)
+            if seen >= own().stop:
+                raise _Enough
+
+        with suppress(_Enough):
+            for chunk in self._read_original(original, span.form, reject) if own() else ():
+                first, seen = seen, seen + _length(chunk.data)
+                if (start := max(first, own().start)) < (stop := min(seen, own().stop)):
+                    data, place = _sliced(chunk.data, start - first, stop - first), chunk.place
+                    positions = partial(range, start * stride, stop * stride, stride)
+                    yield Chunk(data, min(stop * stride, span.end), partial(_shifted, place, start - first), positions)
+                if seen >= own().stop:
+                    return
+                context().keep_alive()
+
+
+class _Enough(BaseException):
+    """Stops a reader whose last wanted record is a bad one. Readers catch every Exception, to find bad records."""
+
+
+def _length(data: Any) -> int:
+    return data.count(b"\n") if isinstance(data, bytes) else len(data)
+
+
+def _sliced(data: Any, start: int, stop: int) -> Any:
+    if stop - start == _length(data):
+        return data
+    return b"\n".join([*data.split(b"\n")[start:stop], b""]) if isinstance(data, bytes) else data[start:stop]
+
+
+def _shifted(place: Callable[[int], str], skipped: int, index: int) -> str:
+    return place(skipped + index)
