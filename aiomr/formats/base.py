@@ -15,6 +15,7 @@ from aiomr.columns.arrays import Column
 from aiomr.columns.collect import to_column
 from aiomr.errors import InputError, UsageError, brief
 from aiomr.storage.files import File, OutputFolder
+from aiomr.storage.growth import Log, LogMark
 from aiomr.storage.listing import list_files
 
 # What a mapper takes: a list of objects; Arrow data; or, for a Program, bytes in which every line ends in LF.
@@ -68,6 +69,7 @@ class Span:
         form: What the mapper takes: "records", a "batch" of Arrow data, or "lines" as bytes. See `convert`.
         reject: Takes a `BadRecord`. It raises, or returns if the record may be skipped.
         detail: What the source noted about this part of the file when the job was planned.
+        log: For aiomr's own formats of lines, how far to read a file that may grow during the job.
     """
 
     path: str
@@ -77,11 +79,17 @@ class Span:
     form: Form = "records"
     reject: Callable[[BadRecord], None] = _raise
     detail: Any = None
+    log: Log | None = None
 
     @property
     def file(self) -> File:
         """The file to read, as in `with span.file.open() as stream`."""
         return File(self.path)
+
+    def for_head(self) -> Span:
+        """Return a span of the whole file, for a reader that must look at its first lines."""
+        log = self.log and replace(self.log, is_binding=False)
+        return replace(self, start=0, end=self.size, form="records", log=log)
 
     def convert(self, records: list[Any]) -> Any:
         """Return a list of Python objects in the form that the mapper takes."""
@@ -117,6 +125,7 @@ class Segment:
     is_scratch: bool = False  # the host wrote the file for this job, so users do not know it and nodes do not see it
     version: int = 0  # changes whenever a user's file is written
     detail: Any = None  # for the source's own use
+    log: LogMark | None = None  # set if the file may grow while the job runs
 
     @property
     def width(self) -> int:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from functools import partial
 from itertools import chain, starmap
 from json.encoder import encode_basestring
@@ -103,7 +102,7 @@ class jsonl(StreamFormat):
         """Infer a batch's columns from the start of the file, so that they do not depend on where it is split."""
         sample: list[bytes] = []
         size = 0
-        for block in self.lines(replace(span, start=0, end=span.size, form="records")).blocks():
+        for block in self.lines(span.for_head()).blocks():
             for line in block.data.split(b"\n", _SAMPLE_LINES)[:-1]:
                 if line.strip(_WHITESPACE) and len(sample) < _SAMPLE_LINES and size < self.max_record_size // 8:
                     sample.append(line + b"\n")

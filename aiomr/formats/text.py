@@ -64,6 +64,9 @@ class text(StreamFormat):
     def splittable(self, path: File) -> bool:
         return super().splittable(path) and not self.whole_files
 
+    def may_grow(self, path: File) -> bool:
+        return super().may_grow(path) and not self.whole_files and (self._delimiter or b"\n").endswith(b"\n")
+
     def read(self, span: Span) -> Iterator[Chunk]:
         if self.whole_files:
             return self._whole_file(span)

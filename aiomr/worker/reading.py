@@ -7,11 +7,10 @@ from collections.abc import Iterator
 from contextlib import closing
 from itertools import accumulate
 
-from aiomr.errors import InputError
 from aiomr.formats.base import BadRecord, Chunk, Form, Segment, Span
 from aiomr.history import Skipped
 from aiomr.scheduler.events import SplitAnswered
-from aiomr.storage.files import File
+from aiomr.storage.growth import Log, check_unchanged
 from aiomr.worker.attempt import WorkerAttempt
 from aiomr.worker.blame import Blamed
 from aiomr.worker.cursor import Cursor
@@ -44,6 +43,8 @@ class RangeReader:
             self._shift = base - segment.start
             first, last = max(start - self._shift, segment.start), min(self._end - self._shift, segment.end)
             self._span = Span(segment.path, segment.size, first, last, self._form, self._reject, segment.detail)
+            if segment.log:
+                self._span.log = Log(segment.path, segment.size, segment.log, attempt.assignment.number == 0)
             attempt.context.path = None if segment.is_scratch else segment.path
             attempt.context.span = None if segment.is_scratch else (first, last)
             yield from self._read(segment)
@@ -111,6 +112,5 @@ class RangeReader:
 
 
 def _check_unchanged(segment: Segment) -> None:
-    if not segment.is_scratch and (now := File(segment.path).version()) != (segment.size, segment.version):
-        happened = "changed" if now else "was removed"
-        raise InputError(f"the input {segment.path} {happened} while the job ran. Run it again, on a copy if need be")
+    if not segment.is_scratch:
+        check_unchanged(segment.path, segment.size, segment.version, segment.log)

@@ -178,7 +178,7 @@ def test_shapes(saved, content, options, expected):
         ("Title\n\na,b,a\n1,2,3\n", {}, r"line 3 has the column 'a' twice.*table.csv"),
         ('a,b\n1,2\n3,"4\n5,6\n', {}, r"line 3 is never closed"),
         ('a,"b\n1,2\n', {}, r"never closed"),
-        ('a,b\n1,"x \\"y\\" z"\n', {}, r"goes on after its closing quote.*line 2"),
+        ('a,b\n1,"x \\"y\\" z"\n', {}, r"line 2 has .* pass escape="),
         ("a,b\n1,2\n1,x\n", {"types": {"b": int}}, r"column 'b'.*'x'.*line 3"),
         ("a,b\n1,2\n", {"columns": ["B"]}, r"no column 'B'. The columns are \['a', 'b'\]"),
         ("price\n1,5\n2,5\n", {}, r"could be a title or the header"),

@@ -192,8 +192,8 @@ def test_an_input_that_changes_fails_the_job(pool, tmp_path):
     (file := tmp_path / "in").write_text("a\nb\n")
 
     def mapper(line):
-        with file.open("a") as log:
-            log.write("more\n")
+        with file.open("w") as log:
+            log.write("other\n")
 
     with pytest.raises(aiomr.TaskFailed, match="changed while the job ran") as caught:
         pool.run_sync(Job(mapper), file, output=tmp_path / "out", split_size=99)

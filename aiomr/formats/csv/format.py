@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
-from typing import Literal, Unpack
+from string import punctuation
+from typing import Any, Literal, Unpack
 
 from aiomr.checks import COUNT
 from aiomr.errors import UsageError, brief
 from aiomr.formats.base import Chunk, Pairs, PathArgument, Span
 from aiomr.formats.csv import reader, writer
-from aiomr.formats.csv.header import Dialect
+from aiomr.formats.csv.header import DELIMITERS, Dialect
 from aiomr.formats.csv.options import CsvOptions
 from aiomr.formats.lines.format import StreamFormat, StreamOptions
 from aiomr.formats.tables import rows
@@ -31,11 +32,14 @@ class csv(StreamFormat):
         header: Whether a file has a row of names. Without one, the columns are `column1`, `column2` and so on.
         skip_rows: The number of rows above the header, empty ones included. By default, a title is found and skipped.
         quoting: Whether `"` encloses fields. With False, it is ordinary text.
+        escape: For a source, the character that makes a quote or itself plain text, such as the backslash in Spark's
+            files. By default there is none, and a row that seems to use a backslash so is an error. "" accepts it.
+        null_values: For a source, the texts that stand for None in any column, such as ["NA", "-"].
         columns: For a source, the columns to read or, with `header=False`, the names of them all. For an output, a
             name for each field of the key and the value, with tuples spread. None leaves a field out, and "*" stands
             for the entries of a dict.
         types: The types of some columns: int, float, bool, date, datetime, Decimal or an Arrow type. In these
-            columns, an empty cell is None.
+            columns, an empty cell is None. For a source, any other callable converts the text of each cell.
         decimal: The decimal mark, "." or ",".
         raw: Whether to write text that looks like a formula as it is. By default it gets a leading ', so that a
             spreadsheet does not run it.
@@ -61,8 +65,10 @@ class csv(StreamFormat):
         header: bool = True,
         skip_rows: int | None = None,
         quoting: bool = True,
+        escape: str | None = None,
+        null_values: str | Iterable[str] = (),
         columns: Iterable[str | None] | None = None,
-        types: rows.ColumnTypes | None = None,
+        types: rows.ColumnTypes | Mapping[str, Callable[[str], Any]] | None = None,
         decimal: Literal[".", ","] = ".",
         raw: bool = False,
         **options: Unpack[StreamOptions],
@@ -78,20 +84,39 @@ class csv(StreamFormat):
             raise UsageError("header= is True or False. To pass over rows above it, use skip_rows=")
         if decimal not in (".", ","):
             raise UsageError(f"decimal= is '.' or ',', not {brief(decimal)}")
+        if escape not in (None, ""):
+            if not (isinstance(escape, str) and len(escape) == 1 and escape in punctuation) or escape in (
+                delimiter or DELIMITERS
+            ):
+                raise UsageError(
+                    f"escape= is one punctuation mark other than the delimiter, such as '\\\\', not {brief(escape)}"
+                )
+            escape = escape.strip('"')  # Spark's way to ask for doubled quotes, which are always understood
+            self.searchable(escape)
+        is_several = isinstance(null_values, Iterable) and not isinstance(null_values, str)
+        markers: list[Any] = list(null_values) if is_several else [null_values]
+        if isinstance(null_values, Mapping) or not all(isinstance(marker, str) for marker in markers):
+            raise UsageError(f"null_values= is a list of texts, such as ['NA', '-999'], not {brief(null_values)}")
+        if converters := rows.converters(types):
+            types = {**types, **dict.fromkeys(converters, str)}  # type: ignore[dict-item]
         given = types if isinstance(types, Mapping) else {}
         self._options = CsvOptions(
-            Dialect(delimiter, quoting, header, skip_rows),
+            Dialect(delimiter, quoting, header, skip_rows, escape),
             rows.column_names(columns),
             rows.arrow_types(types),
             {name: kind for name, kind in given.items() if kind is Decimal or kind is datetime},
             decimal,
             raw,
+            markers,
+            converters,
         )
 
     def read(self, span: Span) -> Iterator[Chunk]:
         return reader.read(self, self._options, span)
 
     def write(self, path: File, pairs: Pairs) -> None:
+        if self._options.dialect.escape or self._options.null_values or self._options.converters:
+            raise UsageError("escape=, null_values= and converters in types= are for reading CSV, not for an output")
         writer.Writer(self, self._options).write(path, pairs)
 
     def reconcile(self, parts: Sequence[File]) -> None:

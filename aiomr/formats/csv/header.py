@@ -12,12 +12,13 @@ from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 from aiomr.errors import InputError, brief
+from aiomr.formats.csv import escapes
 from aiomr.formats.tables.rows import first_duplicate
 
 DELIMITERS = ",;\t|"
 _SAMPLE_ROWS = 40
 _FIGURE = re.compile(r"[-+(]?[$€£]?\s?[.,]?\d[\d.,:/'\s+\-eETZ]*[%$€£)]?")  # a number, an amount, a date or a time
-_MISSING = {"", "na", "n/a", "nan", "null", "none", "-", "?"}
+MISSING = {"", "na", "n/a", "nan", "null", "none", "-", "?"}
 _YEAR = re.compile(r"(19|20)\d\d")
 _DECLARATION = re.compile(r'"?sep=(.)"?[\r\n]+', re.IGNORECASE)  # Excel's way to name the delimiter
 
@@ -49,6 +50,7 @@ class Dialect:
     quoting: bool
     header: bool
     skip_rows: int | None
+    escape: str | None = None  # "" says that there is none, and None that the user has not said
 
     def layout(self, lines: Iterable[str], names: list[str]) -> Layout | None:
         """Return the layout of a file, or None if it has no rows. `lines` is iterated over many times.
@@ -82,6 +84,10 @@ class Dialect:
             )
         return _layout_under(header, delimiter, is_spaced)
 
+    def for_parser(self, data: bytes, delimiter: str) -> bytes:
+        """Prepare whole lines of UTF-8 for a parser that is given `escape`."""
+        return escapes.doubled(data, self.escape or "", None if self.quoting else delimiter)
+
     def _check_empty(self, lines: Iterable[str], delimiters: str, skipped: int) -> None:
         """Raise if a file in which no row was found does hold some."""
         is_filled = [bool(line.strip(delimiters + ' "\r\n')) for line in lines]
@@ -95,7 +101,11 @@ class Dialect:
     def _sample(self, lines: Iterable[str], delimiter: str, skipped: int) -> list[_Row]:
         """Parse the first rows that are not empty, with one candidate for the delimiter."""
         quoting: Any = csv.QUOTE_MINIMAL if self.quoting else csv.QUOTE_NONE
-        reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=delimiter != " ")
+        if escape := self.escape or None:
+            lines = (self.for_parser(line.encode(errors="replace"), delimiter).decode() for line in lines)
+        reader = csv.reader(
+            lines, delimiter=delimiter, quoting=quoting, escapechar=escape, skipinitialspace=delimiter != " "
+        )
         rows, before = [], 0
         with suppress(csv.Error):  # a huge field ends the sample
             for number, cells in enumerate(reader):
@@ -164,10 +174,10 @@ def _is_clearly_header(rows: list[_Row], at: int, is_delimiter_sure: bool) -> bo
     years = set(filter(_YEAR.fullmatch, names[1:]))  # a table may have a column for each of several years
     for column, name in enumerate(names):
         cells = [row.cells[column].strip() for row in below if column < len(row.cells)]
-        values = [cell for cell in cells if cell.lower() not in _MISSING]
+        values = [cell for cell in cells if cell.lower() not in MISSING]
         if _FIGURE.fullmatch(name) and (name not in years or len(years) < 2 or any(map(_YEAR.fullmatch, values))):
             return False
-        heads_figures |= name.lower() not in _MISSING and bool(values) and all(map(_FIGURE.fullmatch, values))
+        heads_figures |= name.lower() not in MISSING and bool(values) and all(map(_FIGURE.fullmatch, values))
     gaps = [lower.number - upper.number for upper, lower in pairwise(rows)]
     is_apart = max(gaps[:at]) > min(gaps[at:], default=1) and all(row.extent == 1 for row in titles)
     is_comment = all(row.cells[0].startswith("#") for row in titles)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,3 +21,5 @@ class CsvOptions:
     python_types: dict[str, type]  # the columns that were given as Decimal or datetime
     decimal: str
     raw: bool
+    null_values: list[str]
+    converters: dict[str, Callable[[str], Any]]  # `types` has these columns as text

@@ -19,6 +19,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from aiomr.columns.arrays import Vector
+from aiomr.formats.csv import escapes
 
 _QUOTE, _CR, _LF = b'"\r\n'
 _FIRST_WINDOW = 1 << 14
@@ -29,10 +30,13 @@ class Quoting:
     """The quoting of some whole lines, the last of which has its ending. `inside` is the state before them.
 
     With no `delimiter`, quotes are just text. A delimiter that ends in a space matches any number of spaces there.
+    A quote that `escape` acts on is text too.
     """
 
-    def __init__(self, data: bytes, delimiter: bytes | None, inside: bool) -> None:
+    def __init__(self, data: bytes, delimiter: bytes | None, inside: bool, escape: str = "") -> None:
         self._data, self._text, self._inside = data, np.frombuffer(data, np.uint8), inside
+        if escape and delimiter and escape.encode() in data:
+            self._text = escapes.masked(self._text, ord(escape))
         self._delimiter, self._padding = delimiter[0] if delimiter else 0, None
         if delimiter and len(delimiter) > 1:
             self._padding = _spaces_after(self._text, self._delimiter)
@@ -124,7 +128,9 @@ def _edges(delimiter: int) -> Vector:
     return np.isin(np.arange(256), [_CR, _LF, delimiter])
 
 
-def starts_inside(position: int, lines: Callable[[int, int], Iterator[bytes]], delimiter: bytes, longest: int) -> bool:
+def starts_inside(
+    position: int, lines: Callable[[int, int], Iterator[bytes]], delimiter: bytes, longest: int, escape: str = ""
+) -> bool:
     """Whether the first line at `position` starts inside a quoted field. `lines` reads between two positions.
 
     It reads backwards in growing windows, until the answer no longer depends on the state at the window's start.
@@ -135,7 +141,7 @@ def starts_inside(position: int, lines: Callable[[int, int], Iterator[bytes]], d
     while end > 0 and outcomes[0] != outcomes[1] and unended <= longest:
         start, states, size, has_ended = max(end - window, 0), [False, True], 0, False
         for data in lines(start, end):
-            followed = [Quoting(data, delimiter, state) for state in states]
+            followed = [Quoting(data, delimiter, state, escape) for state in states]
             has_ended = has_ended or bool(len(followed[1].row_ends()))
             states, size = [each.ends_inside for each in followed], size + len(data)
         outcomes, unended = [outcomes[state] for state in states], 0 if has_ended else unended + size

@@ -6,9 +6,6 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
-from datetime import datetime
-from decimal import Decimal
 from functools import cache, cached_property, partial
 from itertools import chain, islice
 from typing import Any
@@ -18,10 +15,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from aiomr.columns import arrays
+from aiomr.columns import arrays, schemas
 from aiomr.columns.arrays import TEXT
 from aiomr.errors import InputError, brief
 from aiomr.formats.base import BadRecord, Chunk, Span
+from aiomr.formats.csv import cells, escapes
 from aiomr.formats.csv.header import Layout
 from aiomr.formats.csv.options import CsvOptions
 from aiomr.formats.csv.quoting import Quoting
@@ -36,7 +34,7 @@ class _Head:
 
     def __init__(self, source: StreamFormat, span: Span) -> None:
         self._source = source
-        self._blocks = source.lines(replace(span, start=0, end=span.size, form="records")).blocks()
+        self._blocks = source.lines(span.for_head()).blocks()
         self._read: list[list[bytes]] = []
         self._size = self.end = 0
 
@@ -67,12 +65,25 @@ def read(source: StreamFormat, options: CsvOptions, span: Span) -> Iterator[Chun
         source.decode(above)
     except ValueError as error:
         raise InputError(f"in the header, {error}") from None
-    if Quoting(above, delimiter, False).ends_inside:
+    escape = options.dialect.escape or ""
+    if delimiter and options.dialect.escape is None and escapes.may_be_escaped(_utf8(source, above), delimiter):
+        raise _unexpected_escape("the header")
+    if Quoting(above, delimiter, False, escape).ends_inside:
         raise InputError(f"a quote in the header is never closed. {NO_QUOTING}")
     rows.require_columns(wanted, layout.names)
-    parser, finder = _Parser(source, options, span, layout), RowFinder(source, span, delimiter, layout.lines, head.end)
-    for lines in finder:
+    parser = _Parser(source, options, span, layout)
+    for lines in RowFinder(source, span, delimiter, escape, layout.lines, head.end):
         yield from parser.chunks(lines)
+
+
+def _utf8(source: StreamFormat, data: bytes) -> bytes:
+    """In some encodings, half of a character can look like a backslash."""
+    return data if source.is_utf8 else source.decode_loosely(data).encode(errors="replace")
+
+
+def _unexpected_escape(place: str) -> InputError:
+    """This is not a bad record, which could be skipped: where the next row starts is in doubt too."""
+    return InputError(f"{place} has \\\", which can be read in two ways. {escapes.ADVICE}. If not, pass escape=''")
 
 
 class _Parser:
@@ -86,12 +97,19 @@ class _Parser:
         delimiter = re.escape(layout.delimiter) + " *" * (layout.is_spaced and options.dialect.quoting)
         self._empty = re.compile(f"(?:(?:{delimiter})*{spaces})[\r\n]*".encode())
         self._parsing = pyarrow.csv.ParseOptions(
-            delimiter=layout.delimiter, quote_char=options.dialect.quoting and '"', newlines_in_values=True
+            delimiter=layout.delimiter,
+            quote_char=options.dialect.quoting and '"',
+            escape_char=options.dialect.escape or False,
+            newlines_in_values=True,
         )
         self._all_columns = self._columns(self._types)
 
     def chunks(self, lines: Lines) -> Iterator[Chunk]:
         found = cache(partial(lines.rows, self._empty))  # slow, so it waits for an error or a split
+        if lines.delimiter and self._options.dialect.escape is None and b"\\" in lines.data and b'\\"' in lines.data:
+            for row in found():
+                if escapes.may_be_escaped(_utf8(self._source, row.data), lines.delimiter):
+                    raise _unexpected_escape(f"the row on {lines.place(row.line)}")
         data = self._at_once(lines)
         if data is None:
             yield from self._without_bad_rows(lines, found())
@@ -131,7 +149,7 @@ class _Parser:
             self._span.reject(BadRecord(lines.place(row.line), row.data.rstrip(b"\r\n"), problem or str(error)))
 
         def joined(part: list[Row]) -> bytes:
-            return Quoting(b"".join(row.data for row in part), lines.delimiter, False).unpadded()
+            return Quoting(b"".join(row.data for row in part), lines.delimiter, False, lines.escape).unpadded()
 
         return in_halves(range(len(found)), chunk, reject, ValueError)
 
@@ -154,6 +172,7 @@ class _Parser:
         """Have Arrow parse some rows of UTF-8."""
         if text.startswith(BOM_UTF8):  # here it is data, but Arrow would drop it
             text = b"\n" + text
+        text = self._options.dialect.for_parser(text, self._layout.delimiter)
         reading = pyarrow.csv.ReadOptions(
             use_threads=False,
             block_size=len(text) + 1,
@@ -167,7 +186,7 @@ class _Parser:
         return pyarrow.csv.ConvertOptions(
             check_utf8=False,
             column_types=types,
-            null_values=[""],
+            null_values=["", *self._options.null_values],
             decimal_point=self._options.decimal,
             include_columns=list(types),
         )
@@ -181,36 +200,30 @@ class _Parser:
 
     def _refuse_hexadecimal(self, text: bytes, integers: list[str]) -> None:
         """Arrow reads hexadecimal as the bits of an int, so a large number would wrap round to a negative one."""
-        for at, cells in zip(integers, self._read(text, self._columns(dict.fromkeys(integers, TEXT)))):
-            if pc.any(pc.match_substring(cells, "x", ignore_case=True)).as_py():
+        for at, column in zip(integers, self._read(text, self._columns(dict.fromkeys(integers, TEXT)))):
+            if pc.any(
+                pc.match_substring(cells.with_nulls(column, self._options.null_values), "x", ignore_case=True)
+            ).as_py():
                 name = brief(self._layout.names[int(at)])
                 raise ValueError(
-                    f"in the column {name}, the value is hexadecimal. Read it as str, and use int(text, 16)"
+                    f"in the column {name}, the value is hexadecimal. Give the converter lambda text: int(text, 16)"
                 )
 
     def _convert(self, table: pa.Table) -> Any:
         found = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
-        del found[len(self._names) :]
+        options = self._options
+        columns = {name: cells.with_nulls(column, options.null_values) for name, column in zip(self._names, found)}
+        converted = {
+            name: cells.converted(name, rows.to_values(columns[name]), converter)
+            for name, converter in options.converters.items()
+            if name in columns
+        }
         if self._span.form == "batch":
-            return pa.RecordBatch.from_arrays(found, self._names)
-        values = dict(zip(self._names, map(rows.to_values, found)))
-        for name in self._python_columns:
-            kind = self._options.python_types[name]
-            parse = self._decimal if kind is Decimal else datetime.fromisoformat
-            try:
-                values[name] = [parse(text.strip()) if text else None for text in values[name]]
-            except (ArithmeticError, ValueError):
-                form = f"with decimal={self._options.decimal!r}" if kind is Decimal else "in ISO 8601"
-                raise ValueError(
-                    f"in the column {brief(name)}, the value is not a {kind.__name__} {form}. "
-                    "Change types=, or the value"
-                ) from None
+            columns |= {name: _as_column(name, values) for name, values in converted.items()}
+            return pa.RecordBatch.from_arrays(list(columns.values()), self._names)
+        values = {name: converted.get(name) or rows.to_values(column) for name, column in columns.items()}
+        values |= {name: cells.parsed(name, values[name], options) for name in self._python_columns}
         return rows.to_dicts(self._names, values.values())
-
-    def _decimal(self, text: str) -> Decimal:
-        if self._options.decimal != "." and "." in text:
-            raise ValueError("the point may group thousands")
-        return Decimal(text.replace(self._options.decimal, "."))
 
     def _diagnose(self, row: bytes) -> str | None:
         """Say why Arrow refused a row. Its own message numbers the columns, and may change from release to release."""
@@ -228,9 +241,18 @@ class _Parser:
             except pa.ArrowInvalid:
                 if int(at) >= len(names):
                     return f"the row has a value in column {int(at) + 1}, which {header} does not name. {hint}"
-                name, value = brief(names[int(at)]), brief(self._read(text, self._columns({at: TEXT}))[0][0].as_py())
-                return f"in the column {name}, {value} cannot be read as {kind}. Change types=, or the value"
+                name, value = names[int(at)], self._read(text, self._columns({at: TEXT}))[0][0].as_py()
+                cure = cells.cure(name, value, kind, self._options.decimal)
+                return f"in the column {brief(name)}, {brief(value)} cannot be read as {kind}. {cure}"
         return None
+
+
+def _as_column(name: str, values: list[Any]) -> pa.Array:
+    """Put a converter's values in a batch. If they clash, no one row is to blame, so it is not a bad record."""
+    try:
+        return schemas.from_objects(values)
+    except ValueError as error:
+        raise InputError(f"the converter of {brief(name)} must give values of one type for a batch: {error}") from None
 
 
 def _has_gaps(column: pa.ChunkedArray) -> bool:

@@ -14,12 +14,13 @@ import numpy as np
 
 from aiomr.errors import InputError
 from aiomr.formats.base import Span
+from aiomr.formats.csv import escapes
 from aiomr.formats.csv.quoting import Quoting, starts_inside
 from aiomr.formats.lines.format import StreamFormat
 from aiomr.formats.lines.reader import LineBlock
 from aiomr.sizes import format_size
 
-NO_QUOTING = "If quotes are just text in this file, pass quoting=False"
+NO_QUOTING = f"{escapes.ADVICE}. If quotes are just text in this file, pass quoting=False"
 
 
 def whole_lines(block: LineBlock) -> bytes:
@@ -40,6 +41,7 @@ class Lines:
 
     data: bytes
     delimiter: bytes | None  # None if quotes are just text
+    escape: str
     inside: bool  # whether they begin within quotes
     block: LineBlock
     end: int  # as in a Chunk
@@ -47,7 +49,7 @@ class Lines:
 
     @cached_property
     def quoting(self) -> Quoting:
-        return Quoting(self.data, self.delimiter, self.inside)
+        return Quoting(self.data, self.delimiter, self.inside, self.escape)
 
     def place(self, line: int = 0) -> str:
         return self.block.place(self.skipped + line)
@@ -89,9 +91,9 @@ class RowFinder:
     """
 
     def __init__(
-        self, source: StreamFormat, span: Span, delimiter: bytes | None, header_lines: int, header_end: int
+        self, source: StreamFormat, span: Span, delimiter: bytes | None, escape: str, header_lines: int, header_end: int
     ) -> None:
-        self._source, self._span, self._delimiter = source, span, delimiter
+        self._source, self._span, self._delimiter, self._escape = source, span, delimiter, escape
         self._header_lines, self._header_end = header_lines, header_end
         self._held: list[Lines] = []  # the start of a row that has not ended
 
@@ -104,8 +106,8 @@ class RowFinder:
                 self._hold(lines.after(int(ends[-1])))
             else:
                 self._hold(lines)
-        if self._held:
-            yield self._last_row()
+        if self._held and (last := self._last_row()):
+            yield last
 
     def _own_lines(self) -> Iterator[Lines]:
         """Yield the span's lines, without the header or the end of a row that began in an earlier span."""
@@ -114,7 +116,7 @@ class RowFinder:
         above = self._header_lines - reader.before[0] if span.start < self._header_end else 0
         in_earlier_row = inside = self._starts_inside()
         for block in reader.blocks():
-            lines = Lines(whole_lines(block), self._delimiter, inside, block, block.end)
+            lines = Lines(whole_lines(block), self._delimiter, self._escape, inside, block, block.end)
             inside = lines.quoting.ends_inside
             if block.index < above:
                 ends, in_earlier_row = lines.quoting.line_ends(), False
@@ -131,18 +133,22 @@ class RowFinder:
             return map(whole_lines, self._blocks(start, end))
 
         longest = self._source.max_record_size
-        return self._delimiter is not None and starts_inside(self._span.start, between, self._delimiter, longest)
+        return self._delimiter is not None and starts_inside(
+            self._span.start, between, self._delimiter, longest, self._escape
+        )
 
     def _blocks(self, start: int, end: int) -> Iterator[LineBlock]:
         return self._source.lines(replace(self._span, start=start, end=end)).blocks()
 
-    def _last_row(self) -> Lines:
-        """Read beyond the span to finish the row that began in it."""
+    def _last_row(self) -> Lines | None:
+        """Read beyond the span to finish the row that began in it. Returns None if it was still being written."""
         for block in self._blocks(self._span.end, self._span.size):
-            lines = Lines(whole_lines(block), self._delimiter, True, block, self._span.end)
+            lines = Lines(whole_lines(block), self._delimiter, self._escape, True, block, self._span.end)
             if end := lines.first_row_end():
                 return self._with_held(lines.before(end))
             self._hold(lines)
+        if self._span.log and self._span.log.has_grown():
+            return None
         raise InputError(f"a quote in the row on {self._held[0].place()} is never closed. {NO_QUOTING}")
 
     def _hold(self, lines: Lines) -> None:

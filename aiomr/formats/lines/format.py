@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import codecs as encodings
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
+from dataclasses import replace
 from typing import Any, TypedDict
 
 from aiomr import codecs
 from aiomr.codecs.lzop import INDEX_SUFFIX
 from aiomr.errors import InputError, InputNotFound, OutputError, UsageError, brief
-from aiomr.formats.base import Format, PathArgument, Segment, Span
+from aiomr.formats.base import Format, PathArgument, Planning, Segment, Span
 from aiomr.formats.lines.pieces import Piece, decoding_advice, read_pieces, transcoded
 from aiomr.formats.lines.reader import LineReader
 from aiomr.sizes import parse_size
+from aiomr.storage import growth
 from aiomr.storage.files import File
 
 _NOT_TEXT = re.compile(r"\.(?:(parquet|avro)|zip|xlsx|tgz|tar(?:\.\w+)?)$", re.IGNORECASE)
@@ -79,6 +81,19 @@ class StreamFormat(Format):
                     f"{file.path} is not a text file, by its name. {advice}; or, if it is one, pass codec='none'"
                 )
         return files
+
+    async def splits(self, files: list[Segment], planning: Planning) -> AsyncIterator[list[list[Segment]]]:
+        def marked(file: Segment) -> Segment:
+            if not self.may_grow(File(file.path)):
+                return file
+            return replace(file, log=growth.mark(file.path, file.size, self.max_record_size, planning.folder))
+
+        async for splits in super().splits(await planning.in_thread(lambda: list(map(marked, files))), planning):
+            yield splits
+
+    def may_grow(self, path: File) -> bool:
+        """Whether the file can be read up to any line ending, so that lines may be added while a job runs."""
+        return self.is_plain(path)
 
     def codec_for(self, path: File) -> codecs.Codec | None:
         return codecs.for_path(path) if self._goes_by_extension else self.codec

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import codecs as encodings
 import io
+import sys
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
@@ -37,13 +38,18 @@ def _plain(span: Span, refuse_binary: bool) -> Iterator[Piece]:
             raise InputError(f"{span.path} is not text: it is {kind.description}. {kind.advice}")
         file.seek(position := span.start)
         carried, most = b"", _READ_BYTES[span.form]
+        limit = span.log.mark.lines_end if span.log else sys.maxsize
         while True:
+            if position >= limit:
+                if not span.log or position >= span.size or not span.log.reads_tail():
+                    return
+                limit = span.size
             left = span.end - position
             # Beyond the span only one record is needed, so start with a small read and double it.
-            if not (data := file.read(min(most, left if left > 0 else _TAIL_BYTES - left))):
+            if not (data := file.read(min(most, limit - position, left if left > 0 else _TAIL_BYTES - left))):
                 return
             end = position + len(data)
-            if data.endswith(b"\r") and _next_byte(file) == b"\n":
+            if data.endswith(b"\r") and end < limit and _next_byte(file) == b"\n":
                 data, carried = carried + data[:-1], b"\r"
             else:
                 data, carried = carried + data, b""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date, datetime
 from decimal import Decimal
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, get_origin
 
 import pyarrow as pa
 
@@ -41,6 +41,14 @@ def arrow_types(types: ColumnTypes | None) -> dict[str, pa.DataType]:
             known = ", ".join(kind.__name__ for kind in _ARROW_TYPES)
             raise UsageError(f"the type of {name!r} must be one of {known} or an Arrow type, not {brief(kind)}")
     return {name: _ARROW_TYPES.get(kind, kind) for name, kind in (types or {}).items()}
+
+
+def converters(types: object) -> dict[str, Callable[[str], Any]]:
+    """Return the entries of a `types=` option that are functions of a cell's text, and not types of columns."""
+    given = types.items() if isinstance(types, Mapping) else ()
+    # A container's class is callable, but would take the text apart where the user expects it to be parsed.
+    kinds = (*_ARROW_TYPES, list, tuple, set, frozenset, dict, object)
+    return {name: kind for name, kind in given if callable(kind) and get_origin(kind) is None and kind not in kinds}
 
 
 def column_names(given: Iterable[str | None] | None) -> list[Any] | None:
