@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from aiomr.formats.parquet.format import parquet
     from aiomr.formats.sequencefile.format import sequencefile
     from aiomr.formats.text import text
+    from aiomr.formats.whole import files
     from aiomr.hadoop.command.program import Command
     from aiomr.hadoop.keyfields import KeyFields
     from aiomr.history import History, Progress, Stats
@@ -66,6 +67,7 @@ else:
         "formats.parquet.format": "parquet",
         "formats.sequencefile.format": "sequencefile",
         "formats.text": "text",
+        "formats.whole": "files",
         "hadoop.command.program": "Command",
         "hadoop.keyfields": "KeyFields",
         "history": "History Progress Stats",
@@ -162,6 +164,7 @@ __all__ = [
     "csv",
     "desc",
     "faults",
+    "files",
     "identity",
     "increment",
     "items",

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import copy
+import io
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from typing import Any, BinaryIO, Literal, NoReturn, Self, TypeAlias
 
+from aiomr import codecs
+from aiomr.codecs.unpacking import Unpacked, is_from_decompressor
 from aiomr.columns import batches, objects
 from aiomr.columns.arrays import Column
 from aiomr.columns.collect import to_column
 from aiomr.errors import InputError, UsageError, brief
 from aiomr.storage.files import File, OutputFolder
 from aiomr.storage.growth import Log, LogMark
-from aiomr.storage.listing import list_files
+from aiomr.storage.listing import Search, list_files
 
 # What a mapper takes: a list of objects; Arrow data; or, for a Program, bytes in which every line ends in LF.
 # A format that has no lines of its own gives records when asked for them.
@@ -192,6 +195,9 @@ class Format(Source):
     A subclass defines `read_records`, `write_pairs` or both, which deal in Python objects. To let tasks share a file,
     it defines `splittable` and `read` instead.
 
+    `read_records` gets the unpacked bytes of a file that has a codec's extension, such as ".gz". A subclass that sets
+    `decompress = False` gets every file as it is stored, and so does `read`.
+
     Args:
         *paths: As a source, files, folders or globs, or lists of them. As an output, one folder.
 
@@ -204,6 +210,7 @@ class Format(Source):
         result = aiomr.run_sync(job, Words("books/*.txt"))
     """
 
+    decompress = True  # whether `read_records` gets the unpacked bytes of a compressed file
     takes_records = False  # it is the output of steps, so its blocks may have no keys
     _folder: str | None = None  # from which relative paths start, if not the working folder
 
@@ -228,21 +235,38 @@ class Format(Source):
         raise UsageError(f"{type(self).__name__} can be read, but not written")
 
     def read(self, span: Span) -> Iterator[Chunk]:
-        def chunk(end: int) -> Chunk:
-            return Chunk(span.convert(records), end, partial(numbered, "record", number - len(records)))
-
-        records: list[Any] = []
-        number = given = 0
+        if self.decompress and (codec := codecs.for_path(span.path)):
+            with span.file.open() as file:
+                if (yield from self._read_unpacked(span, file, codec)):
+                    return
         with span.file.open() as file:
-            for record in self.read_records(file):
-                is_bad, position = isinstance(record, BadRecord), given if file.closed else file.tell()
-                if records and (is_bad or len(records) >= _CHUNK_RECORDS or position - given > _CHUNK_BYTES):
-                    yield chunk(given := position)
-                    records = []
-                span.reject(record) if is_bad else records.append(record)
-                number += 1
-        if records:
-            yield chunk(span.end)
+            yield from _in_chunks(span, self.read_records(file), lambda: 0 if file.closed else file.tell())
+
+    def _read_unpacked(self, span: Span, file: BinaryIO, codec: codecs.Codec) -> Generator[Chunk, None, bool]:
+        """Yield the records of a compressed file. Returns False, with none given, if the format unpacks it itself."""
+        unpacked, has_begun = Unpacked(file, codec), False
+
+        def records() -> Iterator[Any]:
+            nonlocal has_begun
+            for record in self.read_records(io.BufferedReader(unpacked, _CHUNK_BYTES)):
+                has_begun = True
+                yield record
+
+        try:
+            for chunk in _in_chunks(span, records(), lambda: unpacked.position):
+                yield replace(chunk, end=min(file.tell(), span.end))
+            unpacked.verify()
+        except codecs.Damaged as error:
+            raise InputError(
+                f"{span.path} cannot be read as {codec.name}: {error}. "
+                f"If {type(self).__name__} should get the file as it is stored, set its decompress to False"
+            ) from error.__cause__
+        except Exception as error:
+            # Only this sign will do. After any other error, the stored bytes might be taken for records.
+            if has_begun or not is_from_decompressor(error):
+                raise
+            return False
+        return True
 
     def write(self, path: File, pairs: Pairs) -> None:
         """Write a finished file from blocks of Arrow columns."""
@@ -270,11 +294,14 @@ class Format(Source):
         return frozen
 
     def files(self) -> list[Segment]:
+        return self._list(Search)
+
+    def _list(self, search: Callable[[str], Search]) -> list[Segment]:
         if not self.paths:
             raise UsageError("no input was named. For no records at all, pass aiomr.items([])")
         return [
             Segment(path, stat.st_size, 0, stat.st_size, self.splittable(File(path)), version=stat.st_mtime_ns)
-            for path, stat in list_files(self.paths, self._folder)
+            for path, stat in list_files(self.paths, self._folder, search)
         ]
 
     async def splits(self, files: list[Segment], planning: Planning) -> AsyncIterator[list[list[Segment]]]:
@@ -288,6 +315,26 @@ class Format(Source):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(map(brief, self.paths[:3]))}{', ...' * (len(self.paths) > 3)})"
+
+
+def _in_chunks(span: Span, found: Iterable[Any], tell: Callable[[], int]) -> Iterator[Chunk]:
+    """Gather a whole file's records into chunks, and reject the bad ones. `tell` gives the number of bytes read."""
+
+    def chunk(end: int) -> Chunk:
+        return Chunk(span.convert(records), end, partial(numbered, "record", before))
+
+    records: list[Any] = []
+    before = given = 0
+    for number, record in enumerate(found):
+        is_bad, position = isinstance(record, BadRecord), tell() or given
+        if records and (is_bad or len(records) >= _CHUNK_RECORDS or position - given > _CHUNK_BYTES):
+            yield chunk(given := position)
+            records = []
+        if not records:
+            before = number
+        span.reject(record) if is_bad else records.append(record)
+    if records:
+        yield chunk(span.end)
 
 
 def numbered(noun: str, before: int, index: int) -> str:

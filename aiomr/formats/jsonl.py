@@ -21,6 +21,7 @@ from aiomr.formats.base import Chunk, Pairs, PathArgument, Span
 from aiomr.formats.lines.fields import column_text, to_json
 from aiomr.formats.lines.format import StreamFormat, StreamOptions
 from aiomr.formats.tables import rows
+from aiomr.formats.tables.folders import PartitionedSource
 from aiomr.formats.tables.writing import ENTRIES, as_dicts, named_fields
 from aiomr.halving import in_halves
 from aiomr.storage.files import File
@@ -29,7 +30,7 @@ _SAMPLE_LINES = 1000
 _WHITESPACE = b" \t"
 
 
-class jsonl(StreamFormat):
+class jsonl(StreamFormat, PartitionedSource):
     """JSON Lines files, as a source or as an output.
 
     As a source, each record is what `json.loads` gives for a line, and blank lines are skipped. A batch mapper gets
@@ -40,7 +41,8 @@ class jsonl(StreamFormat):
         paths: Files, folders or globs to read, or the one folder to write.
         columns: For a source, the entries to read. For an output, a name for each field of the key and the value,
             with tuples spread. None leaves a field out, and "*" stands for the entries of a dict.
-        types: The types of some columns, Python's or Arrow's, such as `{"ms": float}`. Only batches use them.
+        types: The types of some columns, Python's or Arrow's, such as `{"ms": float}`. Only batches use them,
+            and the columns of `name=value` folders.
         encoding: Any of Python's text encodings. The default is "utf-8", and it is never guessed.
         errors: What to do with text that does not decode or encode, as for `open`. By default it is an error.
         codec: For an output, its compression, such as "gzip". For a source, it overrides the files' extensions,
@@ -64,16 +66,19 @@ class jsonl(StreamFormat):
     ) -> None:
         super().__init__(*paths, **options)
         self.columns, self.types = rows.column_names(columns), rows.arrow_types(types)
+        self._note_types(types)
 
     def read(self, span: Span) -> Iterator[Chunk]:
-        convert = _BatchParser(self, self._fields(span)).parse if span.form == "batch" else self._records
+        folders = self.folder_columns(span, self.columns)
+        records = self.objects if folders or self.columns else self._values
+        convert = _BatchParser(self, self._fields(span)).parse if span.form == "batch" else records
         lines = b""
 
         def parse(data: bytes) -> Any:
             nonlocal lines
             return convert(lines := data)
 
-        for chunk in self.lines(span).chunks(parse):
+        for chunk in folders.added_to(self.lines(span).chunks(parse)):
             if len(chunk.data):
                 yield _with_blank_lines(chunk, lines)
 
@@ -94,9 +99,6 @@ class jsonl(StreamFormat):
         if self.columns is None:
             return records
         return rows.to_dicts(self.columns, ([record.get(name) for record in records] for name in self.columns))
-
-    def _records(self, data: bytes) -> list[Any]:
-        return self._values(data) if self.columns is None else self.objects(data)
 
     def _fields(self, span: Span) -> list[pa.Field]:
         """Infer a batch's columns from the start of the file, so that they do not depend on where it is split."""

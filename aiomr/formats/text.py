@@ -9,14 +9,14 @@ from itertools import starmap
 from typing import Any, Unpack
 
 from aiomr.columns import arrays
-from aiomr.errors import InputError, UsageError, brief
+from aiomr.errors import UsageError, brief
 from aiomr.formats.base import BadRecord, Chunk, Pairs, PathArgument, Span
 from aiomr.formats.lines.fields import tab_separated
 from aiomr.formats.lines.format import StreamFormat, StreamOptions
 from aiomr.formats.lines.reader import with_lf
 from aiomr.formats.lines.records import DelimitedReader, RecordBlock, StartedReader
+from aiomr.formats.whole import WHOLE_FILE, joined
 from aiomr.halving import in_halves
-from aiomr.sizes import format_size
 from aiomr.storage.files import File
 
 
@@ -106,7 +106,7 @@ class text(StreamFormat):
         return in_halves(range(len(block.records)), chunk, reject, ValueError)
 
     def _whole_file(self, span: Span) -> Iterator[Chunk]:
-        place, data = "the whole file", self._contents(span)
+        place, data = WHOLE_FILE, self._contents(span)
         try:
             records = (
                 arrays.from_bytes([self.to_utf8(data)]).view(arrays.TEXT)
@@ -119,15 +119,8 @@ class text(StreamFormat):
             yield Chunk(records, span.end, lambda _: place)
 
     def _contents(self, span: Span) -> bytes:
-        parts, size = [], 0
-        for piece in self.pieces(span):
-            if (size := size + len(piece.data)) > self.max_record_size:
-                raise InputError(
-                    f"the file is larger than {format_size(self.max_record_size)}. "
-                    "To read it as one record all the same, raise max_record_size="
-                )
-            parts.append(with_lf(piece.data))
-        return b"".join(parts).removeprefix(BOM_UTF8)
+        data = joined((piece.data for piece in self.pieces(span)), self.max_record_size)
+        return with_lf(data).removeprefix(BOM_UTF8)
 
     def write(self, path: File, pairs: Pairs) -> None:
         if self._delimiter or self._record_start:

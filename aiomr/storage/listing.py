@@ -11,7 +11,7 @@ import os
 import re
 import stat
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from glob import has_magic
 from urllib.parse import unquote
 
@@ -29,6 +29,8 @@ _MARKER = re.compile(
 )
 # Their files have the extension of a table's parts, but are not its data.
 _WORK_FOLDERS = {"_temporary", "_logs", "_delta_log", "_change_data", "_spark_metadata"}
+# These tables keep files that are no longer part of them, and only their logs say which.
+_TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 
 
 def is_url(path: str) -> bool:
@@ -41,7 +43,9 @@ def from_file_url(given: str) -> str:
     return unquote(given[scheme.end() :], errors="surrogateescape") if scheme else given
 
 
-def list_files(paths: Iterable[str], folder: str | None = None) -> Iterator[Listed]:
+def list_files(
+    paths: Iterable[str], folder: str | None = None, search: Callable[[str], Search] | None = None
+) -> Iterator[Listed]:
     """The files that the paths lead to, in the order named, and by name within a folder or a glob.
 
     A file that is reached in several ways comes once, under the first name that reaches it. Only a file or folder
@@ -56,10 +60,9 @@ def list_files(paths: Iterable[str], folder: str | None = None) -> Iterator[List
         if os.path.lexists(path):
             repeat = times_given[absolute := os.path.abspath(path)]
             times_given[absolute] += 1
-        for file in Search(path).files():
-            if (key := (repeat, _identity(*file))) not in seen:
-                seen.add(key)
-                yield file
+        files = [file for file in (search or Search)(path).files() if (repeat, _identity(*file)) not in seen]
+        seen.update((repeat, _identity(*file)) for file in files)
+        yield from files
 
 
 class Search:
@@ -78,7 +81,7 @@ class Search:
         matches, found = self.matches(), dict[Hashable, Listed]()
         for match in matches:
             for file in self.inside(match) if stat.S_ISDIR((status := _status(match)).st_mode) else [(match, status)]:
-                found.setdefault(_identity(*file), file)
+                found.setdefault(self.identity(file), file)
         if not found and (data := next(filter(_may_hold_data, self.passed_over), None)):
             problem = "there is nothing to read in" if matches else "no file matches"
             raise InputNotFound(
@@ -87,6 +90,10 @@ class Search:
         if not matches:
             raise InputNotFound(f"no file matches {brief(self.given)}{_hint(self.given)}")
         return list(found.values())
+
+    def identity(self, file: Listed) -> Hashable:
+        """What makes two of the files that were found count as one."""
+        return _identity(*file)
 
     def matches(self) -> list[str]:
         """The files and folders that the input names."""
@@ -162,6 +169,61 @@ class Search:
 
     def how_to_read(self, passed_over: str) -> str:
         return "To read a name that starts with _ or a dot, give its path, or a glob such as '_*'"
+
+
+class TableSearch(Search):
+    """A search in which a folder that is named outright may be a partitioned table: a tree of `name=value` folders.
+
+    For each file of such a table, `depths` gets the number of those folders above it.
+    """
+
+    def __init__(self, given: str, depths: dict[str, int]) -> None:
+        super().__init__(given)
+        self._depths = depths
+
+    def identity(self, file: Listed) -> Hashable:
+        # A file that is linked into two partitions stands for different rows in each.
+        return super().identity(file), file[0] in self._depths and os.path.dirname(file[0])
+
+    def inside(self, folder: str) -> Iterator[Listed]:
+        if folder != self.given:
+            yield from super().inside(folder)
+            return
+        first: tuple[str, tuple[str, ...]] | None = None
+        for file, columns in self._below(folder, ()):
+            first = first or (file[0], columns)
+            if columns != first[1]:
+                raise InputError(
+                    f"the input folder {folder} is not one table: {first[0]} and {file[0]} do not lie in name=value "
+                    f"folders of the same names. Move one of them. {self.how_to_descend(folder)}, which adds no columns"
+                )
+            if columns:
+                self._depths.setdefault(file[0], len(columns))
+            yield file
+
+    def _below(self, folder: str, columns: tuple[str, ...]) -> Iterator[tuple[Listed, tuple[str, ...]]]:
+        """Yield each file below a folder, with the names of the columns that its folders stand for."""
+        names = _names(folder)
+        log = next((name for name in _TABLE_LOGS if name in names), None)
+        for name in names:
+            path = os.path.join(folder, name)
+            column = name.partition("=")[0] if "=" in name and os.path.isdir(path) else ""
+            # As in Spark, a column's name may start with an underscore.
+            if self.hides(name, None) and not column.startswith("_"):
+                self.passed_over.append(path)
+            elif not stat.S_ISDIR((status := _status(path)).st_mode):
+                yield (path, status), columns
+            elif not column:
+                self.meet_subfolder(path)
+            elif column in columns:
+                raise InputError(f"the input folder {path} gives the column {brief(column)} twice. Rename one folder")
+            elif log:
+                raise InputError(
+                    f"the input folder {folder} is a {_TABLE_LOGS[log]} table, whose files may hold rows that were "
+                    "deleted or replaced. Export it as plain files first"
+                )
+            else:
+                yield from self._below(path, (*columns, column))
 
 
 def _identity(path: str, status: os.stat_result) -> Hashable:

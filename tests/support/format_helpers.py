@@ -23,7 +23,9 @@ def chunks_in_spans(source, size=10**9, form="records", **options):
         step = size if file.divisible else 10**12
         for start in range(0, file.width, step):
             yield from source.read(
-                aiomr.Span(file.path, file.size, start, min(start + step, file.size), form, **options)
+                aiomr.Span(
+                    file.path, file.size, start, min(start + step, file.size), form, detail=file.detail, **options
+                )
             )
 
 

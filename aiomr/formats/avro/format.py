@@ -16,9 +16,10 @@ from aiomr.columns.arrays import Column
 from aiomr.errors import OutputError, UsageError, brief
 from aiomr.formats.avro import arrow_types, exactness
 from aiomr.formats.avro.reader import CODECS, AvroReader, fastavro
-from aiomr.formats.base import Chunk, Format, Pairs, PathArgument, Segment, Span
+from aiomr.formats.base import Chunk, Pairs, PathArgument, Segment, Span
 from aiomr.formats.containers import Container
 from aiomr.formats.tables import rows, writing
+from aiomr.formats.tables.folders import PartitionedSource
 from aiomr.sizes import parse_size
 from aiomr.storage.files import File
 
@@ -26,7 +27,7 @@ _BLOCK_BYTES = 1 << 16
 _BLOCK_RECORDS = 16384  # A record of nulls takes no bytes, and the reader refuses a block with more of them.
 
 
-class avro(Format):
+class avro(PartitionedSource):
     """Avro container files, as a job's source or output. It needs the extra: pip install 'aiomr[avro]'.
 
     A mapper gets each record as a dict, and a batch mapper gets a RecordBatch. Files split between tasks.
@@ -35,6 +36,8 @@ class avro(Format):
         *paths: The files, folders or globs to read, or the one folder to write.
         columns: For a source, the fields to read; the default is all. For an output, a name for each field of the key
             and the value, with None to leave one out and "*" for the entries of a dict. The default is key and value.
+        types: The types of some columns: str, bytes, int, float, bool, date, datetime, Decimal or an Arrow type. For a
+            source, it can name only the columns of `name=value` folders.
         schema: For an output, an Avro record schema, against which each pair is checked. Its field names then serve
             as `columns`. By default the schema is inferred from the pairs.
         codec: For an output, "deflate", "snappy", "bzip2", "xz", "zstd" or "none".
@@ -47,11 +50,13 @@ class avro(Format):
     """
 
     suffix = ".avro"
+    _has_own_types = True
 
     def __init__(
         self,
         *paths: PathArgument,
         columns: Iterable[str | None] | None = None,
+        types: rows.ColumnTypes | None = None,
         schema: dict[str, Any] | None = None,
         codec: str | None = "deflate",
         level: int | None = None,
@@ -59,6 +64,10 @@ class avro(Format):
     ) -> None:
         super().__init__(*paths)
         self.columns, self.schema = rows.column_names(columns), schema
+        self.types = rows.arrow_types(types)
+        self._note_types(types)
+        if self.types and schema is not None:
+            raise UsageError("schema= gives every field's type, so types= cannot go with it")
         self.level, self.max_record_size = level, parse_size(max_record_size)
         name = str(codec).lower()
         self.codec = CODECS.get(name, name)
@@ -80,14 +89,16 @@ class avro(Format):
         return super().files()
 
     def read(self, span: Span) -> Iterator[Chunk]:
+        folders = self.folder_columns(span, self.columns)
         with span.file.open() as file:
-            yield from AvroReader(Container(file, span.size, self.max_record_size), span, self.columns).chunks()
+            reader = AvroReader(Container(file, span.size, self.max_record_size), span, folders.to_read)
+            yield from folders.added_to(reader.chunks())
 
     def write(self, path: File, pairs: Pairs) -> None:
         if self.schema is not None:
             self._write(path, self.schema, chain.from_iterable(self._records(*block) for block in pairs))
             return
-        with writing.typed_batches(path, pairs, self.columns, {}) as (schema, batches):
+        with writing.typed_batches(path, pairs, self.columns, self.types) as (schema, batches):
             if schema:
                 self._write_table(path, schema, batches)
 

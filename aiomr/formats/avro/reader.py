@@ -63,10 +63,10 @@ class _Block:
 
 
 class AvroReader:
-    """Reads one span as chunks. `selected` names the fields to keep, or is None for all."""
+    """Reads one span as chunks. Given the file's fields, `select` returns those to keep, or None for all."""
 
-    def __init__(self, container: Container, span: Span, selected: list[str] | None) -> None:
-        self._container, self._span, self._selected = container, span, selected
+    def __init__(self, container: Container, span: Span, select: Callable[[list[str]], list[str] | None]) -> None:
+        self._container, self._span = container, span
         if container.file.read(len(_MAGIC)) != _MAGIC:
             raise InputError("this is not an Avro container file: it does not start with 'Obj'")
         metadata = self._metadata()
@@ -84,7 +84,7 @@ class AvroReader:
             raise container.damaged(f"its schema cannot be read ({brief(error)})", 0) from None
         schema: Any = self._schema
         self._is_record = isinstance(self._schema, dict) and schema["type"] == "record"
-        rows.require_columns(selected or (), [field["name"] for field in schema["fields"]] if self._is_record else [])
+        self._selected = select([field["name"] for field in schema["fields"]] if self._is_record else [])
 
     def _long(self) -> int:
         value = 0

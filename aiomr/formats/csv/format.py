@@ -16,10 +16,11 @@ from aiomr.formats.csv.header import DELIMITERS, Dialect
 from aiomr.formats.csv.options import CsvOptions
 from aiomr.formats.lines.format import StreamFormat, StreamOptions
 from aiomr.formats.tables import rows
+from aiomr.formats.tables.folders import PartitionedSource
 from aiomr.storage.files import File
 
 
-class csv(StreamFormat):
+class csv(StreamFormat, PartitionedSource):
     """CSV files, as a source or as an output.
 
     As a source, each record is a dict from column names to strings, or to the types in `types`. As an output, each
@@ -57,6 +58,7 @@ class csv(StreamFormat):
     """
 
     extension = ".csv"
+    _infers_ints = False
 
     def __init__(
         self,
@@ -110,9 +112,12 @@ class csv(StreamFormat):
             markers,
             converters,
         )
+        self._note_types(types)
 
     def read(self, span: Span) -> Iterator[Chunk]:
-        return reader.read(self, self._options, span)
+        # Without a header, `columns` names the file's columns, and selects nothing.
+        folders = self.folder_columns(span, self._options.columns if self._options.dialect.header else None)
+        return folders.added_to(reader.read(self, self._options, span, folders))
 
     def write(self, path: File, pairs: Pairs) -> None:
         if self._options.dialect.escape or self._options.null_values or self._options.converters:

@@ -26,6 +26,7 @@ from aiomr.formats.csv.quoting import Quoting
 from aiomr.formats.csv.rows import NO_QUOTING, Lines, Row, RowFinder, whole_lines
 from aiomr.formats.lines.format import StreamFormat
 from aiomr.formats.tables import rows
+from aiomr.formats.tables.folders import FolderColumns
 from aiomr.halving import in_halves
 
 
@@ -50,12 +51,12 @@ class _Head:
             yield from self._read[-1]
 
 
-def read(source: StreamFormat, options: CsvOptions, span: Span) -> Iterator[Chunk]:
+def read(source: StreamFormat, options: CsvOptions, span: Span, folders: FolderColumns) -> Iterator[Chunk]:
     """Yield the span's rows. Every span reads the start of the file too, to learn its layout."""
     head = _Head(source, span)
     if not source.is_transcoded and next(head.raw(), b"").startswith((b"\xff\xfe", b"\xfe\xff")):
         raise InputError("it starts with the byte-order mark of UTF-16, so pass encoding='utf-16'")
-    wanted = [*(options.columns or ()), *options.types]
+    wanted = folders.others([*(options.columns or ()), *options.types])
     layout = options.dialect.layout(head, wanted if options.dialect.header else options.columns or [])
     if layout is None:
         return
@@ -70,6 +71,8 @@ def read(source: StreamFormat, options: CsvOptions, span: Span) -> Iterator[Chun
         raise _unexpected_escape("the header")
     if Quoting(above, delimiter, False, escape).ends_inside:
         raise InputError(f"a quote in the header is never closed. {NO_QUOTING}")
+    if options.dialect.header:
+        options = replace(options, columns=folders.to_read(layout.names))
     rows.require_columns(wanted, layout.names)
     parser = _Parser(source, options, span, layout)
     for lines in RowFinder(source, span, delimiter, escape, layout.lines, head.end):

@@ -18,11 +18,12 @@ import pyarrow.parquet as pq
 
 from aiomr.columns import foreign
 from aiomr.errors import InputError, OutputError, UsageError, brief
-from aiomr.formats.base import BadRecord, Chunk, Format, Pairs, PathArgument, Planning, Segment, Span, numbered
+from aiomr.formats.base import BadRecord, Chunk, Pairs, PathArgument, Planning, Segment, Span, numbered
 from aiomr.formats.containers import grouped
 from aiomr.formats.parquet import batches
 from aiomr.formats.parquet.batches import Reopen
 from aiomr.formats.tables import rows, writing
+from aiomr.formats.tables.folders import FolderColumns, PartitionedSource
 from aiomr.halving import in_halves
 from aiomr.sizes import parse_size
 from aiomr.storage.files import File
@@ -37,7 +38,7 @@ _READING = {
 }
 
 
-class parquet(Format):
+class parquet(PartitionedSource):
     """Parquet files, as a job's source or output.
 
     A mapper gets each row as a dict, and a batch mapper gets a RecordBatch. Files split between tasks.
@@ -47,7 +48,8 @@ class parquet(Format):
         columns: For a source, the columns to read; the default is all. For an output, a name for each field of the key
             and the value, with None to leave one out and "*" for the entries of a dict. The default is key and value.
         types: For an output, the types of some columns: str, bytes, int, float, bool, date, datetime, Decimal or an
-            Arrow type. The other columns' types are inferred from the pairs.
+            Arrow type. The other columns' types are inferred from the pairs. For a source, the types of the columns
+            of `name=value` folders.
         codec: For an output, "snappy", "gzip", "zstd", "lz4", "brotli" or "none".
         level: For an output, the compression level. Snappy has none.
         row_group_size: For an output, the size of a row group in memory, in bytes or as text.
@@ -60,6 +62,7 @@ class parquet(Format):
     """
 
     suffix = ".parquet"
+    _has_own_types = True
 
     def __init__(
         self,
@@ -73,6 +76,7 @@ class parquet(Format):
     ) -> None:
         super().__init__(*paths)
         self.columns, self.types = rows.column_names(columns), rows.arrow_types(types)
+        self._note_types(types)
         self.codec, self.level = str(codec).lower(), level
         self.row_group_size, self.max_record_size = parse_size(row_group_size), parse_size(max_record_size)
         if self.codec not in _CODECS:
@@ -84,19 +88,21 @@ class parquet(Format):
         return True
 
     async def splits(self, files: list[Segment], planning: Planning) -> AsyncIterator[list[list[Segment]]]:
-        if self.types:
-            raise UsageError("types= is for a Parquet output. As a source, the file's own types hold")
         async for splits in super().splits(files, planning):
             yield await planning.in_thread(partial(_cut_at_row_groups, splits, planning.workers))
 
     def read(self, span: Span) -> Iterator[Chunk]:
+        folders = self.folder_columns(span, self.columns)
+        return folders.added_to(self._read(span, folders))
+
+    def _read(self, span: Span, folders: FolderColumns) -> Iterator[Chunk]:
         with _opened(span.file) as file, _reopener(span.file, file) as reopen:
             names = file.schema_arrow.names
-            rows.require_columns(self.columns or (), names)
-            if (twice := rows.first_duplicate(name for name in names if name in (self.columns or names))) is not None:
+            columns = folders.to_read(names)
+            if (twice := rows.first_duplicate(name for name in names if name in (columns or names))) is not None:
                 raise InputError(f"the file has two columns named {brief(twice)}; pick others with columns=")
-            selected = batches.Columns(file, reopen, self.columns)
-            typed = self._batch_typer(file.schema_arrow, span)
+            selected = batches.Columns(file, reopen, columns)
+            typed = self._batch_typer(file.schema_arrow, columns, span)
             bounds = _row_bounds(file)
             positions = _RowPositions(bounds[-1], span.size)
             for group, (row, stop) in enumerate(pairwise(bounds)):
@@ -111,12 +117,14 @@ class parquet(Format):
                 if row != stop:
                     raise InputError(f"the file is damaged: row group {group} does not have the rows that it states")
 
-    def _batch_typer(self, schema: pa.Schema, span: Span) -> Callable[[pa.RecordBatch], pa.RecordBatch]:
+    def _batch_typer(
+        self, schema: pa.Schema, columns: list[str] | None, span: Span
+    ) -> Callable[[pa.RecordBatch], pa.RecordBatch]:
         """Return a function that puts a batch's columns in order, and gives them their extension types."""
         has_extensions = any(foreign.unloaded_extensions(schema))
 
         def typed(batch: pa.RecordBatch) -> pa.RecordBatch:
-            batch = batch.select(self.columns) if self.columns else batch
+            batch = batch.select(columns) if columns else batch
             if has_extensions:
                 try:
                     batch = foreign.with_extensions(batch)

@@ -37,7 +37,7 @@ def arrow_types(types: ColumnTypes | None) -> dict[str, pa.DataType]:
     if types is not None and not isinstance(types, Mapping):
         raise UsageError(f'types= takes a dict, such as {{"price": float}}, not {brief(types)}')
     for name, kind in (types or {}).items():
-        if not isinstance(kind, pa.DataType) and not (isinstance(kind, type) and kind in _ARROW_TYPES):
+        if not is_column_type(kind):
             known = ", ".join(kind.__name__ for kind in _ARROW_TYPES)
             raise UsageError(f"the type of {name!r} must be one of {known} or an Arrow type, not {brief(kind)}")
     return {name: _ARROW_TYPES.get(kind, kind) for name, kind in (types or {}).items()}
@@ -49,6 +49,11 @@ def converters(types: object) -> dict[str, Callable[[str], Any]]:
     # A container's class is callable, but would take the text apart where the user expects it to be parsed.
     kinds = (*_ARROW_TYPES, list, tuple, set, frozenset, dict, object)
     return {name: kind for name, kind in given if callable(kind) and get_origin(kind) is None and kind not in kinds}
+
+
+def is_column_type(kind: object) -> bool:
+    """Whether an entry of `types=` is an Arrow type, or a Python type that stands for one."""
+    return isinstance(kind, pa.DataType) or (isinstance(kind, type) and kind in _ARROW_TYPES)
 
 
 def column_names(given: Iterable[str | None] | None) -> list[Any] | None:
