@@ -171,3 +171,12 @@ def test_a_line_that_cannot_take_columns_is_a_bad_record(pool, tmp_path):
     with pytest.raises(aiomr.TaskFailed, match=r"(?s)(?=.*line 2)(?=.*not a JSON object)"):
         records_of(pool, aiomr.jsonl(tmp_path))
     assert records_of(pool, aiomr.jsonl(tmp_path), skip_bad_records=1) == [{"v": 1, "a": 1}]
+
+
+@both_forms
+def test_csv_converters_and_null_values_apply_to_folders(tmp_path, form):
+    source = aiomr.csv(
+        table(tmp_path, "csv", "n=NA", "n=ff"), types={"n": lambda text: int(text, 16)}, null_values=["NA"]
+    )
+
+    assert [row["n"] for row in read_in_spans(source, form=form)] == [None, 255]

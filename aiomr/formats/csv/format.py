@@ -99,6 +99,8 @@ class csv(StreamFormat, PartitionedSource):
         markers: list[Any] = list(null_values) if is_several else [null_values]
         if isinstance(null_values, Mapping) or not all(isinstance(marker, str) for marker in markers):
             raise UsageError(f"null_values= is a list of texts, such as ['NA', '-999'], not {brief(null_values)}")
+        self._note_types(types)
+        self._null_values = markers
         if converters := rows.converters(types):
             types = {**types, **dict.fromkeys(converters, str)}  # type: ignore[dict-item]
         given = types if isinstance(types, Mapping) else {}
@@ -112,7 +114,6 @@ class csv(StreamFormat, PartitionedSource):
             markers,
             converters,
         )
-        self._note_types(types)
 
     def read(self, span: Span) -> Iterator[Chunk]:
         # Without a header, `columns` names the file's columns, and selects nothing.

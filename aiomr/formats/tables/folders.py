@@ -37,15 +37,16 @@ class PartitionedSource(Format):
     _infers_ints = True  # whether a column of plain ints is given as ints
     _has_own_types = False  # whether files state their types, so that `types=` can be only for the folders' columns
     _folder_types: Mapping[str, Any] = {}
+    _null_values: Sequence[str] = ()  # further texts that stand for None
 
     def _note_types(self, types: Any) -> None:
         """Keep `types=` as the user gave it, since a Python type says more than the Arrow type that stands for it."""
-        self._folder_types = dict(zip(types.names, types.types) if isinstance(types, pa.Schema) else types or {})
+        self._folder_types = dict(types) if isinstance(types, Mapping) else rows.arrow_types(types)
 
     def files(self) -> list[Segment]:
         depths: dict[str, int] = {}
         files = self._list(partial(TableSearch, depths=depths))
-        levels = {(os.path.dirname(path), depth): _levels(path, depth) for path, depth in depths.items()}
+        levels = {(os.path.dirname(path), depth): self._levels(path, depth) for path, depth in depths.items()}
         found = dict.fromkeys(level for each in levels.values() for level in each)
         self._check_types(found, is_empty=not files)
         textual = {name for name, text in found if text is not None and not _is_plain_int(text)}
@@ -55,6 +56,11 @@ class PartitionedSource(Format):
             replace(file, detail=flags[os.path.dirname(file.path), depth]) if (depth := depths.get(file.path)) else file
             for file in files
         ]
+
+    def _levels(self, path: str, depth: int) -> list[tuple[str, str | None]]:
+        """Return the name and value of each of the last `depth` folders above a file, from the outermost."""
+        found = (map(hive.unescape, folder.split("=", 1)) for folder in path.split(os.sep)[-depth - 1 : -1])
+        return [(name, None if text in (hive.NULL_NAME, *self._null_values) else text) for name, text in found]
 
     def _check_types(self, found: Iterable[tuple[str, str | None]], *, is_empty: bool) -> None:
         """Refuse a `types=` that does not fit the folders, before any work is done."""
@@ -74,7 +80,7 @@ class PartitionedSource(Format):
         flags = span.detail or ()
         cells = {
             name: (text, self._folder_types.get(name, int if is_int else str))
-            for (name, text), is_int in zip(_levels(span.path, len(flags)), flags)
+            for (name, text), is_int in zip(self._levels(span.path, len(flags)), flags)
             if selected is None or name in selected or name in self._folder_types
         }
         return FolderColumns(cells, self._folder_types.keys() & cells.keys(), selected)
@@ -148,12 +154,6 @@ class FolderColumns:
                 columns[name] = field, own.fill_null(scalar)
         fields, arrays = zip(*(columns[name] for name in self._selected or columns))
         return pa.RecordBatch.from_arrays(list(arrays), schema=pa.schema(fields, batch.schema.metadata))
-
-
-def _levels(path: str, depth: int) -> list[tuple[str, str | None]]:
-    """Return the name and value of each of the last `depth` folders above a file, from the outermost."""
-    folders = (folder.partition("=") for folder in path.split(os.sep)[-depth - 1 : -1])
-    return [(hive.unescape(name), None if text == hive.NULL_NAME else hive.unescape(text)) for name, _, text in folders]
 
 
 def _is_plain_int(text: str) -> bool:
