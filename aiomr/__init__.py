@@ -15,7 +15,19 @@ from aiomr.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from aiomr import codecs, faults, lab
-    from aiomr.aggregators import Associative, Count, Max, Mean, Median, Min, Sum, Top
+    from aiomr.aggregators.base import Aggregator
+    from aiomr.aggregators.builtin import (
+        Aggregates,
+        Associative,
+        Count,
+        CountDistinct,
+        Max,
+        Mean,
+        Median,
+        Min,
+        Sum,
+        Top,
+    )
     from aiomr.columns.keys import desc
     from aiomr.errors import (
         Error,
@@ -56,7 +68,8 @@ else:
     # Each name is loaded on first use, so that a worker imports only what it needs.
     _MODULES = {"codecs": "codecs", "faults": "faults", "lab": "lab", "policies": "scheduler.policies"}
     _NAMES = {
-        "aggregators": "Associative Count Max Mean Median Min Sum Top",
+        "aggregators.base": "Aggregator",
+        "aggregators.builtin": "Aggregates Associative Count CountDistinct Max Mean Median Min Sum Top",
         "columns.keys": "desc",
         "errors": "Error InputError InputNotFound OutputError OutputExists TaskFailed UsageError WorkerError",
         "formats.avro.format": "avro",
@@ -115,12 +128,15 @@ else:
 
 
 __all__ = [
+    "Aggregates",
+    "Aggregator",
     "Associative",
     "BadRecord",
     "Broadcast",
     "Chunk",
     "Command",
     "Count",
+    "CountDistinct",
     "Error",
     "Filter",
     "FlatMap",

@@ -9,7 +9,9 @@ from dataclasses import KW_ONLY, dataclass
 from types import MethodType, NoneType
 from typing import Any, ClassVar, Literal, TypeAlias
 
-from aiomr.aggregators import Aggregator
+from aiomr.aggregators.base import Aggregator, check_methods
+from aiomr.aggregators.choosing import reduction_of
+from aiomr.aggregators.several import Several
 from aiomr.columns.arrays import Column, Vector
 from aiomr.columns.keys import CMP_KEY, NO_CMP_TO_KEY
 from aiomr.errors import UsageError, brief
@@ -95,19 +97,25 @@ class Join:
     With more than two sources, the tuple has a value from each.
 
     Args:
-        how: "inner" keeps the keys that every source has, "left" all keys of the first, and "outer" all keys.
-            A source that lacks the key gives None.
+        how: "inner" keeps the keys that every source has, "left" all keys of the first, "right" all keys of the last,
+            and "outer" all keys. A source that lacks the key gives None. "semi" and "anti" yield `(key, left)` once for
+            each value of the first source whose key is in all the other sources, or in none of them.
 
     Example:
         job = aiomr.Job({"users": by_id, "orders": by_user}, aiomr.Join("left"))
         result = aiomr.run_sync(job, {"users": "users.txt", "orders": "orders.txt"})
     """
 
-    how: Literal["inner", "left", "outer"] = "inner"
+    how: Literal["inner", "left", "right", "outer", "semi", "anti"] = "inner"
 
     def __post_init__(self) -> None:
-        if self.how not in ("inner", "left", "outer"):
-            raise UsageError(f"a Join is 'inner', 'left' or 'outer', not {brief(self.how)}")
+        if self.how not in ("inner", "left", "right", "outer", "semi", "anti"):
+            raise UsageError(f"a Join is 'inner', 'left', 'right', 'outer', 'semi' or 'anti', not {brief(self.how)}")
+
+    @property
+    def filters(self) -> bool:
+        """Whether it gives only the first source's values, so that the others matter only for their keys."""
+        return self.how in ("semi", "anti")
 
 
 Pair: TypeAlias = tuple[Any, Any]
@@ -177,6 +185,8 @@ class Job(Chainable):
         check_function("reducer", self.reducer, Aggregator, Program, Join)
         if isinstance(self.reducer, Join) and (len(self.mappers) < 2 or self.combiner or self.sort_values):
             raise UsageError("a Join takes a dict of two or more mappers, and neither a combiner nor sort_values")
+        if isinstance(self.reducer, Aggregator):
+            self._check_aggregator(self.reducer)
         if self.combiner is not None:
             self._check_combiner()
         if self.partitioner is not None:
@@ -190,11 +200,20 @@ class Job(Chainable):
             if role not in ("mapper", "reducer") and is_async(part):
                 raise UsageError(f"only mappers and reducers can be async, not the {role}")
 
+    def _check_aggregator(self, aggregator: Aggregator) -> None:
+        check_methods(aggregator)
+        reduction = reduction_of(aggregator)
+        if self.sort_values and (reduction.needs_input_order or isinstance(reduction, Several)):
+            raise UsageError(
+                f"{aggregator} takes its values in input order, before they could be sorted. "
+                "Leave out sort_values=, or make the reducer a function"
+            )
+
     def _check_combiner(self) -> None:
         check_function("combiner", self.combiner, Aggregator, Program)
         if isinstance(self.reducer, Aggregator):
             raise UsageError(f"{self.reducer} does its own combining, where that is possible; leave out combiner=")
-        if isinstance(self.combiner, Aggregator) and not self.combiner.serves_as_combiner:
+        if isinstance(self.combiner, Aggregator) and not reduction_of(self.combiner).serves_as_combiner:
             raise UsageError(
                 f"{self.combiner} would give a wrong answer as a combiner, which may run any number of times. "
                 "Make it the reducer, or combine with Sum(), Min(), Max() or Associative(fn)"
@@ -213,8 +232,16 @@ class Job(Chainable):
     def active_combiner(self) -> Reducer | None:
         """The combiner or, failing that, a reducer that does its own combining."""
         if isinstance(self.reducer, Aggregator):
-            return self.reducer if self.reducer.combines else None
+            return self.reducer if reduction_of(self.reducer).combines else None
         return self.combiner
+
+    @property
+    def combines_in_any_order(self) -> bool:
+        """Whether there is a combiner, and it may meet the values out of input order."""
+        combiner = self.active_combiner
+        return (
+            not reduction_of(combiner).needs_input_order if isinstance(combiner, Aggregator) else combiner is not None
+        )
 
     @property
     def name(self) -> str:

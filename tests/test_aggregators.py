@@ -7,7 +7,23 @@ import pytest
 import aiomr
 
 
-@pytest.mark.parametrize("name", ["Associative", "Count", "Max", "Mean", "Median", "Min", "Sum", "Top", "desc"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "Aggregates",
+        "Aggregator",
+        "Associative",
+        "Count",
+        "CountDistinct",
+        "Max",
+        "Mean",
+        "Median",
+        "Min",
+        "Sum",
+        "Top",
+        "desc",
+    ],
+)
 def test_the_example_in_the_docstring_is_right(name):
     example = doctest.DocTestParser().get_doctest(getattr(aiomr, name).__doc__, {"aiomr": aiomr}, name, None, 0)
     failed, attempted = doctest.DocTestRunner().run(example)

@@ -260,6 +260,14 @@ def _refuse(key: Any, use: Use) -> bytes:
     )
 
 
+def is_encodable(column: Column) -> bool:
+    """Whether the column is sure to hold only what can be a key, however it was collected."""
+    cls = objects.class_of(column)
+    if column.type == arrays.PICKLED or (cls is not None and not issubclass(cls, tuple)):
+        return False
+    return all(map(is_encodable, objects.fields(column)))
+
+
 def canonical(keys: Column) -> Column:
     """Return the sort bytes of each key."""
     if keys.type == TEXT:

@@ -179,7 +179,7 @@ class Execution:
             settings.max_attempts,
             math.inf if is_inline else settings.task_timeout,
             settings.skip_bad_records,
-            combines=settings.combine and self._job.active_combiner is not None,
+            combines=settings.combine and self._job.combines_in_any_order,
             async_stages=self._async_stages(),
         )
         coordinator.feed(submitted)

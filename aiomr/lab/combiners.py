@@ -8,11 +8,12 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import islice
+from functools import partial, reduce
+from itertools import islice, pairwise
 from typing import Any, TypeAlias
 
-from aiomr.aggregators import Aggregator
+from aiomr.aggregators.base import Aggregator, creator, set_up
+from aiomr.aggregators.choosing import reduction_of
 from aiomr.checks import Number
 from aiomr.columns import keys
 from aiomr.errors import TaskFailed, UsageError, brief
@@ -65,7 +66,7 @@ async def check_combiner(job: Job, source: Sources, *, sample: int = 50_000, poo
     """Test whether a job's combiner can change its answer. The result is true if it did not; print it to see why.
 
     A sample of the mapper's pairs is reduced with the combiner left out, applied once, and applied repeatedly to
-    uneven, shuffled parts of each key's values.
+    uneven, shuffled parts of each key's values. For an aggregator, the states of uneven parts are merged.
 
     Args:
         job: A job that has a combiner, or whose reducer is an aggregator that combines.
@@ -147,6 +148,29 @@ def _echo(pair: tuple[Any, Any]) -> Iterator[tuple[Any, Any]]:
     yield pair
 
 
+class _InParts:
+    """A reducer that gives each of a few uneven parts of the values its own state, and merges neighbours at random."""
+
+    def __init__(self, aggregator: Aggregator, seed: int) -> None:
+        self._aggregator, self._seed = aggregator, seed
+
+    def setup(self) -> None:
+        set_up(self._aggregator)
+        self._create, self._rng = creator(self._aggregator), random.Random(self._seed)
+        self._keeps_order = reduction_of(self._aggregator).needs_input_order
+
+    def __call__(self, key: Any, unread: Iterator[Any]) -> Iterator[tuple[Any, Any]]:
+        aggregator, rng, values = self._aggregator, self._rng, list(unread)
+        if not self._keeps_order:
+            rng.shuffle(values)
+        cuts = sorted(rng.sample(range(1, len(values)), min(len(values) - 1, self._seed + 1)))
+        states = [reduce(aggregator.add, values[a:b], self._create()) for a, b in pairwise([0, *cuts, len(values)])]
+        while len(states) > 1:
+            at = rng.randrange(len(states) - 1)
+            states[at : at + 2] = [aggregator.merge(states[at], states[at + 1])]
+        yield key, aggregator.result(states[0])
+
+
 class _Trials:
     """The ways to apply a combiner. Each runs on real workers, so that the combiner is treated just as in a job."""
 
@@ -159,10 +183,14 @@ class _Trials:
         # A real run also enforces the rules, such as keeping the key, that the trials below take for granted.
         yield "applied once, in one map task", partial(self._in_map_tasks, 1)
         combiner = self._job.active_combiner
-        if not isinstance(combiner, Aggregator) or combiner.serves_as_combiner:  # else its states are not values
+        if not isinstance(combiner, Aggregator) or reduction_of(combiner).serves_as_combiner:
             yield "applied once, to every key", self._once
             for seed in range(_SHUFFLES):
                 yield "applied many times, to uneven parts of the values in another order", partial(self._many, seed)
+        else:  # its states are not values, so they cannot be fed back as input
+            for seed in range(_SHUFFLES):
+                job = Job(_echo, _InParts(combiner, seed))
+                yield "merging the states of uneven parts of the values", partial(self._run, job, self._pairs)
         yield "applied in each of five map tasks", partial(self._in_map_tasks, 5)
 
     async def _in_map_tasks(self, count: int) -> PairList:

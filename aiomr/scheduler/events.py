@@ -46,7 +46,7 @@ class JobSubmitted:
     max_attempts: int = 4
     task_timeout: float = math.inf
     most_skipped: int = 0
-    combines: bool = False  # whether a combiner runs, which makes it worth merging each node's map output
+    combines: bool = False  # whether a combiner runs and takes any order, so each node can merge its map output
     async_stages: Collection[tuple[Kind, int]] = ()  # the kind and source of each stage whose code is async
 
 

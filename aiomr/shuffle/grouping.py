@@ -21,6 +21,7 @@ _MOST_GROWTH = 4 << 20  # bytes by which a combiner's output may exceed its inpu
 # A kernel takes values, the group of each, and the number of groups. It returns one value for each group, or None
 # if it cannot handle the values.
 Kernel = Callable[[Column, Vector, int], Column | None]
+Combine = Callable[[PairBlock, int], tuple[Column, Vector] | None]
 
 
 @dataclass
@@ -31,7 +32,7 @@ class Combiner:
     None, as soon as the `weight` of the new values exceeds `room`.
     """
 
-    combine: Callable[[PairBlock, int], tuple[Column, Vector] | None]
+    combine: Combine
     kernel: Kernel | None = None
 
 

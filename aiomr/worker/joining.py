@@ -17,10 +17,33 @@ def _rows(sides: list[Any]) -> Iterable[tuple[Any, ...]]:
     return (row + value for row in _rows(sides[:-1]) for value in sides[-1])
 
 
+def _filter_reducer(wanted: int, spooler: Spooler) -> Callable[[Any, Iterator[Any]], Iterator[Any]]:
+    """Make a reducer that gives the first source's values if exactly `wanted` of the other sources have the key."""
+
+    def reduce(key: Any, values: Iterator[Any]) -> Iterator[Any]:
+        left: Any = Spool(spooler) if type(values) is StreamedValues else []
+        others = set()
+        for side, value in values:
+            if side:
+                others.add(side)
+            else:
+                left.append((value,))
+        if len(others) == wanted:
+            for (value,) in left:
+                yield key, value
+        if isinstance(left, Spool):
+            left.release()
+
+    return reduce
+
+
 def join_reducer(join: Join, sources: int, spooler: Spooler) -> Callable[[Any, Iterator[Any]], Iterator[Any]]:
     """Make the reducer for a Join. The sides of a streamed group may not fit in memory, so they go into spools."""
+    if join.filters:
+        return _filter_reducer(sources - 1 if join.how == "semi" else 0, spooler)
     last = sources - 1
-    absent = [[(None,)] if join.how == "outer" or (join.how == "left" and side) else [] for side in range(sources)]
+    required = {"inner": range(sources), "left": [0], "right": [last], "outer": []}[join.how]
+    absent = [[] if side in required else [(None,)] for side in range(sources)]
 
     def reduce(key: Any, values: Iterator[Any]) -> Iterator[Any]:
         sides: list[Any] = absent[:last]

@@ -7,7 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from aiomr.aggregators import Aggregator
+from aiomr.aggregators.base import Aggregator
+from aiomr.aggregators.choosing import reduction_of
+from aiomr.aggregators.reductions import Reduction
 from aiomr.columns import objects
 from aiomr.columns.arrays import FLOAT, PICKLED, Column
 from aiomr.columns.keys import Use
@@ -27,6 +29,9 @@ class MapTask:
     def __init__(self, attempt: WorkerAttempt) -> None:
         self._attempt = attempt
         self._job = attempt.plan.job
+        combiner = self._job.combiner if attempt.plan.combine else None
+        aggregator = self._job.reducer if combiner is None else combiner
+        self._reduction = reduction_of(aggregator) if isinstance(aggregator, Aggregator) else None
         self.digest = 0
         self.key_types: set[str] = set()
 
@@ -51,12 +56,14 @@ class MapTask:
     def _prepare(self, keys: Column, values: Column) -> Column:
         """Return the values as the shuffle carries them: tagged with their source for a Join, or as states."""
         if isinstance(self._job.reducer, Join):
-            return objects.tuples([objects.constant(self._attempt.assignment.split_range.source, len(values)), values])
-        for aggregator in (self._job.reducer, self._job.combiner):
-            if isinstance(aggregator, Aggregator) and (aggregator is self._job.reducer or self._attempt.plan.combine):
-                with blaming(partial(_first_refused, aggregator, keys, values)):
-                    return aggregator.lift(values)
-        return values
+            source = self._attempt.assignment.split_range.source
+            is_only_looked_up = source > 0 and self._job.reducer.filters
+            carried = pa.nulls(len(values)) if is_only_looked_up else values
+            return objects.tuples([objects.constant(source, len(values)), carried])
+        if self._reduction is None:
+            return values
+        with blaming(partial(_first_refused, self._reduction, keys, values)):
+            return self._reduction.lift(values)
 
     def _output(self) -> Pairs:
         attempt, fused = self._attempt, self._attempt.plan.fused
@@ -74,11 +81,11 @@ def _key_type(keys: Column) -> str:
     return "mixed" if "mixed" in map(_key_type, objects.fields(keys)) else str(keys.type)
 
 
-def _first_refused(aggregator: Aggregator, keys: Column, values: Column) -> dict[str, Any]:
+def _first_refused(reduction: Reduction, keys: Column, values: Column) -> dict[str, Any]:
     """Find the first key whose value the aggregator refuses, for the error message."""
     for row in range(len(keys)):
         try:
-            aggregator.lift(values.slice(row, 1))
+            reduction.lift(values.slice(row, 1))
         except Exception:
             return {"key": objects.label(keys, row)}
     return {}

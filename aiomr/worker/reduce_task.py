@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from aiomr.aggregators import Aggregator
+from aiomr.aggregators.base import Aggregator
+from aiomr.aggregators.choosing import reduction_of
+from aiomr.aggregators.reductions import Reduction
+from aiomr.aggregators.several import Several
 from aiomr.columns import objects
 from aiomr.columns.collect import PairCollector
 from aiomr.columns.keys import Use
@@ -80,7 +84,7 @@ class ReduceTask:
 
     def _reduce(self, blocks: Iterator[PairBlock]) -> Pairs:
         reducer, attempt = self._job.reducer, self._attempt
-        sorts_for_itself = isinstance(reducer, Aggregator) and reducer.needs_sorted_values
+        sorts_for_itself = isinstance(reducer, Aggregator) and reduction_of(reducer).needs_sorted_values
         if self._job.sort_values and not sorts_for_itself:
             blocks = secondary.sort_values(blocks, value_ranker(attempt, self._job.sort_values), self._shuffle)
         if isinstance(reducer, Program) or reducer is identity:
@@ -90,7 +94,7 @@ class ReduceTask:
         elif reducer is identity:
             yield from _with_first_keys(blocks)
         elif isinstance(reducer, Aggregator):
-            yield from self._aggregate(reducer, blocks)
+            yield from self._aggregate(reduction_of(reducer), blocks)
         elif isinstance(reducer, Join):
             with Spooler(attempt.assignment.folder) as spooler:
                 yield from self._call_each(join_reducer(reducer, len(self._job.mappers), spooler), blocks)
@@ -136,27 +140,48 @@ class ReduceTask:
                 self._collector, cursor, unread, values, plain_type=lambda: object if are_plain else None
             )
 
-    def _aggregate(self, aggregator: Aggregator, blocks: Iterator[PairBlock]) -> Pairs:
+    def _aggregate(self, reduction: Reduction, blocks: Iterator[PairBlock]) -> Pairs:
         def reduce(key: Any, states: Iterator[Any]) -> Iterator[Any]:
-            yield key, aggregator.result(states)
+            yield key, reduction.result(states)
 
         self._attempt.diverge()
         caller = Caller(reduce, "reducer", self._attempt)
         for whole in whole_groups(blocks, self._shuffle.buffer_bytes // 8):
-            if isinstance(whole, PairBlock) and (results := aggregator.result_kernel(whole)) is not None:
+            if not isinstance(whole, PairBlock):
+                yield from self._aggregate_large(reduction, whole)
+            elif (results := reduction.result_kernel(whole)) is not None:
                 yield whole.keys, results
-            elif not isinstance(whole, PairBlock) and aggregator.needs_sorted_values:
-                yield from self._aggregate_sorted(aggregator, whole)
-            else:
+            elif not isinstance(reduction, Several):
                 yield from self._call(caller, whole)
+            elif len(whole) == 1 and len(whole.values) > _MOST_LISTED:
+                yield from self._aggregate_large(reduction, iter([whole]))
+            else:
+                yield from self._collect(caller, objects.to_list(whole.keys), reduction.groups(whole), are_plain=False)
+                self._attempt.safepoint()
 
-    def _aggregate_sorted(self, aggregator: Aggregator, group: Iterator[PairBlock]) -> Pairs:
-        """Sort a group that is too large for memory on disk, and stream its values to the aggregator."""
+    def _aggregate_large(self, reduction: Reduction, group: Iterator[PairBlock]) -> Pairs:
         keys, pieces = _open_group(group)
         with blaming(lambda: {"key": brief(keys[0])}):
+            pairs = list(self._collector.pairs([(keys[0], self._result_of_large(reduction, pieces))]))
+        yield from pairs
+        self._attempt.safepoint()
+
+    def _result_of_large(self, reduction: Reduction, pieces: Iterator[PairBlock]) -> Any:
+        """Return the result for one group whose states may not fit in memory."""
+        if isinstance(reduction, Several):
+            with OWN_WORK, self._shuffle.new_run() as writer:  # each member reads the group in its turn
+                for piece in pieces:
+                    writer.write(piece)
+            run, results = Run(writer.path, self._shuffle.codec, writer.entries), {}
+            for number, (name, member) in enumerate(zip(reduction.names, reduction.members)):
+                shares = (reduction.share(piece, number) for piece in run.blocks())
+                results[name] = self._result_of_large(member, (share for share in shares if len(share.values)))
+            os.unlink(run.path)
+            return results
+        if reduction.needs_sorted_values:
             _, count, ordered = secondary.sort_on_disk(pieces, value_ranker(self._attempt, True), self._shuffle)
-            result = aggregator.result_of_sorted(chain.from_iterable(map(objects.iterate, ordered)), count)
-        yield from self._collector.pairs([(keys[0], result)])
+            return reduction.result_of_sorted(ordered, count)
+        return reduction.result(self._streamer.open(pieces))
 
 
 def _current_key(cursor: Cursor) -> dict[str, str | None]:

@@ -11,15 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from aiomr.aggregators import Aggregator
+from aiomr.aggregators.base import Aggregator, set_up
+from aiomr.aggregators.choosing import reduction_of
+from aiomr.aggregators.reductions import Reduction
+from aiomr.aggregators.several import Several
 from aiomr.columns import keys, objects
-from aiomr.columns.arrays import PICKLED, TEXT, Column, Vector
+from aiomr.columns.arrays import TEXT, Column, Vector
 from aiomr.columns.collect import Collector
 from aiomr.columns.keys import Use
 from aiomr.errors import UsageError, brief
 from aiomr.job import KeyColumns, Program, TotalOrder
 from aiomr.shuffle.block import PairBlock
-from aiomr.shuffle.grouping import Combiner, weight
+from aiomr.shuffle.grouping import Combine, Combiner, weight
 from aiomr.shuffle.sorter import Shuffle
 from aiomr.worker.attempt import WorkerAttempt
 from aiomr.worker.blame import blaming
@@ -46,13 +49,18 @@ def shuffle_for(attempt: WorkerAttempt) -> Shuffle:
     elif (sort_key := job.sort_key) is not None:
         shuffle.ranker = lambda column: map(keys.as_fields, _ranks(attempt, sort_key, column))
     combiner = job.active_combiner if plan.combine else None
-    if isinstance(combiner, Program):
+    for aggregator in (job.reducer, job.combiner):
+        if isinstance(aggregator, Aggregator):
+            set_up(aggregator)
+    if isinstance(combiner, Aggregator):
+        reduction = reduction_of(combiner)
+        shuffle.combiner = Combiner(_state_merger(attempt, reduction), reduction.merge_kernel)
+    elif isinstance(combiner, Program):
         shuffle.stream_combiner = partial(_combine_by_program, combiner)
     elif combiner is not None:
         if combiner is not job.reducer or attempt.assignment.kind != "reduce":  # else it is set up as the reducer
             getattr(combiner, "setup", lambda: None)()
-        kernel = combiner.merge_kernel if isinstance(combiner, Aggregator) else None
-        shuffle.combiner = Combiner(partial(_combine, attempt, combiner, Collector()), kernel)
+        shuffle.combiner = Combiner(partial(_combine, attempt, combiner, Collector()))
     return shuffle
 
 
@@ -109,7 +117,7 @@ def value_ranker(
     collector = Collector(Use.RANK)
 
     def rank(block: PairBlock) -> Iterator[Column]:
-        if not callable(sort_values) and _is_orderable(block.values):
+        if not callable(sort_values) and keys.is_encodable(block.values):
             yield from objects.in_slices(block.values)
             return
         rows = _Rows(attempt)
@@ -121,16 +129,16 @@ def value_ranker(
     return lambda block: map(keys.as_fields, rank(block))
 
 
-def _is_orderable(column: Column) -> bool:
-    """Whether the column is sure to hold only what can be ordered."""
-    cls = objects.class_of(column)
-    if column.type == PICKLED or (cls is not None and not issubclass(cls, tuple)):
-        return False
-    return all(map(_is_orderable, objects.fields(column)))
-
-
 def _combine_by_program(program: Program, blocks: Iterator[PairBlock]) -> Iterator[PairBlock]:
     return (to_block(*printed) for printed in program.combine(blocks) if len(printed[0]))
+
+
+def _state_merger(attempt: WorkerAttempt, reduction: Reduction) -> Combine:
+    """Return the function that merges the states of each group, where `merge_kernel` has declined them."""
+    if isinstance(reduction, Several):
+        return partial(reduction.merge_each, [_state_merger(attempt, member) for member in reduction.members])
+    collector = Collector()
+    return lambda block, room: reduction.thin_kernel(block) or _combine(attempt, reduction, collector, block, room)
 
 
 def _combine(
@@ -159,7 +167,7 @@ def _combine(
 
     outputs = []
     with blaming(lambda: _key_at(block.keys, rows.latest)), attempt.metrics.phase("combine"):
-        for output in collector.columns(merged() if isinstance(combiner, Aggregator) else combined()):
+        for output in collector.columns(merged() if isinstance(combiner, Reduction) else combined()):
             outputs.append(output)
             attempt.context.keep_alive()
             if (room := room - weight(output)) < 0:

@@ -131,6 +131,16 @@ CASES = {
         4000,
     ),
     "large ints": (*once(Job(lambda _: ((0, n << 800_000) for n in range(1, 1001)), aiomr.Count())), 1000),
+    "distinct values of one key": (
+        *once(
+            Job(
+                lambda _: ((0, f"{n:01000}") for n in range(120_000)),
+                aiomr.Aggregates(n=aiomr.CountDistinct(), m=aiomr.Max()),
+            )
+            | aiomr.Map(lambda pair: (0, pair[1]["n"]))
+        ),
+        120_000,
+    ),
     "a join": (
         Job({"left": large_after_small, "right": pairs}, aiomr.Join()) | Job(lambda _: [(0, 1)], count),
         {"left": items([0]), "right": items([(0, 0)])},

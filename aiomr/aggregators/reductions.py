@@ -1,4 +1,4 @@
-"""The built-in reducers.
+"""How the engine runs the built-in aggregators.
 
 Each is defined by plain Python (`merge` and `result`), which handles any type. Kernels do the same for whole
 columns of numbers, and return None to leave anything else, or any risk of overflow, to Python.
@@ -14,13 +14,12 @@ from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
 from functools import reduce
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from typing import Any, ClassVar
 
 import numpy as np
 
-from aiomr.checks import POSITIVE_COUNT
-from aiomr.columns import arrays, folds, foreign, objects
+from aiomr.columns import arrays, folds, foreign, keys, objects
 from aiomr.columns.arithmetic import UNORDERED, divide, rank, summable, total
 from aiomr.columns.arrays import BOOL, FLOAT, INT, Column, Vector
 from aiomr.columns.collect import to_column
@@ -29,20 +28,28 @@ from aiomr.shuffle import order
 from aiomr.shuffle.block import PairBlock
 
 
-class Aggregator:
-    """The base of the built-in reducers, each of which reduces a key to one value.
+class Reduction:
+    """An aggregator in the form that the engine runs, which works on columns of states.
 
     The map task turns each value into a *state*, which is a partial result, such as a sum and a count for `Mean`.
     States go through the shuffle, are merged on the way, and give the result in the reduce task.
     """
 
     # Whether states can be merged before the reduce task.
-    combines: ClassVar[bool] = True
+    combines: bool = True
     # Whether it can be the combiner of a user's reducer, which is so only if its states are ordinary values.
-    serves_as_combiner: ClassVar[bool] = False
+    serves_as_combiner: bool = False
     # Whether it orders the values itself. If so, the job's `sort_values` has no effect, and a group that is too large
     # for memory is sorted on disk and given to `result_of_sorted`.
-    needs_sorted_values: ClassVar[bool] = False
+    needs_sorted_values: bool = False
+
+    # Whether `merge` always leaves a single state.
+    merges_to_one: bool = True
+
+    @property
+    def needs_input_order(self) -> bool:
+        """Whether states must meet in input order. If so, a cluster's nodes do not merge their map output."""
+        return False
 
     def lift(self, values: Column) -> Column:
         """Turn each value into a state."""
@@ -56,9 +63,13 @@ class Aggregator:
         """Return the result for all the states of one key."""
         return self.merge(states)[0]
 
-    def result_of_sorted(self, values: Iterator[Any], count: int) -> Any:
-        """Return the result for `count` values that come in order. Only used with `needs_sorted_values`."""
+    def result_of_sorted(self, columns: Iterator[Column], count: int) -> Any:
+        """Return the result for `count` states that come in order. Only used with `needs_sorted_values`."""
         raise NotImplementedError
+
+    def thin_kernel(self, block: PairBlock) -> tuple[Column, Vector] | None:
+        """Drop the states that cannot affect a result. Returns those that are left, and how many each group has."""
+        return None
 
     def merge_kernel(self, states: Column, ids: Vector, groups: int) -> Column | None:
         """Merge a column of states into one for each group. `ids` gives the group of each state."""
@@ -85,17 +96,8 @@ def _magnitude(numbers: Vector) -> int:
     return max(-int(numbers.min(initial=0)), int(numbers.max(initial=0)))
 
 
-@dataclass(frozen=True)
-class Sum(Aggregator):
-    """A reducer that adds up each key's values. It can also be the combiner of another reducer.
-
-    Ints and Decimals are added exactly, tuples field by field, and other types with `+`. Text and None are refused.
-
-    Example:
-        >>> job = aiomr.Job(lambda n: [("odd" if n % 2 else "even", n)], aiomr.Sum())
-        >>> aiomr.run_sync(job, aiomr.items([1, 2, 3, 4, 11]), partitions=1).to_dict()
-        {'even': 6, 'odd': 15}
-    """
+class Sum(Reduction):
+    """A state is a sum."""
 
     serves_as_combiner = True
 
@@ -120,15 +122,8 @@ class Sum(Aggregator):
         return arrays.from_numpy(totals)
 
 
-@dataclass(frozen=True)
 class Count(Sum):
-    """A reducer that counts each key's values, whatever they are.
-
-    Example:
-        >>> job = aiomr.Job(lambda n: [("odd" if n % 2 else "even", n)], aiomr.Count())
-        >>> aiomr.run_sync(job, aiomr.items([1, 2, 3, 4, 11]), partitions=1).to_dict()
-        {'even': 2, 'odd': 3}
-    """
+    """A state is a count."""
 
     serves_as_combiner = False
 
@@ -136,15 +131,8 @@ class Count(Sum):
         return objects.constant(1, len(values))
 
 
-@dataclass(frozen=True)
 class Mean(Sum):
-    """A reducer that gives the sum of each key's values divided by their count. It takes what `Sum` takes.
-
-    Example:
-        >>> job = aiomr.Job(lambda n: [("odd" if n % 2 else "even", n)], aiomr.Mean())
-        >>> aiomr.run_sync(job, aiomr.items([1, 2, 3, 4, 11]), partitions=1).to_dict()
-        {'even': 3.0, 'odd': 5.0}
-    """
+    """A state is a sum and a count."""
 
     serves_as_combiner = False
 
@@ -162,7 +150,7 @@ class Mean(Sum):
         return None if totals.dtype == np.int64 and _magnitude(totals) > 2**53 else arrays.from_numpy(totals / counts)
 
 
-class _Extreme(Aggregator):
+class _Extreme(Reduction):
     """The base of Min and Max.
 
     The first NaN or NaT wins, whereas with Python's own `min` and `max` the result would depend on the order of the
@@ -195,58 +183,26 @@ class _Extreme(Aggregator):
         return arrays.from_numpy(best, states.type)
 
 
-@dataclass(frozen=True)
 class Min(_Extreme):
-    """A reducer that gives each key's smallest value. It can also be the combiner of another reducer.
-
-    If any value is or contains NaN, NaT or `pandas.NA`, the result is the first such value.
-
-    Example:
-        >>> job = aiomr.Job(lambda n: [("odd" if n % 2 else "even", n)], aiomr.Min())
-        >>> aiomr.run_sync(job, aiomr.items([1, 2, 3, 4, 11]), partitions=1).to_dict()
-        {'even': 2, 'odd': 1}
-    """
+    """A state is the smallest value so far."""
 
     _beats = operator.lt
     _ufunc = np.minimum
 
 
-@dataclass(frozen=True)
 class Max(_Extreme):
-    """A reducer that gives each key's largest value. It can also be the combiner of another reducer.
-
-    If any value is or contains NaN, NaT or `pandas.NA`, the result is the first such value.
-
-    Example:
-        >>> job = aiomr.Job(lambda n: [("odd" if n % 2 else "even", n)], aiomr.Max())
-        >>> aiomr.run_sync(job, aiomr.items([1, 2, 3, 4, 11]), partitions=1).to_dict()
-        {'even': 4, 'odd': 11}
-    """
+    """A state is the largest value so far."""
 
     _beats = operator.gt
     _ufunc = np.maximum
 
 
 @dataclass(frozen=True)
-class Associative(Aggregator):
-    """A reducer that merges each key's values two at a time. It can also be the combiner of another reducer.
-
-    Args:
-        fn: Takes two values and returns one. It must be associative and commutative, because it is also applied to
-            partial results. It is not called for a key that has one value.
-
-    Example:
-        >>> job = aiomr.Job(lambda n: [("odd" if n % 2 else "even", n)], aiomr.Associative(lambda a, b: a * b))
-        >>> aiomr.run_sync(job, aiomr.items([1, 2, 3, 4, 11]), partitions=1).to_dict()
-        {'even': 8, 'odd': 33}
-    """
+class Associative(Reduction):
+    """A state is what `fn` has returned."""
 
     fn: Callable[[Any, Any], Any]
     serves_as_combiner = True
-
-    def __post_init__(self) -> None:
-        if not callable(self.fn):
-            raise UsageError(f"Associative takes a function of two values, not {brief(self.fn)}")
 
     def merge(self, states: Iterable[Any]) -> list[Any]:
         return [reduce(self.fn, states)]
@@ -268,35 +224,29 @@ def _apply_to_fields(operations: folds.Operations, values: Column, ids: Vector, 
 
 
 @dataclass(frozen=True)
-class Top(Aggregator):
-    """A reducer that gives a list of each key's largest values, the largest first.
-
-    NaN and NaT count as larger than any other value.
-
-    Args:
-        n: The most values to give for a key. It must be at least 1.
-
-    Example:
-        >>> job = aiomr.Job(lambda n: [("odd" if n % 2 else "even", n)], aiomr.Top(2))
-        >>> aiomr.run_sync(job, aiomr.items([1, 2, 3, 4, 11]), partitions=1).to_dict()
-        {'even': [4, 2], 'odd': [11, 3]}
-    """
+class Top(Reduction):
+    """A state is a value, and merging keeps the `n` largest."""
 
     n: int
+    key: Callable[[Any], Any] | None = None
+    merges_to_one = False
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "n", POSITIVE_COUNT.check("Top's n", self.n))
+    @property
+    def needs_input_order(self) -> bool:
+        return self.key is not None
 
     def merge(self, states: Iterable[Any]) -> list[Any]:
         nans: list[Any] = []
+        key = self.key
 
         def comparable() -> Iterator[Any]:
             for state in states:
-                if (state_rank := rank(state)) is not UNORDERED:
+                if (state_rank := rank(state if key is None else key(state))) is not UNORDERED:
                     yield state_rank, state
                 elif len(nans) < self.n:
                     nans.append(state)
 
+        # Given a key, `nlargest` is stable and compares nothing else.
         largest = heapq.nlargest(self.n, comparable(), operator.itemgetter(0))
         return (nans + [state for _, state in largest])[: self.n]
 
@@ -307,33 +257,26 @@ class Top(Aggregator):
         return None
 
 
-@dataclass(frozen=True)
-class Median(Aggregator):
-    """A reducer that gives the exact median of each key's values, as `statistics.median` does.
+class Median(Reduction):
+    """A state is a value, and none can be dropped."""
 
-    It takes ints, floats, Decimals or timedeltas, and gives NaN if any value is NaN. It has no combiner, so every value
-    goes through the shuffle. A key's values need not fit in memory.
-
-    Example:
-        >>> job = aiomr.Job(lambda n: [("odd" if n % 2 else "even", n)], aiomr.Median())
-        >>> aiomr.run_sync(job, aiomr.items([1, 2, 3, 4, 11]), partitions=1).to_dict()
-        {'even': 3.0, 'odd': 3}
-    """
-
-    combines = False
+    combines = merges_to_one = False
     needs_sorted_values = True
 
     def lift(self, values: Column) -> Column:
         numbers = _numbers(values)
-        return numbers if numbers.type in (INT, FLOAT) else to_column(map(_for_median, objects.iterate(numbers)))
+        return numbers if numbers.type in (INT, FLOAT) else to_column(map(for_median, objects.iterate(numbers)))
 
     def result(self, states: Iterable[Any]) -> Any:
         values = list(states)
         if any(value != value for value in values):
             return math.nan
-        return self.result_of_sorted(iter(sorted(values, key=rank)), len(values))
+        return self._middle(iter(sorted(values, key=rank)), len(values))
 
-    def result_of_sorted(self, values: Iterator[Any], count: int) -> Any:
+    def result_of_sorted(self, columns: Iterator[Column], count: int) -> Any:
+        return self._middle(chain.from_iterable(map(objects.iterate, columns)), count)
+
+    def _middle(self, values: Iterator[Any], count: int) -> Any:
         """Return the median of `count` values that come in order, apart from any NaNs."""
         middle = []
         for position, value in enumerate(islice(values, count)):
@@ -363,7 +306,7 @@ class Median(Aggregator):
         return arrays.from_numpy(np.where(np.isnan(numbers[bounds[1:] - 1]), np.nan, np.where(even, means, low)))
 
 
-def _for_median(value: Any) -> Any:
+def for_median(value: Any) -> Any:
     if type(value) is int or type(value) is float:
         return value
     if foreign.is_missing(value) or (isinstance(value, Decimal) and value.is_nan()):
@@ -371,3 +314,39 @@ def _for_median(value: Any) -> Any:
     if not isinstance(value, int | float | np.floating | Decimal | timedelta | np.timedelta64):
         raise UsageError(f"Median() takes ints, floats, Decimals or timedeltas, not {brief(value)}")
     return value
+
+
+class CountDistinct(Reduction):
+    """A state is the sort bytes that a value would have as a key, and merging drops the repeats."""
+
+    merges_to_one = False
+    needs_sorted_values = True
+
+    def lift(self, values: Column) -> Column:
+        if not keys.is_encodable(values):
+            try:
+                values = to_column(objects.iterate(values), keys.Use.KEY)
+            except UsageError as error:
+                raise UsageError(f"CountDistinct() takes only values that could be keys, and {error}") from None
+        return keys.canonical(values)
+
+    def thin_kernel(self, block: PairBlock) -> tuple[Column, Vector]:
+        distinct, codes, counts = self._distinct(block)
+        return arrays.take(distinct, codes), counts
+
+    def result_kernel(self, block: PairBlock) -> Column:
+        return arrays.from_numpy(self._distinct(block)[2])
+
+    def _distinct(self, block: PairBlock) -> tuple[Column, Vector, Vector]:
+        """Return the block's distinct states, the positions among them of each group's, and how many each group has."""
+        coded = block.values.dictionary_encode()
+        size = len(coded.dictionary)
+        pairs = arrays.distinct(block.per_value(np.arange(len(block))) * size + arrays.to_numpy(coded.indices))
+        return coded.dictionary, pairs % size, np.bincount(pairs // size, minlength=len(block))
+
+    def result_of_sorted(self, columns: Iterator[Column], count: int) -> int:
+        found, last = 0, None
+        for column in filter(len, columns):
+            found += len(column.unique()) - (column[0].as_py() == last)
+            last = column[-1].as_py()
+        return found

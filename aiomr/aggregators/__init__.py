@@ -1,0 +1,1 @@
+"""Reducers that give one value for each key: the public classes, and the reductions by which the engine runs them."""
