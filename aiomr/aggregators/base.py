@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dis
 import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
 from itertools import pairwise
@@ -65,8 +65,12 @@ def set_up(aggregator: Aggregator) -> None:
 def creator(aggregator: Aggregator) -> Callable[[], Any]:
     """Return a function that makes a new state, even if `create` returns the same list, set or dict every time."""
     state = aggregator.create()
-    is_shared = not isinstance(state, Hashable) and aggregator.create() is state
-    return partial(deepcopy, state) if is_shared else aggregator.create
+    try:
+        hash(state)  # such a state is immutable, or is a marker that must keep its identity
+    except TypeError:
+        if aggregator.create() is state:
+            return partial(deepcopy, state)
+    return aggregator.create
 
 
 def overridden(aggregator: Aggregator, base: type[Aggregator]) -> set[str]:

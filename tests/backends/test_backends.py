@@ -72,6 +72,12 @@ def test_the_first_of_equal_keys_is_kept_through_every_round_of_combining(any_po
     )
 
 
+def test_ties_in_top_keep_their_input_order(any_pool):
+    job = Job(lambda n: [(0, {"n": n})], aiomr.Top(30, key=lambda row: row["n"] % 2))
+    found = any_pool.run_sync(job, items(range(40)), split_size=4, partitions=1).to_dict()
+    assert [row["n"] for row in found[0]] == [*range(1, 40, 2), *range(0, 20, 2)]
+
+
 def test_classes_broadcasts_counters_and_pipelines(any_pool):
     @dataclass(frozen=True)
     class Price:
