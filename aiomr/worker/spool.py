@@ -7,7 +7,6 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
-from sys import getsizeof
 from typing import IO, Any, Self
 
 from aiomr.columns.collect import pickled
@@ -15,6 +14,7 @@ from aiomr.columns.objects import SCALARS, Pickle
 from aiomr.shipping import ValuePickler
 from aiomr.worker.blame import OWN_WORK
 
+_SCALAR_BYTES = 56  # about what a small object and a reference to it take
 _ROOM = 4 << 20  # bytes that the spools of one Spooler hold in memory together
 _LARGE = 1 << 16
 
@@ -82,11 +82,16 @@ class Spool:
 
     def append(self, item: Any) -> None:
         spooler = self._spooler
-        if type(item) is tuple and SCALARS.issuperset(map(type, item)):
-            size = sum(map(getsizeof, item), 64)
-        else:
-            item, self._has_pickles = pickled(item, spooler.pickler), True
-            size = len(item) + 64
+        size = _SCALAR_BYTES
+        for part in item if type(item) is tuple else (item,):
+            if (kind := type(part)) is str or kind is bytes:
+                size += _SCALAR_BYTES + 2 * len(part)
+            elif kind in SCALARS and (kind is not int or part.bit_length() <= 64):
+                size += _SCALAR_BYTES
+            else:  # it may change after it has been yielded
+                item, self._has_pickles = pickled(item, spooler.pickler), True
+                size = _SCALAR_BYTES + len(item)
+                break
         self._items.append(item)
         self._size += size
         spooler.room -= size
