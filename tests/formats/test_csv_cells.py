@@ -104,3 +104,11 @@ def test_a_cell_that_fails_its_type_names_the_cure(saved, cell, kind, cure):
 def test_bad_options_are_refused(options):
     with pytest.raises(aiomr.UsageError, match=next(iter(options))):
         aiomr.csv("in", **options)
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+def test_standard_rows_with_a_backslash_before_a_quote_need_no_option(pool, tmp_path, quoting):
+    cells = ["C:\\a,b\\", "a,\\\\", json.dumps({"say": 'a "b"'}), "\\"]
+    with open(path := tmp_path / "in.csv", "w", newline="") as file:
+        csv.writer(file, quoting=quoting).writerows([("cell", "n"), *((cell, 1) for cell in cells)])
+    assert [row["cell"] for row in pool.run_sync(aiomr.Map(dict), aiomr.csv(path))] == cells

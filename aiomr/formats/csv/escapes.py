@@ -42,10 +42,16 @@ def doubled(data: bytes, escape: str, delimiter: str | None) -> bytes:
 def may_be_escaped(row: bytes, delimiter: bytes) -> bool:
     """Whether a row, as it was cut without escapes, holds \\" and could be the start of rows written with them.
 
-    Standard CSV also has \\", in a path that ends a field or in JSON. The quotes around it mostly give that away.
+    Standard CSV also has \\", in a path that ends a field or in JSON. A row that is well formed as standard CSV is
+    taken to be that, unless it is also a whole row with escapes.
     """
-    if b'\\"' not in row:
+    if b'\\"' not in row.replace(b"\\\\", b"\0"):
         return False
     edges = re.escape(delimiter[:1]) + rb"\r\n"
-    field = rb'(?: *"[^"]*+(?:"|\Z)|[^"%s]*+)' % edges
-    return bool(re.fullmatch(rb"%s(?:[%s]%s)*+" % (field, edges, field), re.sub(rb'\\[\\"]', b"\0", row)))
+
+    def consists_of(quoted: bytes, text: bytes) -> bool:
+        field = rb'(?: *"%s|[^"%s]*+)' % (quoted, edges)
+        return bool(re.fullmatch(rb"%s(?:[%s]%s)*+" % (field, edges, field), text))
+
+    is_standard = consists_of(rb'(?:[^"]++|"")*+"', row)
+    return consists_of(rb'[^"]*+"' if is_standard else rb'[^"]*+(?:"|\Z)', re.sub(rb'\\[\\"]', b"\0", row))
