@@ -8,15 +8,16 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, islice, starmap
 from typing import Any, BinaryIO, Literal, NoReturn, Self, TypeAlias
 
 from aiomr import codecs
 from aiomr.codecs.unpacking import Unpacked, is_from_decompressor
-from aiomr.columns import batches, objects
+from aiomr.columns import batches
 from aiomr.columns.arrays import Column
 from aiomr.columns.collect import to_column
-from aiomr.errors import InputError, UsageError, brief
+from aiomr.errors import InputError, OutputError, UsageError, brief
+from aiomr.formats.records import is_pair, iterate
 from aiomr.storage.files import File, OutputFolder
 from aiomr.storage.growth import Log, LogMark
 from aiomr.storage.listing import Search, list_files
@@ -192,8 +193,8 @@ class Source:
 class Format(Source):
     """Files of one kind, as a source or as an output. Subclass it to add a format of your own.
 
-    A subclass defines `read_records`, `write_pairs` or both, which deal in Python objects. To let tasks share a file,
-    it defines `splittable` and `read` instead.
+    A subclass defines any of `read_records`, `write_records` and `write_pairs`, which deal in Python objects. To let
+    tasks share a file, it defines `splittable` and `read` instead.
 
     `read_records` gets the unpacked bytes of a file that has a codec's extension, such as ".gz". A subclass that sets
     `decompress = False` gets every file as it is stored, and so does `read`.
@@ -231,7 +232,11 @@ class Format(Source):
         raise UsageError(f"{type(self).__name__} can be written, but not read")
 
     def write_pairs(self, file: BinaryIO, pairs: Iterator[tuple[Any, Any]]) -> None:
-        """Write the `(key, value)` pairs of one part to a file."""
+        """Write the `(key, value)` pairs of one part to a file. By default they go to `write_records`, as tuples."""
+        self.write_records(file, pairs)
+
+    def write_records(self, file: BinaryIO, records: Iterator[Any]) -> None:
+        """Write the records of one part to a file. A row of a batch comes as a dict."""
         raise UsageError(f"{type(self).__name__} can be read, but not written")
 
     def read(self, span: Span) -> Iterator[Chunk]:
@@ -270,8 +275,26 @@ class Format(Source):
 
     def write(self, path: File, pairs: Pairs) -> None:
         """Write a finished file from blocks of Arrow columns."""
+        records = chain.from_iterable(starmap(iterate, pairs))
         with path.create() as file:
-            self.write_pairs(file, chain.from_iterable(zip(*map(objects.iterate, block)) for block in pairs))
+            if not self.takes_records:
+                self.write_pairs(file, records)
+            elif type(self).write_pairs is Format.write_pairs:
+                self.write_records(file, records)
+            else:
+                first = list(islice(records, 1))
+                if type(self).write_records is Format.write_records or any(map(is_pair, first)):
+                    self.write_pairs(file, map(self._require_pair, chain(first, records)))
+                else:
+                    self.write_records(file, chain(first, records))
+
+    def _require_pair(self, record: Any) -> Any:
+        if not is_pair(record):
+            raise OutputError(
+                f"{type(self).__name__}.write_pairs cannot take the record {brief(record)}, which is not a pair. "
+                "Give only (key, value) tuples, or define write_records(file, records) in its place"
+            )
+        return record
 
     def write_folder(self, folder: OutputFolder, pairs: Pairs) -> list[File]:
         """Write one attempt's share of an output, and return the files that were made. There may be none."""

@@ -20,9 +20,10 @@ from aiomr.errors import InputError, OutputError, brief
 from aiomr.formats.base import Chunk, Pairs, PathArgument, Span
 from aiomr.formats.lines.fields import column_text, to_json
 from aiomr.formats.lines.format import StreamFormat, StreamOptions
+from aiomr.formats.records import as_column, is_pair
 from aiomr.formats.tables import rows
-from aiomr.formats.tables.folders import PartitionedSource
-from aiomr.formats.tables.writing import ENTRIES, as_dicts, named_fields
+from aiomr.formats.tables.layout import ENTRIES, Layout, Rows, merged_dicts, named_columns
+from aiomr.formats.tables.partitioning import TableFormat, partition_columns
 from aiomr.halving import in_halves
 from aiomr.storage.files import File
 
@@ -30,7 +31,7 @@ _SAMPLE_LINES = 1000
 _WHITESPACE = b" \t"
 
 
-class jsonl(StreamFormat, PartitionedSource):
+class jsonl(StreamFormat, TableFormat):
     """JSON Lines files, as a source or as an output.
 
     As a source, each record is what `json.loads` gives for a line, and blank lines are skipped. A batch mapper gets
@@ -41,6 +42,9 @@ class jsonl(StreamFormat, PartitionedSource):
         paths: Files, folders or globs to read, or the one folder to write.
         columns: For a source, the entries to read. For an output, a name for each field of the key and the value,
             with tuples spread. None leaves a field out, and "*" stands for the entries of a dict.
+            Of records that are rows already, it picks and orders the columns.
+        partition_by: For an output, the columns whose values name `column=value` folders, as in Hive. They are left
+            out of the files.
         types: The types of some columns, Python's or Arrow's, such as `{"ms": float}`. Only batches use them,
             and the columns of `name=value` folders.
         encoding: Any of Python's text encodings. The default is "utf-8", and it is never guessed.
@@ -61,12 +65,14 @@ class jsonl(StreamFormat, PartitionedSource):
         self,
         *paths: PathArgument,
         columns: Iterable[str | None] | None = None,
+        partition_by: str | Iterable[str] | None = None,
         types: rows.ColumnTypes | None = None,
         **options: Unpack[StreamOptions],
     ) -> None:
         super().__init__(*paths, **options)
         self.columns, self.types = rows.column_names(columns), rows.arrow_types(types)
         self._note_types(types)
+        self.partition_by = partition_columns(partition_by, self.columns)
 
     def read(self, span: Span) -> Iterator[Chunk]:
         folders = self.folder_columns(span, self.columns)
@@ -128,22 +134,26 @@ class jsonl(StreamFormat, PartitionedSource):
             fields = found
         return fields
 
+    @property
+    def _layout(self) -> Layout:
+        return Layout(self.columns, self.takes_records)
+
     def write(self, path: File, pairs: Pairs) -> None:
         if first := next(pairs, None):  # pyarrow and Polars refuse an empty file
             self.write_part(path, starmap(self._lines, chain([first], pairs)))
 
-    def _lines(self, keys: Column, values: Column) -> Any:
-        fields = named_fields(keys, values, self.columns)
-        if any(name == ENTRIES for name, _ in fields):
-            parts = [
-                as_dicts(field) if name == ENTRIES else rows.to_dicts([name], [objects.to_list(field)])
-                for name, field in fields
-            ]
-            return b"".join(_dumps(_merged(row)) + b"\n" for row in zip(*parts))
-        pieces: list[Any] = []
-        for name, field in fields:
-            pieces += [(b", " if pieces else b"{") + _dumps(name) + b": ", _json_text(field)]
-        return arrays.spans(arrays.join(*pieces, b"}\n"))[1]
+    def _encode(self, rows: Rows) -> pa.RecordBatch:
+        return pa.RecordBatch.from_arrays([_row_texts(rows).view(arrays.BYTES)], ["json"])
+
+    def _write_encoded(self, path: File, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> None:
+        self.write_part(path, (_as_lines(batch["json"]) for batch in batches))
+
+    def _lines(self, keys: Column | None, values: Column) -> Any:
+        if keys is None and not self.columns:
+            texts = _record_texts(as_column(keys, values))
+        else:
+            texts = _row_texts(self._layout.rows(keys, values))
+        return _as_lines(texts)
 
 
 def _loads(line: str) -> Any:
@@ -262,12 +272,43 @@ def _may_be_rounded(array: pa.Array) -> bool:
     return array.type == FLOAT and bool((np.abs(arrays.to_numpy(pc.drop_null(array))) >= 2**53).any())
 
 
-def _merged(parts: tuple[dict[Any, Any], ...]) -> dict[Any, Any]:
-    merged = {name: value for part in parts for name, value in part.items()}
-    if len(merged) < sum(map(len, parts)):
-        twice = rows.first_duplicate(name for part in parts for name in part)
-        raise OutputError(f"the output would have two columns named {brief(twice)}; rename one")
-    return merged
+def _as_lines(texts: Column) -> Any:
+    return arrays.spans(arrays.join(texts, b"\n"))[1]
+
+
+def _row_texts(block: Rows) -> Column:
+    """Return a JSON object for each row. An entry that a dict lacks is left out."""
+    if not isinstance(block, pa.RecordBatch) and any(isinstance(field, list) for _, field in block):
+        parts = [
+            field
+            if isinstance(field, list)
+            else objects.to_list(field if name == ENTRIES else objects.dicts([field], [name]))
+            for name, field in block
+        ]
+        return arrays.from_bytes(list(map(_dumps, parts[0] if len(parts) == 1 else map(merged_dicts, zip(*parts)))))
+    pieces: list[Any] = []
+    for name, column in named_columns(block).items():
+        pieces += [(b", " if pieces else b"{") + _dumps(name) + b": ", _json_text(column)]
+    return arrays.join(*pieces, b"}")
+
+
+def _record_texts(column: Column) -> Column:
+    """Return the JSON of each record. A pair or a namedtuple is an object, as it is a row in other formats."""
+    cls = objects.class_of(column)
+    if isinstance(column, pa.UnionArray):
+        return objects.map_variants(lambda part: _record_texts(part).view(arrays.BYTES), column)
+    if cls and (cls is not tuple or column.type.num_fields == 2):
+        return _row_texts(Layout(None).rows(None, column))
+    if column.type != arrays.PICKLED:
+        return _json_text(column)
+    return arrays.from_bytes([_dumps(_with_names(record)) for record in objects.to_list(column)])
+
+
+def _with_names(record: Any) -> Any:
+    if not isinstance(record, tuple):
+        return record
+    names = ("key", "value") if is_pair(record) else getattr(record, "_fields", None)
+    return dict(zip(names, record)) if names else record
 
 
 def _dumps(value: Any) -> bytes:

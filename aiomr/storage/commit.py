@@ -9,6 +9,7 @@ import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import accumulate
 from pathlib import Path
 
 from aiomr import system
@@ -59,24 +60,36 @@ class Committer:
         ready, width = Path(self.path, scratch.READY), max(5, len(str(len(parts) - 1)))
         with self._explained():
             ready.mkdir()
-            names = []
+            names, made = [], {""}
             for number, files in enumerate(parts):
                 for file in filter(File.exists, files):
                     _attempt, *subfolders, _name = Path(file).relative_to(self.path).parts
                     names.append(os.path.join(*subfolders, f"part-{number:0{width}}{suffix}"))
-                    ready.joinpath(*subfolders).mkdir(parents=True, exist_ok=True)
+                    for subfolder in accumulate(subfolders, os.path.join):
+                        if subfolder not in made:
+                            self._make_partition(ready, subfolder)
+                            made.add(subfolder)
                     os.rename(file, ready / names[-1])
             output_files.mark_success(ready, names)
             self.final.parent.mkdir(parents=True, exist_ok=True)
             try:
-                self._put_in_place(ready)
+                self._put_in_place(ready, names)
             except OSError as error:
                 if error.errno not in (errno.EEXIST, errno.ENOTEMPTY, errno.EWOULDBLOCK):
                     raise
                 raise self._lost_race() from None
         scratch.remove_staging(self.path)
 
-    def _put_in_place(self, ready: Path) -> None:
+    def _make_partition(self, ready: Path, subfolder: str) -> None:
+        try:
+            (ready / subfolder).mkdir()
+        except FileExistsError:
+            raise OutputError(
+                f"the file system of {self._named} cannot tell the folder {subfolder!r} from another, as when two "
+                "values differ only in case. Make such values equal, or write to another file system"
+            ) from None
+
+    def _put_in_place(self, ready: Path, parts: list[str]) -> None:
         if not os.path.lexists(self.final):
             system.rename_to_new(ready, self.final)
             return
@@ -88,13 +101,13 @@ class Committer:
                     scratch.remove_entry(self.final / name)
                 ready.rename(self.final)
                 return
-            scratch.note_replacement(self.path, self.final, [*disposable, *os.listdir(ready)])
+            scratch.note_replacement(self.path, self.final, [*disposable, *parts])
             if not system.exchange(ready, self.final):
                 self.final.rename(Path(self.path, scratch.ASIDE))  # `remove_staging` puts it back if need be
                 system.rename_to_new(ready, self.final)
 
     def _check_replaceable(self, inputs: Iterable[str] = ()) -> list[str]:
-        """Raise OutputExists unless what is at the output's place may be replaced. Return the names within it."""
+        """Raise OutputExists unless what is at the output's place may be replaced. Return the paths within it."""
         if not self.final.is_dir():
             raise OutputExists(f"the output {self._named} is a file. An output is a folder; choose another name")
         if problem := places.why_not_movable(self.final):

@@ -2,7 +2,8 @@
 
 `_SUCCESS` must be empty, or Polars and DuckDB would read it as data. The list of a job's parts is therefore kept in
 an extended attribute of that file. A copy of the folder may lack the attribute, as may an output of an older
-release. The parts are then known by their names, which all have one form.
+release, or one with more parts than an attribute can list.
+The parts are then known by their names, which all have one form.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ import os
 import re
 import zlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from aiomr import system
@@ -33,27 +34,50 @@ def mark_success(folder: Path, parts: Iterable[str]) -> None:
 
 
 def sort_out(folder: Path) -> tuple[list[str], list[str]]:
-    """Return the names in a folder that may be deleted with an earlier output, and the names that may not."""
-    with os.scandir(folder) as scan:
-        entries = sorted(scan, key=lambda entry: entry.name)
-    files = [entry.name for entry in entries if entry.is_file(follow_symlinks=False)]
-    is_output = SUCCESS in files and not (folder / SUCCESS).stat().st_size
+    """Return what in a folder may be deleted with an earlier output, and what may not, as relative paths.
+
+    The folders of partitions are not listed themselves, but their contents are, to any depth.
+    """
+    success = folder / SUCCESS
+    is_output = success.is_file() and not success.is_symlink() and not success.stat().st_size
+    entries = dict(sorted(_walk(folder, into_partitions=is_output)))
+    files = [path for path, entry in entries.items() if entry.is_file(follow_symlinks=False)]
     written = {SUCCESS, *_parts(folder, files)} if is_output else set()
 
-    def is_disposable(entry: os.DirEntry[str]) -> bool:
+    def is_disposable(path: str, entry: os.DirEntry[str]) -> bool:
+        within = path.removesuffix(entry.name)
         if entry.name == _CHECKPOINTS and entry.is_dir(follow_symlinks=False):
-            return all(name.replace("-checkpoint", "") in written for name in os.listdir(entry))
+            return all(within + name.replace("-checkpoint", "") in written for name in os.listdir(entry))
         companion = _COMPANION.fullmatch(entry.name)
-        described = companion[1] or companion[2] if companion else entry.name
+        described = within + (companion[1] or companion[2] if companion else entry.name)
         return entry.is_file(follow_symlinks=False) and (described in written or bool(_LITTER.fullmatch(entry.name)))
 
-    disposable = {entry.name for entry in entries if is_disposable(entry)}
-    return sorted(disposable), [entry.name for entry in entries if entry.name not in disposable]
+    disposable = {path for path, entry in entries.items() if is_disposable(path, entry)}
+    return sorted(disposable), [path for path in entries if path not in disposable]
+
+
+def _walk(folder: Path, *, into_partitions: bool = True, within: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Yield each entry with its path from `folder`, but a partition's contents in place of its folder."""
+    with os.scandir(folder / within) as scan:
+        entries = list(scan)
+    for entry in entries:
+        if into_partitions and is_partition(entry):
+            yield from _walk(folder, within=f"{within}{entry.name}/")
+        else:
+            yield within + entry.name, entry
+
+
+def is_partition(entry: os.DirEntry[str]) -> bool:
+    return "=" in entry.name and entry.is_dir(follow_symlinks=False)
 
 
 def _parts(folder: Path, files: list[str]) -> list[str]:
     if listed := system.get_attribute(folder / SUCCESS, _ATTRIBUTE):
         return os.fsdecode(zlib.decompress(listed)).split("\0")
-    forms = {name: (len(match[1]), match[2]) for name in files if (match := _PART.fullmatch(name))}
+    forms = {}
+    for path in files:
+        *partitions, name = path.split("/")
+        if match := _PART.fullmatch(name):
+            forms[path] = len(match[1]), match[2], *(each.partition("=")[0] for each in partitions)
     commonest = [form for form, _ in Counter(forms.values()).most_common(1)]
-    return [name for name, form in forms.items() if form in commonest]
+    return [path for path, form in forms.items() if form in commonest]

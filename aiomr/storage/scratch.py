@@ -17,6 +17,7 @@ from itertools import count
 from pathlib import Path
 
 from aiomr.errors import UsageError
+from aiomr.storage.output_files import is_partition
 
 _PREFIX = "aiomr-scratch-"
 STAGING_MARK = ".aiomr-staging-"
@@ -110,7 +111,7 @@ def _remove_staging(folder: str) -> None:
 
 
 def note_replacement(staging: str, output: Path, disposable: list[str]) -> None:
-    """Record that the folder `output` is about to be moved into `staging`, and which names in it may be deleted."""
+    """Record that the folder `output` is about to be moved into `staging`, and which paths in it may be deleted."""
     draft = Path(staging, f"{_NOTE}.new")
     draft.write_text(json.dumps([str(output), disposable]))
     draft.rename(Path(staging, _NOTE))
@@ -130,12 +131,22 @@ def _rescue(staging: Path, output: Path, disposable: set[str]) -> None:
     if (staging / ASIDE).exists() and not os.path.lexists(output):
         (staging / ASIDE).rename(output)
     for folder in filter(Path.exists, (staging / READY, staging / ASIDE)):
-        for name in os.listdir(folder):
-            if name in disposable:
-                remove_entry(folder / name)
-            elif not os.path.lexists(output / name):
-                (folder / name).rename(output / name)
-        folder.rmdir()
+        _dissolve(folder, "", output, disposable)
+
+
+def _dissolve(root: Path, within: str, output: Path, disposable: set[str]) -> None:
+    """Remove a folder of an earlier output, but move what is not disposable to the same place in `output`."""
+    with os.scandir(root / within) as scan:
+        entries = list(scan)
+    for entry in entries:
+        if (path := within + entry.name) in disposable:
+            remove_entry(root / path)
+        elif is_partition(entry):
+            _dissolve(root, f"{path}/", output, disposable)
+        elif not os.path.lexists(output / path):
+            (output / within).mkdir(parents=True, exist_ok=True)
+            (root / path).rename(output / path)
+    (root / within).rmdir()
 
 
 def remove_entry(path: Path) -> None:

@@ -109,8 +109,16 @@ def nearest(kind: pa.DataType) -> pa.DataType:
     is_a = pa.types
     if is_a.is_struct(kind):
         return pa.struct([(field.name, nearest(field.type)) for field in kind])
-    if is_a.is_list(kind):
+    if is_a.is_list(kind) or is_a.is_large_list(kind) or is_a.is_fixed_size_list(kind):
         return pa.list_(nearest(kind.value_type))
+    if is_a.is_dictionary(kind):
+        return nearest(kind.value_type)
+    if is_a.is_large_string(kind) or is_a.is_string_view(kind):
+        return pa.string()
+    if is_a.is_large_binary(kind) or is_a.is_binary_view(kind) or is_a.is_fixed_size_binary(kind):
+        return pa.binary()
+    if is_a.is_date64(kind):
+        return pa.date32()
     if is_a.is_timestamp(kind):
         return pa.timestamp("ms" if kind.unit == "s" else kind.unit, kind.tz and "UTC")
     if is_a.is_time(kind):

@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import json
+import pickle
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, count
+from itertools import chain, count, starmap
 from typing import Any
 
 import pyarrow as pa
 
 from aiomr import codecs
-from aiomr.columns import objects
-from aiomr.columns.arrays import Column
+from aiomr.columns import arrays, objects
 from aiomr.errors import OutputError, UsageError, brief
 from aiomr.formats.avro import arrow_types, exactness
 from aiomr.formats.avro.reader import CODECS, AvroReader, fastavro
 from aiomr.formats.base import Chunk, Pairs, PathArgument, Segment, Span
 from aiomr.formats.containers import Container
 from aiomr.formats.tables import rows, writing
-from aiomr.formats.tables.folders import PartitionedSource
+from aiomr.formats.tables.layout import Layout, Rows, named_columns
+from aiomr.formats.tables.partitioning import TableFormat, partition_columns
+from aiomr.shipping import ValuePickler
 from aiomr.sizes import parse_size
 from aiomr.storage.files import File
 
@@ -27,7 +29,7 @@ _BLOCK_BYTES = 1 << 16
 _BLOCK_RECORDS = 16384  # A record of nulls takes no bytes, and the reader refuses a block with more of them.
 
 
-class avro(PartitionedSource):
+class avro(TableFormat):
     """Avro container files, as a job's source or output. It needs the extra: pip install 'aiomr[avro]'.
 
     A mapper gets each record as a dict, and a batch mapper gets a RecordBatch. Files split between tasks.
@@ -36,6 +38,9 @@ class avro(PartitionedSource):
         *paths: The files, folders or globs to read, or the one folder to write.
         columns: For a source, the fields to read; the default is all. For an output, a name for each field of the key
             and the value, with None to leave one out and "*" for the entries of a dict. The default is key and value.
+            Of records that are rows already, it picks and orders the columns.
+        partition_by: For an output, the columns whose values name `column=value` folders, as in Hive. They are left
+            out of the files.
         types: The types of some columns: str, bytes, int, float, bool, date, datetime, Decimal or an Arrow type. For a
             source, it can name only the columns of `name=value` folders.
         schema: For an output, an Avro record schema, against which each pair is checked. Its field names then serve
@@ -57,6 +62,7 @@ class avro(PartitionedSource):
         *paths: PathArgument,
         columns: Iterable[str | None] | None = None,
         types: rows.ColumnTypes | None = None,
+        partition_by: str | Iterable[str] | None = None,
         schema: dict[str, Any] | None = None,
         codec: str | None = "deflate",
         level: int | None = None,
@@ -79,6 +85,7 @@ class avro(PartitionedSource):
             codecs.get("deflate" if self.codec == "deflate" else "zstd", level)
         if schema is not None:
             _check_schema(schema)
+        self.partition_by = partition_columns(partition_by, self.columns)
 
     def splittable(self, path: File) -> bool:
         return True
@@ -94,13 +101,33 @@ class avro(PartitionedSource):
             reader = AvroReader(Container(file, span.size, self.max_record_size), span, folders.to_read)
             yield from folders.added_to(reader.chunks())
 
+    @property
+    def _layout(self) -> Layout:
+        fields = [field["name"] for field in self.schema["fields"]] if self.schema else None
+        return Layout(self.columns, self.takes_records, None if fields == ["key", "value"] else fields)
+
     def write(self, path: File, pairs: Pairs) -> None:
         if self.schema is not None:
-            self._write(path, self.schema, chain.from_iterable(self._records(*block) for block in pairs))
+            blocks = map(self._records, starmap(self._layout.rows, pairs))
+            self._write(path, self.schema, chain.from_iterable(blocks))
             return
-        with writing.typed_batches(path, pairs, self.columns, self.types) as (schema, batches):
+        with writing.typed_batches(path, pairs, self._layout, self.types) as (schema, batches):
             if schema:
                 self._write_table(path, schema, batches)
+
+    def _encode(self, rows: Rows) -> pa.RecordBatch:
+        if self.schema is None:
+            return writing.to_batch(rows, self.types)
+        # A schema's unions and maps allow values that no one Arrow type would hold.
+        return pa.RecordBatch.from_arrays([arrays.from_bytes(list(map(ValuePickler(), self._records(rows))))], ["row"])
+
+    def _write_encoded(self, path: File, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> None:
+        if self.schema is None:
+            self._write_table(path, schema, batches)
+            return
+        fields = [field for field in self.schema["fields"] if field["name"] not in self.partition_by]
+        pickles = chain.from_iterable(batch["row"].to_pylist() for batch in batches)
+        self._write(path, self.schema | {"fields": fields}, map(pickle.loads, pickles))
 
     def reconcile(self, parts: Sequence[File]) -> None:
         """Give all parts one schema. Other tools use the first part's, and would drop or refuse what differs."""
@@ -112,7 +139,7 @@ class avro(PartitionedSource):
             return
         with writing.one_table():
             schemas = {text: _arrow_schema(text) for text in texts}
-            schema = writing.common_schema(list(schemas.values()), self.columns)
+            schema = writing.common_schema(list(schemas.values()), self._layout)
             unlike = [part for part, text in found.items() if schemas[text] != schema]
             schema = writing.with_room(schema, chain.from_iterable(map(_read_whole, unlike)))
             for part, text in found.items():
@@ -132,17 +159,17 @@ class avro(PartitionedSource):
             path, inferred, chain.from_iterable(rows.to_dicts(names, map(rows.to_values, each)) for each in fields)
         )
 
-    def _records(self, keys: Column, values: Column) -> list[dict[str, Any]]:
-        """Return the pairs as records with the fields of the schema that the user gave."""
+    def _records(self, block: Rows) -> list[dict[str, Any]]:
+        """Return the rows as records with the fields of the schema that the user gave."""
         assert self.schema
         names = [field["name"] for field in self.schema["fields"]]
-        named = writing.named_columns(keys, values, self.columns or (None if names == ["key", "value"] else names))
+        named = named_columns(block)
         if unknown := [name for name in named if name not in names]:
             raise OutputError(f"the schema has no field {brief(unknown[0])}")
         return rows.to_dicts(list(named), map(objects.to_list, named.values()))
 
     def _write(self, path: File, schema: Any, records: Iterator[dict[str, Any]]) -> None:
-        convert = self.schema and exactness.for_writing(self.schema)
+        convert = self.schema and exactness.for_writing(schema)
         with path.create() as file:
             writer = fastavro.write.Writer(
                 file,

@@ -8,6 +8,8 @@ from decimal import Decimal
 from string import punctuation
 from typing import Any, Literal, Unpack
 
+import pyarrow as pa
+
 from aiomr.checks import COUNT
 from aiomr.errors import UsageError, brief
 from aiomr.formats.base import Chunk, Pairs, PathArgument, Span
@@ -16,11 +18,12 @@ from aiomr.formats.csv.header import DELIMITERS, Dialect
 from aiomr.formats.csv.options import CsvOptions
 from aiomr.formats.lines.format import StreamFormat, StreamOptions
 from aiomr.formats.tables import rows
-from aiomr.formats.tables.folders import PartitionedSource
+from aiomr.formats.tables.layout import Layout, Rows
+from aiomr.formats.tables.partitioning import TableFormat, partition_columns
 from aiomr.storage.files import File
 
 
-class csv(StreamFormat, PartitionedSource):
+class csv(StreamFormat, TableFormat):
     """CSV files, as a source or as an output.
 
     As a source, each record is a dict from column names to strings, or to the types in `types`. As an output, each
@@ -39,6 +42,9 @@ class csv(StreamFormat, PartitionedSource):
         columns: For a source, the columns to read or, with `header=False`, the names of them all. For an output, a
             name for each field of the key and the value, with tuples spread. None leaves a field out, and "*" stands
             for the entries of a dict.
+            Of records that are rows already, it picks and orders the columns.
+        partition_by: For an output, the columns whose values name `column=value` folders, as in Hive. They are left
+            out of the files.
         types: The types of some columns: int, float, bool, date, datetime, Decimal or an Arrow type. In these
             columns, an empty cell is None. For a source, any other callable converts the text of each cell.
         decimal: The decimal mark, "." or ",".
@@ -70,6 +76,7 @@ class csv(StreamFormat, PartitionedSource):
         escape: str | None = None,
         null_values: str | Iterable[str] = (),
         columns: Iterable[str | None] | None = None,
+        partition_by: str | Iterable[str] | None = None,
         types: rows.ColumnTypes | Mapping[str, Callable[[str], Any]] | None = None,
         decimal: Literal[".", ","] = ".",
         raw: bool = False,
@@ -114,16 +121,30 @@ class csv(StreamFormat, PartitionedSource):
             markers,
             converters,
         )
+        self.partition_by = partition_columns(partition_by, self._options.columns)
 
     def read(self, span: Span) -> Iterator[Chunk]:
         # Without a header, `columns` names the file's columns, and selects nothing.
         folders = self.folder_columns(span, self._options.columns if self._options.dialect.header else None)
         return folders.added_to(reader.read(self, self._options, span, folders))
 
-    def write(self, path: File, pairs: Pairs) -> None:
+    @property
+    def _layout(self) -> Layout:
+        return Layout(self._options.columns, self.takes_records)
+
+    def _writer(self) -> writer.Writer:
         if self._options.dialect.escape or self._options.null_values or self._options.converters:
             raise UsageError("escape=, null_values= and converters in types= are for reading CSV, not for an output")
-        writer.Writer(self, self._options).write(path, pairs)
+        return writer.Writer(self, self._options, self._layout)
+
+    def write(self, path: File, pairs: Pairs) -> None:
+        self._writer().write(path, pairs)
+
+    def _encode(self, rows: Rows) -> pa.RecordBatch:
+        return self._writer().encode(rows)
+
+    def _write_encoded(self, path: File, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> None:
+        self._writer().write_encoded(path, schema.names, batches)
 
     def reconcile(self, parts: Sequence[File]) -> None:
-        writer.Writer(self, self._options).reconcile(parts)
+        self._writer().reconcile(parts)

@@ -1,6 +1,6 @@
 """Write the parts of a CSV output, and give them all one header.
 
-A column named "*" stands for the entries of dicts, so a part's columns are known only once all its pairs have been
+Where the columns are the entries of dicts, a part's columns are known only once all its rows have been
 seen, and an output's only once all its parts have. Rows are written at once under the columns known so far. If more
 turn up, the rows are written again with their fields moved, byte for byte.
 
@@ -18,6 +18,7 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from aiomr.columns import arrays, objects
@@ -29,6 +30,7 @@ from aiomr.formats.csv.options import CsvOptions
 from aiomr.formats.lines.fields import column_text
 from aiomr.formats.lines.format import StreamFormat
 from aiomr.formats.tables import writing
+from aiomr.formats.tables.layout import Layout, Rows, named_columns
 from aiomr.storage.files import File
 
 _FORMULA = r"^(?:[\t\r]|\s*[=+@-]\s*\S)"
@@ -42,13 +44,14 @@ _MOST_CELLS = 1 << 20  # the limit on the cells of the rows that are joined at o
 class Writer:
     """Does the work of `csv.write` and `csv.reconcile`."""
 
-    def __init__(self, output: StreamFormat, options: CsvOptions) -> None:
+    def __init__(self, output: StreamFormat, options: CsvOptions, layout: Layout) -> None:
+        self._layout = layout
         self._output, self._options, self._dialect = output, options, options.dialect
         self._delimiter = options.dialect.delimiter or ","
 
     def write(self, path: File, pairs: Pairs) -> None:
-        options = self._options
-        blocks = (writing.named_columns(keys, values, options.columns) for keys, values in pairs)
+        layout = self._layout
+        blocks = (named_columns(layout.rows(keys, values)) for keys, values in pairs)
         block, names = next(blocks, None), list[str]()
 
         def rows_that_fit() -> Iterator[Any]:
@@ -60,23 +63,37 @@ class Writer:
         # The part itself takes the first rows. Each time that new columns appear, a further file is begun.
         sections: dict[File, list[str]] = {}
         while block is not None:
-            names = writing.merged_names([names, list(block)], options.columns)
+            names = layout.merged([names, list(block)])
             section = path.with_suffix(f".{len(sections)}") if sections else path
             sections[section] = names
             self._write_file(section, names, rows_that_fit())
         if len(sections) > 1:
             self._rewrite(path, sections, names)
-        declared = writing.declared_names(options.columns, options.types)
+        declared = layout.declared(self._options.types)
         if not sections and self._dialect.header and declared:
             self._write_file(path, declared, ())
-        if not names or writing.ENTRIES in (options.columns or ()):
+        self._note_columns(path, names)
+
+    def encode(self, rows: Rows) -> pa.RecordBatch:
+        """Return the finished fields of some rows, for `write_encoded`."""
+        named = named_columns(rows)
+        return pa.RecordBatch.from_arrays(list(map(self._field, named.values())), list(named))
+
+    def write_encoded(self, path: File, names: list[str], batches: Iterator[pa.RecordBatch]) -> None:
+        empty = arrays.literal(b"")
+        texts = ([each.fill_null(empty) if each.null_count else each for each in batch.columns] for batch in batches)
+        self._write_file(path, names, chain.from_iterable(self._lines(dict(zip(names, each)), names) for each in texts))
+        self._note_columns(path, names)
+
+    def _note_columns(self, path: File, names: list[str]) -> None:
+        if not names or self._layout.is_open:
             with path.with_suffix(_SIDECAR).create() as file:
                 file.write(json.dumps(names).encode())
 
     def reconcile(self, parts: Sequence[File]) -> None:
         found = {part: _read_json(sidecar) for part in parts if (sidecar := part.with_suffix(_SIDECAR)).exists()}
         writing.drop_empty(parts, lambda part: found.get(part) == [])
-        names = writing.merged_names(found.values(), self._options.columns)
+        names = self._layout.merged(found.values())
         for part, own in found.items():
             if own and own != names:
                 self._rewrite(part, {part: own}, names)

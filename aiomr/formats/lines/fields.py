@@ -1,4 +1,4 @@
-"""Write pairs as rows of text fields, a column at a time. A tuple is spread: each of its items is a field."""
+"""Write pairs and records as text fields, a column at a time. A tuple is spread: each of its items is a field."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from aiomr.columns import arrays, objects
 from aiomr.columns.arrays import BYTES, DATE, FLOAT, INT, NONE, PICKLED, TEXT, Column
 from aiomr.columns.schemas import stand_in
 from aiomr.errors import OutputError, brief
+from aiomr.formats.records import as_column, is_pair
 
 
 def jsonable(value: Any) -> Any:
@@ -79,15 +80,16 @@ def column_text(column: Column) -> Column:
     return arrays.from_bytes(list(map(field_text, objects.to_list(column))))
 
 
-def tab_separated(keys: Column, values: Column) -> Any:
-    """Return the bytes of a line for each pair. A pair that could not be read back as the same fields is refused."""
-    fields = [*spread(keys), *spread(values)]
+def tab_separated(keys: Column | None, values: Column) -> Any:
+    """Return the bytes of a line for each pair or record. One that would be read back as other fields is refused."""
+    fields = spread(records := as_column(keys, values))
     if not any(map(may_hide_tuples, fields)):
         *leading, last = map(column_text, fields)
         data = arrays.spans(arrays.join(*(part for field in leading for part in (field, b"\t")), last, b"\n"))[1]
-        if np.count_nonzero(data <= 13) == len(keys) * len(fields):  # our tabs and LFs are the only controls
+        stray = np.count_nonzero(data <= 13) - len(records) * len(fields)  # controls other than our tabs and LFs
+        if not stray or stray == np.count_nonzero(arrays.spans(last)[1] == ord("\t")):
             return data
-    return b"".join(map(_line, zip(objects.to_list(keys), objects.to_list(values))))
+    return b"".join(map(_line, objects.to_list(records)))
 
 
 def may_hide_tuples(column: Column) -> bool:
@@ -96,8 +98,8 @@ def may_hide_tuples(column: Column) -> bool:
     return column.type == PICKLED or any(each.type == PICKLED or isinstance(each, pa.StructArray) for each in variants)
 
 
-def _line(pair: tuple[Any, Any]) -> bytes:
-    fields = list(map(field_text, spread_value(pair)))
+def _line(record: Any) -> bytes:
+    fields = list(map(field_text, spread_value(record)))
     line = b"\t".join(fields)
     if b"\n" in line or b"\r" in line:
         problem = "a line break"
@@ -106,6 +108,6 @@ def _line(pair: tuple[Any, Any]) -> bytes:
     else:
         return line + b"\n"
     raise OutputError(
-        f"the pair {brief(pair)} holds {problem}, so it cannot be written as text. "
-        "Use a format that can hold it, such as aiomr.jsonl(...), aiomr.csv(...) or aiomr.parquet(...)"
+        f"the {'pair' if is_pair(record) else 'record'} {brief(record)} holds {problem}, so it cannot be written as "
+        "text. Use a format that can hold it, such as aiomr.jsonl(...), aiomr.csv(...) or aiomr.parquet(...)"
     )

@@ -23,7 +23,9 @@ from aiomr.formats.containers import grouped
 from aiomr.formats.parquet import batches
 from aiomr.formats.parquet.batches import Reopen
 from aiomr.formats.tables import rows, writing
-from aiomr.formats.tables.folders import FolderColumns, PartitionedSource
+from aiomr.formats.tables.folders import FolderColumns
+from aiomr.formats.tables.layout import Layout, Rows
+from aiomr.formats.tables.partitioning import TableFormat, partition_columns
 from aiomr.halving import in_halves
 from aiomr.sizes import parse_size
 from aiomr.storage.files import File
@@ -38,7 +40,7 @@ _READING = {
 }
 
 
-class parquet(PartitionedSource):
+class parquet(TableFormat):
     """Parquet files, as a job's source or output.
 
     A mapper gets each row as a dict, and a batch mapper gets a RecordBatch. Files split between tasks.
@@ -47,6 +49,9 @@ class parquet(PartitionedSource):
         *paths: The files, folders or globs to read, or the one folder to write.
         columns: For a source, the columns to read; the default is all. For an output, a name for each field of the key
             and the value, with None to leave one out and "*" for the entries of a dict. The default is key and value.
+            Of records that are rows already, it picks and orders the columns.
+        partition_by: For an output, the columns whose values name `column=value` folders, as in Hive. They are left
+            out of the files.
         types: For an output, the types of some columns: str, bytes, int, float, bool, date, datetime, Decimal or an
             Arrow type. The other columns' types are inferred from the pairs. For a source, the types of the columns
             of `name=value` folders.
@@ -68,6 +73,7 @@ class parquet(PartitionedSource):
         self,
         *paths: PathArgument,
         columns: Iterable[str | None] | None = None,
+        partition_by: str | Iterable[str] | None = None,
         types: Mapping[str, type | pa.DataType] | pa.Schema | None = None,
         codec: str | None = "snappy",
         level: int | None = None,
@@ -83,6 +89,7 @@ class parquet(PartitionedSource):
             raise UsageError(f"Parquet has no codec {codec!r}. Choose one of: {', '.join(_CODECS)}")
         if level is not None and self.codec in ("none", "snappy"):
             raise UsageError(f"the codec {self.codec} has no levels")
+        self.partition_by = partition_columns(partition_by, self.columns)
 
     def splittable(self, path: File) -> bool:
         return True
@@ -136,24 +143,34 @@ class parquet(PartitionedSource):
 
         return typed
 
+    @property
+    def _layout(self) -> Layout:
+        return Layout(self.columns, self.takes_records)
+
     def write(self, path: File, pairs: Pairs) -> None:
-        with writing.typed_batches(path, pairs, self.columns, self.types) as (schema, batches):
+        with writing.typed_batches(path, pairs, self._layout, self.types) as (schema, batches):
             if schema:  # DuckDB cannot read a file with no columns
                 self._write_table(path, schema, batches)
 
     def write_draft(self, path: File, pairs: Pairs) -> None:
+        with writing.typed_batches(path, pairs, self._layout, self.types) as (schema, batches):
+            self._write_encoded(path, schema, batches)
+
+    def _encode(self, rows: Rows) -> pa.RecordBatch:
+        return writing.to_batch(rows, self.types)
+
+    def _write_encoded(self, path: File, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> None:
         """Write a part as Parquet or, if a column holds only empty dicts, as an Arrow file.
 
         Parquet cannot store a struct with no fields. Other parts may supply the fields, and `reconcile` then rewrites
         the Arrow file as Parquet.
         """
-        with writing.typed_batches(path, pairs, self.columns, self.types) as (schema, batches):
-            if any(map(_has_empty_struct, schema.types)):
-                with path.create_for_arrow() as file, pa.ipc.new_file(file, schema) as writer:
-                    for batch in batches:
-                        writer.write_batch(batch)
-            elif schema:
-                self._write_table(path, schema, batches)
+        if any(map(_has_empty_struct, schema.types)):
+            with path.create_for_arrow() as file, pa.ipc.new_file(file, schema) as writer:
+                for batch in batches:
+                    writer.write_batch(batch)
+        elif schema:
+            self._write_table(path, schema, batches)
 
     def reconcile(self, parts: Sequence[File]) -> None:
         """Give all parts one schema. Other tools use the first part's, and would drop or refuse what differs."""
@@ -167,10 +184,10 @@ class parquet(PartitionedSource):
         if not found:
             return
         with writing.one_table():
-            schema = writing.common_schema(list(schemas.values()), self.columns)
+            schema = writing.common_schema(list(schemas.values()), self._layout)
             unlike = [part for part, own in found.items() if own != schema]
             schema = writing.with_room(schema, chain.from_iterable(map(_read_whole, unlike)))
-            writing.require_typed(schema, self.types)
+            writing.require_typed(schema, [name for name in self.types if name not in self.partition_by])
             for part, own in found.items():
                 if own != schema or _is_arrow(part):
                     with part.replacement() as new:

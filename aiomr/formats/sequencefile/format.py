@@ -15,7 +15,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, starmap
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -28,6 +28,7 @@ from aiomr.errors import OutputError, UsageError, brief
 from aiomr.formats.base import BadRecord, Chunk, Format, Pairs, PathArgument, Span
 from aiomr.formats.containers import Container, grouped
 from aiomr.formats.lines.fields import may_hide_tuples
+from aiomr.formats.records import as_column, is_pair
 from aiomr.formats.sequencefile import writables
 from aiomr.formats.sequencefile.layout import CODEC_CLASSES, Header, Records, SequenceReader, hadoop_codec
 from aiomr.halving import in_halves
@@ -140,7 +141,7 @@ class sequencefile(Format):
         return column if span.form == "batch" else objects.to_list(column)
 
     def write(self, path: File, pairs: Pairs) -> None:
-        pairs = ((_plain(keys), _plain(values)) for keys, values in pairs)
+        pairs = ((_plain(keys), _plain(values)) for keys, values in starmap(_as_pairs, pairs))
         block = next(pairs, None)
         if block is None and not all(self.classes):
             return  # A guessed class might differ from the other parts', and Hadoop would then refuse the folder.
@@ -194,6 +195,19 @@ class sequencefile(Format):
                 _write_blocks(file, header.escape, compress, encoded)
             else:
                 _write_records(file, header.escape, compress, encoded)
+
+
+def _as_pairs(keys: Column | None, values: Column) -> tuple[Column, Column]:
+    """Return a block as pairs. A record that is not one becomes a value with the key None, as is usual in Hadoop."""
+    if keys is not None:
+        return keys, values
+    records = as_column(keys, values)
+    if objects.class_of(records) is tuple and records.type.num_fields == 2:
+        return records.field(0), records.field(1)
+    if not may_hide_tuples(records):
+        return pa.nulls(len(records)), records
+    firsts, seconds = zip(*(record if is_pair(record) else (None, record) for record in objects.iterate(records)))
+    return to_column(firsts), to_column(seconds)
 
 
 def _plain(column: Column) -> Column:
