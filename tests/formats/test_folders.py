@@ -180,3 +180,14 @@ def test_csv_converters_and_null_values_apply_to_folders(tmp_path, form):
     )
 
     assert [row["n"] for row in read_in_spans(source, form=form)] == [None, 255]
+
+
+@every_kind
+def test_a_partitioned_output_reads_back(pool, tmp_path, kind):
+    rows = [{"id": str(n), "year": 2024 + n % 2, "place": place} for n, place in enumerate([*AWKWARD, ""] * 2)]
+    table_of = getattr(aiomr, kind)
+    pool.run_sync(aiomr.Map(dict), aiomr.items(rows), output=table_of(tmp_path / "out", partition_by=["year", "place"]))
+
+    source = table_of(tmp_path / "out", types={"year": int} if kind == "csv" else None)
+    assert by_id(records_of(pool, source)) == by_id(batches_of(pool, source)) == rows
+    assert records_of(pool, source, limit=3) == records_of(pool, source)[:3]
