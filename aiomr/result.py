@@ -1,20 +1,23 @@
-"""What a job leaves: its pairs or its output folder, and its history."""
+"""What a job leaves: its pairs or records, or its output folder, and its history."""
 
 from __future__ import annotations
 
 import asyncio
+import importlib
 import os
 import threading
 import weakref
 from collections.abc import AsyncIterator, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from itertools import chain, islice
-from typing import TYPE_CHECKING, Any, Self
+from itertools import chain, starmap
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import pyarrow as pa
 
-from aiomr.columns import batches, objects
+from aiomr.checks import COUNT
+from aiomr.columns import foreign, objects
+from aiomr.columns.arrays import Column
 from aiomr.errors import CorruptRun, UsageError, brief
 from aiomr.formats.base import Pairs
 from aiomr.formats.memory.stored import StoredFile, StoredPairs, StoredRecords
@@ -24,10 +27,13 @@ from aiomr.storage.scratch import ScratchFolder
 
 if TYPE_CHECKING:
     import pandas
+    import polars
 
     from aiomr.report.page import Report
 
-_PREVIEWED = 10  # pairs
+Columns: TypeAlias = Iterable[str | None] | None
+
+_PREVIEWED = 10  # pairs or records
 _QUICK_TO_REMOVE = 8 << 20  # bytes
 
 
@@ -68,7 +74,7 @@ class ResultFiles:
 
 
 class BaseResult:
-    """What `Result` and `SyncResult` share. A plain `for` yields the pairs of either, but blocks while it reads."""
+    """What `Result` and `SyncResult` share. A plain `for` reads either, but blocks while it does."""
 
     def __init__(self, kept: ResultFiles, history: History) -> None:
         self._kept = kept
@@ -97,6 +103,14 @@ class BaseResult:
     def __iter__(self) -> Iterator[Any]:
         return chain.from_iterable(self._lists())
 
+    def __len__(self) -> int:
+        """The number of pairs or records that the job gave, whether they are here or in its `output`."""
+        return (self.stats.reduce if self.history.partitions else self.stats.map).records_out
+
+    def __bool__(self) -> bool:
+        """Always True, so that `if result:` does not take an empty Result for a missing one."""
+        return True
+
     def close(self) -> Closing:
         """Remove the Result's own files. An `output` is never touched."""
         return self._kept.release() or _remove(None, 0)
@@ -108,7 +122,7 @@ class BaseResult:
         self.close()
 
     def as_source(self) -> StoredPairs:
-        """Return the pairs as the source of another job. Passing the Result itself does the same."""
+        """Return the pairs or records as the source of another job. Passing the Result itself does the same."""
         kind = StoredRecords if self._kept.holds_records else StoredPairs
         return kind(self._files(), self._kept.classes, owner=self)
 
@@ -122,34 +136,45 @@ class BaseResult:
         return report
 
     def __repr__(self) -> str:
-        head, pairs = self._head(5), self._count()
-        preview = f": {brief(head)[1:-1]}{', ...' * (pairs > 5)}" if head else ""
-        facts = f"{pairs:,} pairs{self._whereabouts()}, {self.history.total_seconds:.2f} s"
+        head = self._preview(5)
+        preview = f": {brief(head)[1:-1]}{', ...' * (len(self) > 5)}" if head else ""
+        facts = f"{len(self):,} {self._noun}s{self._whereabouts()}, {self.history.total_seconds:.2f} s"
         return f"<Result of {self.history.name!r}, {facts}{preview}>"
 
     def _repr_html_(self) -> str:
         from aiomr.report.preview import preview
 
-        return str(preview(self.history, self._head(_PREVIEWED), self._count(), self._whereabouts()))
+        return str(preview(self.history, self._preview(_PREVIEWED), len(self), self._noun, self._whereabouts()))
 
-    def _count(self) -> int:
-        stats = self.stats
-        return (stats.reduce if self.history.partitions else stats.map).records_out
+    @property
+    def _noun(self) -> str:
+        return "record" if self._kept.holds_records else "pair"
 
     def _whereabouts(self) -> str:
         return f" in {self.output}" if self.output else "" if self._kept.release.alive else " (closed)"
 
-    def _head(self, count: int) -> list[tuple[Any, Any]]:
-        return list(islice(self, count)) if self._kept.release.alive and not self.output else []
+    def _preview(self, count: int) -> list[Any]:
+        try:
+            return self._head(count)
+        except UsageError:  # there is nothing to read, or Python has no objects for it
+            return []
+
+    def _head(self, count: int) -> list[Any]:
+        self._files()
+        left, head = COUNT.check("n", count), list[Any]()
+        blocks = self._columns()
+        while len(head) < left and (block := next(blocks, None)):
+            head += _records(*(None if side is None else side[: min(left - len(head), len(side))] for side in block))
+        return head
 
     def _files(self) -> Sequence[StoredFile]:
         if self.output:
             raise UsageError(
-                f"this job wrote its pairs to {self.output}. Read them from there, "
+                f"this job wrote its {self._noun}s to {self.output}. Read them from there, "
                 "or run it without output= to keep them in the Result"
             )
         if not self._kept.release.alive:
-            raise UsageError("this Result has been closed, and its pairs are gone")
+            raise UsageError(f"this Result has been closed, and its {self._noun}s are gone")
         return self._kept.files
 
     def _columns(self) -> Pairs:
@@ -160,15 +185,13 @@ class BaseResult:
             raise
 
     def _lists(self) -> Iterator[Iterable[Any]]:
-        """Convert each block to Python objects. Pairs are zipped only as they are taken, which is quicker."""
-        for keys, values in self._columns():
-            yield to_records(None, values) if keys is None else zip(objects.to_list(keys), objects.to_list(values))
+        return starmap(_records, self._columns())
 
     def _to_dict(self) -> dict[Any, Any]:
         table: dict[Any, Any] = {}
         count = 0
         for keys, values in self._columns():
-            pairs = to_records(keys, values)
+            pairs = _records(keys, values)
             for record in pairs if keys is None else ():
                 if not isinstance(record, tuple) or len(record) != 2:
                     raise UsageError(
@@ -179,7 +202,7 @@ class BaseResult:
                 table.update(pairs)
             except TypeError as error:
                 raise UsageError(f"the keys cannot be those of a dict ({error}); iterate over the pairs") from None
-            if len(table) != (count := count + len(pairs)):
+            if len(table) != (count := count + len(values)):
                 raise UsageError(
                     f"the key {brief(self._first_duplicate())} has more than one value, so a dict would lose some. "
                     "Iterate over the pairs, or have the reducer yield one for each key"
@@ -194,31 +217,45 @@ class BaseResult:
             seen.add(key)
         return None
 
-    def _to_arrow(self) -> pa.Table:
-        blocks = list(self._columns()) or [(pa.nulls(0), pa.nulls(0))]
-        sides = ([block[side] for block in blocks] for side in (0, 1))
-        return pa.table([batches.to_chunked(side) for side in sides], ["key", "value"])
+    def _to_arrow(self, columns: Columns) -> pa.Table:
+        from aiomr.formats.memory import tables  # workers import this module, and never need that one
 
-    def _to_pandas(self) -> pandas.DataFrame:
-        try:
-            import pandas
-        except ImportError:
-            raise UsageError("to_pandas() needs pandas: pip install pandas") from None
-        blocks = list(self._columns()) or [(pa.nulls(0), pa.nulls(0))]
-        frame = {}
-        for name, side in zip(("key", "value"), zip(*blocks)):
-            kinds = {column.type for column in side}
-            if len(kinds) == 1 and batches.is_plain(*kinds) and all(map(batches.is_utf8, side)):
-                frame[name] = pa.chunked_array(side).to_pandas()
-            else:  # as objects, so that tuples stay tuples and ints stay ints
-                frame[name] = pandas.Series([item for part in side for item in objects.to_list(part)], dtype=object)
-        return pandas.DataFrame(frame)
+        return tables.to_arrow(self._columns(), columns, are_records=self._kept.holds_records)
+
+    def _to_pandas(self, columns: Columns) -> pandas.DataFrame:
+        from aiomr.formats.memory import tables
+
+        frame: pandas.DataFrame = tables.to_pandas(
+            _library("pandas"), self._columns(), columns, are_records=self._kept.holds_records
+        )
+        return frame
+
+    def _to_polars(self, columns: Columns) -> polars.DataFrame:
+        frame: polars.DataFrame = _library("polars").from_arrow(self._to_arrow(columns))
+        return frame
+
+
+def _records(keys: Column | None, values: Column) -> Iterable[Any]:
+    """Convert a block to Python objects. Pairs are zipped only as they are taken, which is quicker."""
+    if keys is not None:
+        return zip(objects.to_list(keys), objects.to_list(values))
+    try:
+        return to_records(None, values)
+    except foreign.NoPythonForm as error:
+        raise UsageError(f"{error}, or read the Result with to_arrow()") from None
+
+
+def _library(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        raise UsageError(f"to_{name}() needs {name}: pip install {name}") from None
 
 
 class Result(BaseResult):
-    """The pairs of a finished job, or the folder that it wrote, with its `counters`, `stats` and `history`.
+    """The pairs or records of a finished job, or the folder that it wrote, with its `counters`, `stats` and `history`.
 
-    The pairs stay in temporary files until the Result is closed or dropped. They outlive the pool, and can be read any
+    They stay in temporary files until the Result is closed or dropped. They outlive the pool, and can be read any
     number of times. `async for` yields them partition by partition, and reads only as they are taken.
 
     Example:
@@ -229,7 +266,7 @@ class Result(BaseResult):
 
     async def __aiter__(self) -> AsyncIterator[Any]:
         lists = self._lists()
-        while block := await asyncio.to_thread(next, lists, None):
+        while (block := await asyncio.to_thread(next, lists, None)) is not None:
             for record in block:
                 yield record
 
@@ -237,13 +274,29 @@ class Result(BaseResult):
         """Return the pairs as a dict. A key that comes twice raises a UsageError."""
         return await asyncio.to_thread(self._to_dict)
 
-    async def to_arrow(self) -> pa.Table:
-        """Return the pairs as an Arrow table, with the columns `key` and `value`."""
-        return await asyncio.to_thread(self._to_arrow)
+    async def head(self, n: int = 10) -> list[Any]:
+        """Return a list of the first `n` pairs or records. It reads no further."""
+        return await asyncio.to_thread(self._head, n)
 
-    async def to_pandas(self) -> pandas.DataFrame:
-        """Return the pairs as a DataFrame, with the columns `key` and `value`."""
-        return await asyncio.to_thread(self._to_pandas)
+    async def to_arrow(self, columns: Columns = None) -> pa.Table:
+        """Return the pairs or records as an Arrow table.
+
+        Pairs have the columns `key` and `value`. A dict, dataclass or namedtuple has a column for each field, and any
+        other record is the column `value`. What a batch step gave keeps its schema.
+
+        Args:
+            columns: For pairs and tuples, a name for each field, with None to leave one out and "*" for the entries of
+                a dict. For records whose fields have names, the ones to keep.
+        """
+        return await asyncio.to_thread(self._to_arrow, columns)
+
+    async def to_pandas(self, columns: Columns = None) -> pandas.DataFrame:
+        """Return a pandas DataFrame, with the columns that `to_arrow` gives."""
+        return await asyncio.to_thread(self._to_pandas, columns)
+
+    async def to_polars(self, columns: Columns = None) -> polars.DataFrame:
+        """Return a Polars DataFrame, with the columns that `to_arrow` gives."""
+        return await asyncio.to_thread(self._to_polars, columns)
 
     async def __aenter__(self) -> Self:
         return self
@@ -269,10 +322,26 @@ class SyncResult(BaseResult):
         """Return the pairs as a dict. A key that comes twice raises a UsageError."""
         return self._to_dict()
 
-    def to_arrow(self) -> pa.Table:
-        """Return the pairs as an Arrow table, with the columns `key` and `value`."""
-        return self._to_arrow()
+    def head(self, n: int = 10) -> list[Any]:
+        """Return a list of the first `n` pairs or records. It reads no further."""
+        return self._head(n)
 
-    def to_pandas(self) -> pandas.DataFrame:
-        """Return the pairs as a DataFrame, with the columns `key` and `value`."""
-        return self._to_pandas()
+    def to_arrow(self, columns: Columns = None) -> pa.Table:
+        """Return the pairs or records as an Arrow table.
+
+        Pairs have the columns `key` and `value`. A dict, dataclass or namedtuple has a column for each field, and any
+        other record is the column `value`. What a batch step gave keeps its schema.
+
+        Args:
+            columns: For pairs and tuples, a name for each field, with None to leave one out and "*" for the entries of
+                a dict. For records whose fields have names, the ones to keep.
+        """
+        return self._to_arrow(columns)
+
+    def to_pandas(self, columns: Columns = None) -> pandas.DataFrame:
+        """Return a pandas DataFrame, with the columns that `to_arrow` gives."""
+        return self._to_pandas(columns)
+
+    def to_polars(self, columns: Columns = None) -> polars.DataFrame:
+        """Return a Polars DataFrame, with the columns that `to_arrow` gives."""
+        return self._to_polars(columns)

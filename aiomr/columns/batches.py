@@ -19,7 +19,10 @@ from aiomr.columns.collect import Collector, to_column
 from aiomr.columns.keys import Use
 from aiomr.errors import UsageError, brief
 
-_HOW = "a batch mapper must return (keys, values): each an Arrow array, a NumPy array, a list or a tuple of these"
+_HOW = (
+    "a batch mapper must return (keys, values): each an Arrow array, a NumPy array, a list or a tuple of these. "
+    "A table of two columns will do too, and so will a pandas Series whose index holds the keys"
+)
 _PIECE_BYTES = 2 << 20
 _PIECE_ROWS = 1 << 17
 # The range of days and of microseconds that Python's classes can hold. Arrow's types go further.
@@ -35,6 +38,7 @@ def pairs_from_batch(returned: Any, key_use: Use) -> Iterator[tuple[Column, Colu
     The result is cut up before it is converted, because a constant, a dictionary or a list that repeats one object
     can be far larger as a column than it was for the mapper.
     """
+    returned = _as_keys_and_values(returned)
     if not isinstance(returned, tuple) or len(returned) != 2:
         raise UsageError(f"{_HOW}, but it returned {brief(returned)}")
     returned = _listed(tuple(returned))
@@ -48,6 +52,41 @@ def pairs_from_batch(returned: Any, key_use: Use) -> Iterator[tuple[Column, Colu
         yield from ((keys, values) for keys, values in _aligned(streams))
     except foreign.NoPythonForm as error:
         raise UsageError(f"the batch mapper returned a column that cannot be used: {error}") from None
+
+
+def _as_keys_and_values(data: Any) -> Any:
+    """Take a table or a Series apart into `(keys, values)`. Anything else is returned as it is."""
+    if foreign.is_a(data, "pandas", "Series"):
+        is_numbered = foreign.is_a(data.index, "pandas", "RangeIndex") and data.index.name is None
+        if is_numbered and len(data) and data.name not in ("count", "proportion"):  # as `value_counts` names them
+            raise UsageError(
+                "the batch mapper returned a Series whose index only numbers its rows. Return (keys, series); "
+                "or, if those numbers are the keys, (series.index, series)"
+            )
+        return _index_keys(data.index), data
+    if foreign.is_a(data, "pandas", "DataFrame"):
+        columns = [column for _, column in data.items()]
+        if columns and any(name is not None for name in data.index.names):  # as from `groupby`
+            return _index_keys(data.index), columns[0] if len(columns) == 1 else tuple(columns)
+    elif foreign.is_a(data, "polars", "DataFrame"):
+        columns = data.get_columns()
+    elif isinstance(data, pa.RecordBatch | pa.Table):
+        columns = data.columns
+    elif isinstance(data, pa.StructArray):  # as from `pyarrow.compute.value_counts`
+        columns = data.flatten()
+    else:
+        return data
+    if len(columns) != 2 and len(data):
+        raise UsageError(
+            f"the batch mapper returned a table of {len(columns)} columns, but only one of two can be its keys and "
+            "values. Return (keys, table) to make each row a value or, for rows with no keys, use aiomr.Map"
+        )
+    return tuple(columns) if len(data) else ([], [])
+
+
+def _index_keys(index: Any) -> Any:
+    levels = [index.get_level_values(level).to_series() for level in range(index.nlevels)]
+    return levels[0] if len(levels) == 1 else tuple(levels)
 
 
 def _listed(data: Any) -> Any:

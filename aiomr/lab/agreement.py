@@ -1,26 +1,31 @@
-"""Decide whether two outputs hold the same pairs, in any order, with floats allowed to differ in the last digits."""
+"""Decide whether two outputs hold the same pairs or records, in any order, with floats allowed to differ in the last digits."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, fields, is_dataclass
 from enum import Enum
 from typing import Any, TypeAlias
 
-Output: TypeAlias = Iterable[tuple[Any, Any]]  # it must be possible to read it more than once
+Output: TypeAlias = Iterable[Any]  # it must be possible to read it more than once
 
 _PAIRS_PER_PASS = 1 << 20
+_RECORD = "record "  # starts the name of a group of records, and never the text of a key
 _SCALARS = (str, int, float, bytes, type(None), Enum, type)
 
 
 @dataclass(frozen=True)
 class Difference:
-    """A key for which two outputs have different values."""
+    """A key for which two outputs have different values.
+
+    A record that is not a pair is its own key, and also the one value of that key each time it comes.
+    """
 
     key: Any
     expected: list[Any]  # the values that each output has for the key
     found: list[Any]
+    is_record: bool = False
 
 
 class ReferenceOutput:
@@ -43,7 +48,7 @@ class ReferenceOutput:
             for name, (key, _) in (ours | theirs).items():
                 expected, found = (side.get(name, (key, []))[1] for side in (ours, theirs))
                 if not _close(*(tuple(sorted(map(_normalised, values), key=_text)) for values in (expected, found))):
-                    return Difference(key, expected, found)
+                    return Difference(key, expected, found, name.startswith(_RECORD))
         return None
 
 
@@ -58,10 +63,23 @@ def _fingerprint(pairs: Output) -> tuple[int, int]:
 def _grouped(pairs: Output, this_pass: int, passes: int) -> dict[str, tuple[Any, list[Any]]]:
     """Return the key and the values for each key that belongs to this pass, by the key's text."""
     groups: dict[str, tuple[Any, list[Any]]] = {}
-    for key, value in pairs:
-        if hash(name := _text(_normalised(key))) % passes == this_pass:
+    for name, key, value in _named(pairs):
+        if hash(name) % passes == this_pass:
             groups.setdefault(name, (key, []))[1].append(value)
     return groups
+
+
+def _named(output: Output) -> Iterator[tuple[str, Any, Any]]:
+    for record in output:
+        if type(record) is tuple and len(record) == 2:
+            yield _text(_normalised(record[0])), *record
+        else:
+            yield _RECORD + _text(_without_floats(_normalised(record))), record, record
+
+
+def _without_floats(value: Any) -> Any:
+    """Blank the floats in a normalised value, since even rounding can part two that are close."""
+    return tuple(map(_without_floats, value)) if isinstance(value, tuple) else 0.0 if isinstance(value, float) else value
 
 
 def _normalised(value: Any) -> Any:

@@ -129,16 +129,16 @@ class _Timer:
 
     def __init__(self, job: Chainable, source: Sources, stack: AsyncExitStack, *, check: bool) -> None:
         self._job, self._source, self._stack, self._check = job, source, stack, check
-        self._first: tuple[Variant, ReferenceOutput] | None = None
+        self._firsts: dict[int | None, tuple[Variant, ReferenceOutput]] = {}  # by `limit`, which changes the answer
         self._written: set[str] = set()
 
     async def warm_up(self, candidate: _Candidate) -> None:
         """Run a variant untimed. Any `output` is left out, so that the Result has pairs to check."""
         options: dict[str, Any] = candidate.options | {"output": None}
         result = await candidate.pool.run(self._job, self._source, **options)
-        if self._check and not self._first:
+        if self._check and (limit := options.get("limit")) not in self._firsts:
             await self._stack.enter_async_context(result)
-            self._first = candidate.variant, await asyncio.to_thread(ReferenceOutput, result)
+            self._firsts[limit] = candidate.variant, await asyncio.to_thread(ReferenceOutput, result)
         else:
             await self._check_and_close(candidate.variant, result)
 
@@ -157,12 +157,13 @@ class _Timer:
 
     async def _check_and_close(self, variant: Variant, result: Result) -> None:
         async with result:
-            if not self._first or result.output:
+            if not self._check or result.output:
                 return
-            first, reference = self._first
+            first, reference = self._firsts[variant.settings.get("limit")]
             if differs := await asyncio.to_thread(reference.difference, result):
+                subject = "the records include" if differs.is_record else f"the key {brief(differs.key)} has"
                 raise OutputsDiffer(
-                    f"the runs disagree: the key {brief(differs.key)} has {brief(differs.expected)} with {first}, "
+                    f"the runs disagree: {subject} {brief(differs.expected)} with {first}, "
                     f"but {brief(differs.found)} with {variant}. If the job has a combiner, try aiomr.check_combiner. "
                     "If it is meant to be random, pass check=False"
                 )
