@@ -50,7 +50,7 @@ def test_the_async_forms():
 
 
 def test_an_output_has_a_length_but_no_head(pool, tmp_path):
-    result = result_of(pool, "a b a".split(), aiomr.Job(lambda word: [(word, 1)], aiomr.Sum()), output=tmp_path / "o")
+    result = result_of(pool, ["a", "b", "a"], aiomr.Job(lambda word: [(word, 1)], aiomr.Sum()), output=tmp_path / "o")
     assert len(result) == 2
     with pytest.raises(aiomr.UsageError, match="wrote its pairs"):
         result.head()

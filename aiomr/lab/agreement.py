@@ -1,4 +1,4 @@
-"""Decide whether two outputs hold the same pairs or records, in any order, with floats allowed to differ in the last digits."""
+"""Decide whether two outputs hold the same pairs or records, in any order. Floats may differ in their last digits."""
 
 from __future__ import annotations
 
@@ -79,7 +79,9 @@ def _named(output: Output) -> Iterator[tuple[str, Any, Any]]:
 
 def _without_floats(value: Any) -> Any:
     """Blank the floats in a normalised value, since even rounding can part two that are close."""
-    return tuple(map(_without_floats, value)) if isinstance(value, tuple) else 0.0 if isinstance(value, float) else value
+    return (
+        tuple(map(_without_floats, value)) if isinstance(value, tuple) else 0.0 if isinstance(value, float) else value
+    )
 
 
 def _normalised(value: Any) -> Any:
