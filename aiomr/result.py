@@ -179,7 +179,7 @@ class BaseResult:
 
     def _columns(self) -> Pairs:
         try:
-            yield from self.as_source().pairs()
+            yield from self.as_source().pairs(with_empty=True)
         except CorruptRun:
             self._files()  # the likelier cause is that it has been closed meanwhile
             raise

@@ -8,6 +8,7 @@ from decimal import Decimal
 
 import pyarrow as pa
 import pytest
+from support.helpers import cli
 
 import aiomr
 from aiomr.lab.agreement import ReferenceOutput
@@ -87,6 +88,20 @@ def test_a_batch_keeps_its_schema(pool):
     assert "3 records" in repr(result)
     with pytest.raises(aiomr.UsageError, match="to_arrow"):
         list(result)
+
+
+def test_a_batch_filter_that_keeps_nothing_keeps_the_columns(pool):
+    table = pa.table({"n": pa.array([1, 2], pa.int8())})
+    result = pool.run_sync(aiomr.Filter(aiomr.batched(lambda batch: batch["n"].is_null())), table)
+    assert (list(result), result.head(), list(pool.run_sync(SAME, result))) == ([], [], [])
+    assert result.to_arrow().equals(table.slice(0, 0))
+
+
+def test_the_shell_prints_the_first_records(tmp_path):
+    (tmp_path / "job.py").write_text("import aiomr\njob = aiomr.Map(lambda line: {'n': int(line)})")
+    (tmp_path / "in.txt").write_text("1\n2\nx\n")
+    done = cli("run", f"{tmp_path}/job.py:job", tmp_path / "in.txt", "--limit=2", "--output-format=csv", "-w1")
+    assert done.stdout.split() == ["n", "1", "2"], done.stderr
 
 
 @pytest.mark.parametrize(

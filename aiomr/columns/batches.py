@@ -316,7 +316,9 @@ def block_to_batch(keys: Column | None, values: Column | pa.RecordBatch) -> pa.A
 def records_from_batch(returned: Any, who: str) -> Iterator[tuple[None, Column | pa.RecordBatch]]:
     """Yield what a batch step returned, a few MB at a time. A table stays Arrow data, with its exact schema."""
     if (table := _as_table(returned, who)) is not None:
-        for batch in table.to_batches(_PIECE_ROWS):
+        if not len(table):  # it still shows the schema
+            yield None, pa.RecordBatch.from_pylist([], table.schema)
+        for batch in filter(len, table.to_batches(_PIECE_ROWS)):
             for piece in foreign.in_pieces(batch, _PIECE_BYTES):
                 # A copy, because the step may fill the same buffers for its next batch.
                 columns = [pa.concat_arrays([column]) for column in piece.columns]

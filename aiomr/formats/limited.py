@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from aiomr.errors import InputError, UsageError
 from aiomr.formats.base import BadRecord, Chunk, Form, Planning, Segment, Source, Span, pack
+from aiomr.storage.growth import Log
 from aiomr.task_context import context
 
 
@@ -69,7 +70,8 @@ class LimitedSource(Source):
             nonlocal count
             count += 1
 
-        chunks = self._read_original(segment, self._form, reject)
+        log = segment.log and Log(segment.path, segment.size, segment.log, is_first_attempt=True)
+        chunks = self._read_original(segment, Span(segment.path, segment.size, 0, 0, self._form, reject, log=log))
         try:
             # One chunk at a time, so that the job can be cancelled.
             while count < enough and (chunk := await planning.in_thread(partial(next, chunks, None))):
@@ -84,11 +86,9 @@ class LimitedSource(Source):
                 chunks.close()
         return count, max((end - segment.start) // max(count, 1), 1)
 
-    def _read_original(
-        self, segment: Segment, form: Form, reject: Callable[[BadRecord], None]
-    ) -> Generator[Chunk, None, None]:
-        span = Span(segment.path, segment.size, segment.start, segment.end, form, reject, segment.detail)
-        yield from self._source.read(span)
+    def _read_original(self, segment: Segment, like: Span) -> Generator[Chunk, None, None]:
+        """Read the whole of one of the source's own segments, in the manner of the span `like`."""
+        yield from self._source.read(replace(like, start=segment.start, end=segment.end, detail=segment.detail))
 
     def read(self, span: Span) -> Iterator[Chunk]:
         original, stride = span.detail
@@ -106,7 +106,7 @@ class LimitedSource(Source):
                 raise _Enough
 
         with suppress(_Enough):
-            for chunk in self._read_original(original, span.form, reject) if own() else ():
+            for chunk in self._read_original(original, replace(span, reject=reject)) if own() else ():
                 first, seen = seen, seen + _length(chunk.data)
                 if (start := max(first, own().start)) < (stop := min(seen, own().stop)):
                     data, place = _sliced(chunk.data, start - first, stop - first), chunk.place

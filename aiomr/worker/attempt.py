@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, TypeVar
 
+import pyarrow as pa
+
 from aiomr.errors import InputError
 from aiomr.formats.base import Pairs
 from aiomr.formats.memory.stored import store
@@ -142,11 +144,16 @@ class WorkerAttempt:
         output = Output([])
 
         def counted() -> Pairs:
+            empty = None
             for keys, values in self.timed(stage, pairs):
                 if len(values):
                     output.records += len(values)
                     self._tick()
                     yield keys, values
+                elif isinstance(values, pa.RecordBatch):
+                    empty = values
+            if empty is not None and not output.records and not self.plan.output:
+                yield None, empty  # so that a Result with no rows has its columns
 
         with self.metrics.phase("write"):
             if self.plan.output:

@@ -7,6 +7,8 @@ from collections import Counter
 from dataclasses import dataclass
 
 import distributed
+import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from support.dask_cluster import Cluster
 from support.helpers import ROOT, WORDCOUNT, cli, eventually, listed, pairs, parts_of, run_script, script, words
@@ -56,6 +58,13 @@ def test_files_to_parts(any_pool, pool, text, tmp_path):
     pool.run_sync(WORDCOUNT, text, output=tmp_path / "here", partitions=4)
     assert parts_of(tmp_path / "there") == parts_of(tmp_path / "here")
     assert sum(part.count(b"\n") for part in parts_of(tmp_path / "there")) == len(COUNTS)
+
+
+def test_records_under_a_limit_feed_another_job(any_pool, text):
+    measure = aiomr.batched(lambda lines: pa.table({"size": pc.utf8_length(lines).cast(pa.int8())}))
+    sizes = any_pool.run_sync(aiomr.Map(measure), text, limit=100)
+    assert sizes.to_arrow().schema == pa.schema({"size": pa.int8()})
+    assert list(any_pool.run_sync(aiomr.Map(lambda row: row["size"]), sizes, limit=70)) == list(map(len, LINES[:70]))
 
 
 def test_values_keep_their_order_and_ranges_their_sort(any_pool):

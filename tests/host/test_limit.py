@@ -97,6 +97,16 @@ def test_workers_share_one_compressed_file_through_crashes_and_splits(pool, tmp_
     assert result.stats.map_tasks >= 2
 
 
+def test_a_log_may_grow_under_a_limit(pool, tmp_path):
+    def append(line):
+        with open(path, "a") as log:
+            log.write("more\n")
+        return line
+
+    (path := tmp_path / "log").write_text("a\nb\nc\n")
+    assert list(pool.run_sync(aiomr.Map(append), path, limit=10)) == ["a", "b", "c"]
+
+
 def test_a_program_gets_the_first_lines(pool, tmp_path):
     (path := tmp_path / "in").write_text("".join(f"{n}\tv\n" for n in range(100)))
     assert len(list(pool.run_sync(aiomr.Job(aiomr.Command("cat")), path, limit=7))) == 7

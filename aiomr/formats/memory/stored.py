@@ -73,11 +73,11 @@ class StoredPairs(Source):
             size = int(planning.split_size * per_byte) + 1
         yield pack(segments, size)
 
-    def pairs(self) -> Pairs:
-        """Read all the blocks in this process."""
+    def pairs(self, *, with_empty: bool = False) -> Pairs:
+        """Read all the blocks in this process. An empty one is a RecordBatch that was kept for its schema."""
         for file in self._files:
             run = Run.open(file.path)
-            yield from (self._unpacked(run.read(entry)) for entry in run.entries)
+            yield from (self._unpacked(run.read(entry)) for entry in run.entries if entry.records or with_empty)
 
     def reader(self) -> Source:
         return type(self)()

@@ -41,6 +41,7 @@ def to_pandas(pandas: Any, blocks: Pairs, columns: Iterable[str | None] | None, 
 def _gather(given: Pairs, layout: Layout) -> pa.Table | _Columns:
     """Lay the blocks out as columns. If they are all RecordBatches, they make a table with their own schema."""
     blocks = list(given)
+    blocks = [block for block in blocks if len(block[1])] or blocks[:1]
     if not blocks:
         return {name: [pa.nulls(0)] for name in layout.declared({})}
     if layout.takes_records and not layout.names and not any(_has_rows(values) for _, values in blocks):
