@@ -70,7 +70,7 @@ class LimitedSource(Source):
             nonlocal count
             count += 1
 
-        log = segment.log and Log(segment.path, segment.size, segment.log, is_first_attempt=True)
+        log = Log(segment.path, segment.size, segment.log, is_first_attempt=True) if segment.log else None
         chunks = self._read_original(segment, Span(segment.path, segment.size, 0, 0, self._form, reject, log=log))
         try:
             # One chunk at a time, so that the job can be cancelled.
