@@ -13,6 +13,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from support.helpers import ENV, ROOT, cli
 
@@ -212,6 +213,36 @@ def test_join_of_files(tmp_path):
     right = saved(tmp_path / "orders.csv", ["customer,item", *map(",".join, orders)])
     expected = [(key, (name, item)) for key, name in names.items() for item in grouped(orders).get(key, [None])]
     assert Counter(printed_pairs("join", left, right)) == Counter(expected)
+
+
+def test_logs_to_parquet(tmp_path):
+    rng, lines, expected = random.Random(3), ["  the end of an earlier entry"], []
+    for number in range(300):
+        day, level = f"2026-03-0{rng.randrange(1, 4)}", rng.choice(["DEBUG", "INFO", "ERROR"])
+        trace = [f"  at 2026-01-01 frame {depth}" for depth in range(rng.randrange(3))]
+        lines += [f"{day} 10:00:00 {level} event {number}", *trace]
+        expected += [(day, level, f"event {number}", "\n".join(trace) or None)] * (level != "DEBUG")
+    done = execute("logs_to_parquet", tmp_path / "table", saved(tmp_path / "app.log", lines))
+    assert done.returncode == 0, done.stderr
+    table = pq.read_table(tmp_path / "table", columns=["day", "level", "message", "trace"])
+    assert Counter(tuple(row.values()) for row in table.to_pylist()) == Counter(expected)
+
+
+def test_near_duplicates(pool):
+    rng = random.Random(4)
+    texts = [" ".join(f"w{rng.randrange(500)}" for _ in range(100)) for _ in range(40)]
+    copies = [f"{rng.choice(texts)} w{number}" for number in range(30)]
+    given = [{"id": number, "text": text} for number, text in enumerate([*texts, "", *copies])]
+    kept = example("near_duplicates").deduplicate(pool, aiomr.items(rng.sample(given, len(given))))
+    assert sorted(kept, key=lambda document: document["id"]) == given[:41]
+
+
+def test_broadcast_join():
+    assert [tuple(row.values()) for row in printed_pairs("broadcast_join")] == [
+        ("NW", 12, 5, "Northwind"),
+        ("SK", 7, -3, "Skylark"),
+        ("ZZ", 1, 40, None),
+    ]
 
 
 def exact_ranks(lines):
