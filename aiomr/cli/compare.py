@@ -11,7 +11,8 @@ from typing import Any
 
 from aiomr.checks import Number
 from aiomr.cli import flags, inputs
-from aiomr.cli.loading import load_job
+from aiomr.cli.advice import in_shell_terms
+from aiomr.cli.loading import ARGUMENTS_HELP, JOB_HELP, load_job, split_arguments
 from aiomr.errors import UsageError
 from aiomr.host.blocking import LoopThread
 from aiomr.lab.comparison import compare
@@ -30,8 +31,10 @@ _POLICIES: dict[str, policies.Policy] = {
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="aiomr compare", description="Time a job under several settings.")
-    parser.add_argument("job", metavar="FILE.py:JOB", help="a Python file, and the name of an aiomr.Job in it")
+    parser = argparse.ArgumentParser(
+        prog="aiomr compare", description="Time a job under several settings.", epilog=ARGUMENTS_HELP
+    )
+    parser.add_argument("job", metavar="FILE.py:JOB", help=JOB_HELP)
     inputs.add_input_flags(parser)
     add = parser.add_argument_group("comparison").add_argument
     add(
@@ -51,7 +54,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str]) -> int:
-    arguments = _parser().parse_intermixed_args(argv)
+    ours, jobs_own = split_arguments(argv)
+    arguments = _parser().parse_intermixed_args(ours)
     settings = flags.options_from(arguments)
     for name, choices in arguments.vary:
         if name in settings or name in ("job", "source", "repeats", "check", "pool"):
@@ -61,12 +65,12 @@ def main(argv: Sequence[str]) -> int:
         kind_of(path)
         if not Path(path).parent.is_dir():
             raise UsageError(f"the folder for {path} does not exist")
-    with redirect_stdout(sys.stderr), inputs.open_source(arguments) as source:
+    with redirect_stdout(sys.stderr), in_shell_terms(), inputs.open_source(arguments) as source:
         read = {Path(file.path).resolve() for file in source.files()}
         for path in arguments.save:
             if Path(path).resolve() in read:
                 raise UsageError(f"--save would replace the input {path}; choose another name")
-        job, thread = load_job(arguments.job), LoopThread()
+        job, thread = load_job(arguments.job, jobs_own), LoopThread()
         try:
             found = thread.call(
                 compare(job, source, repeats=arguments.repeats, check=not arguments.no_check, **settings)

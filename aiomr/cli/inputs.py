@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 import inspect
 import os
-import shutil
-import sys
+import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from datetime import date, datetime
@@ -14,20 +14,26 @@ from decimal import Decimal
 from typing import Any
 
 import aiomr
-from aiomr.errors import UsageError
+from aiomr.cli import pipes
+from aiomr.errors import Error, UsageError
 from aiomr.formats.base import Format
 from aiomr.job import Chainable
+from aiomr.settings import RunSettings
 from aiomr.steps import fuse
 from aiomr.storage.scratch import Scratch
 
 FORMATS = ("text", "csv", "jsonl", "parquet", "avro", "sequencefile")
 _TYPES = {kind.__name__.lower(): kind for kind in (str, int, float, bool, date, datetime, Decimal)}
-_OPTIONS = (
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "f": "\f", "0": "\0", "\\": "\\"}
+OPTIONS = (
     "encoding",
     "errors",
     "whole_files",
     "delimiter",
+    "record_start",
     "quoting",
+    "escape",
+    "null_values",
     "decimal",
     "header",
     "skip_rows",
@@ -38,14 +44,26 @@ _OPTIONS = (
 
 
 def add_input_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("inputs", metavar="INPUT", nargs="+", help="files, folders or globs, or - for standard input")
+    parser.add_argument("inputs", metavar="INPUT", nargs="+", help="files, folders, globs or pipes, or - for stdin")
     add = parser.add_argument_group("input").add_argument
-    add("-f", "--format", choices=FORMATS, type=str.lower, default="text", help="default: text")
+    add(
+        "-f",
+        "--format",
+        choices=(*FORMATS, "files"),
+        type=str.lower,
+        default="text",
+        help="default: text. With files, each file is one bytes record",
+    )
+    add("--input-codec", metavar="CODEC", help="such as gzip or none (default: by extension, or a pipe's first bytes)")
     add("--encoding", help="the text encoding of the input (default: utf-8)")
     add("--errors", help="what to do with bytes that do not decode, such as replace")
     add("--whole-files", action="store_true", default=None, help="each text file is one record")
+    add("--record-delimiter", type=_unescaped, metavar="TEXT", help=r"what ends a text record, such as '\n\n' or '\0'")
+    add("--record-start", metavar="REGEX", help="a text record begins at each line that matches")
     add("--delimiter", type=delimiter, help="between CSV fields, such as ';' or tab (default: the one in its header)")
     add("--quoting", action=argparse.BooleanOptionalAction, help='whether " encloses CSV fields (default: yes)')
+    add("--escape", metavar="CHARACTER", help="what escapes a quote in a CSV field, such as a backslash")
+    add("--null-values", type=names, action="extend", metavar="NA,NULL", help="CSV cells that stand for None")
     add("--decimal", metavar="MARK", help="the decimal mark in a CSV file (default: a point)")
     add("--header", action=argparse.BooleanOptionalAction, help="whether a CSV file has a header (default: yes)")
     add(
@@ -57,36 +75,62 @@ def add_input_flags(parser: argparse.ArgumentParser) -> None:
 
 
 @contextmanager
-def open_source(arguments: argparse.Namespace) -> Iterator[Format]:
-    """Make the source that the flags describe. Standard input is saved to a file, so that it can be read again."""
-    options = {name: getattr(arguments, name) for name in _OPTIONS}
-    paths = ["-" if path == "/dev/stdin" else path for path in arguments.inputs]
-    source = make_format(arguments.format, paths, **options)
-    if source.paths.count("-") > 1:
-        raise UsageError("standard input (-) can be read only once")
+def open_sources(arguments: argparse.Namespace, job: Chainable) -> Iterator[Format | dict[str, Format]]:
+    """Make the source that the flags describe. A job with named sources takes inputs as NAME=PATH, and gets a dict."""
+    mapper = fuse(job)[0].job.mapper
+    if not isinstance(mapper, Mapping):
+        with open_source(arguments) as source:
+            yield source
+        return
+    given = [each.partition("=") for each in arguments.inputs]
+    if {name for name, _, path in given if path} != set(mapper) or not all(path for _, _, path in given):
+        raise UsageError(f"this job has named sources; give {' '.join(f'{name}=PATH' for name in mapper)}")
+    _check_read_once([path for _, _, path in given])
+    paths = {name: [path for each, _, path in given if each == name] for name in mapper}
+    each_own = {name: argparse.Namespace(**vars(arguments) | {"inputs": paths[name]}) for name in mapper}
     with ExitStack() as stack:
-        if "-" in source.paths:
-            saved = os.path.join(stack.enter_context(scratch_folder(arguments)), "stdin")
-            with open(saved, "wb") as file:
-                shutil.copyfileobj(sys.stdin.buffer, file)
-            source.paths[source.paths.index("-")] = saved
-        yield source
+        yield {name: stack.enter_context(open_source(own)) for name, own in each_own.items()}
 
 
 @contextmanager
-def open_sources(arguments: argparse.Namespace, job: Chainable) -> Iterator[Format | dict[str, Format]]:
-    """Like `open_source`, but for a job with named sources it takes inputs as NAME=PATH, and gives a dict."""
-    mapper = fuse(job)[0].job.mapper
+def open_source(arguments: argparse.Namespace) -> Iterator[Format]:
+    """Make one source. Its pipes are saved to files, which errors call by the pipes' names."""
+    options = {name: getattr(arguments, name) for name in OPTIONS} | {"codec": arguments.input_codec}
+    if arguments.record_delimiter is not None:
+        if arguments.format != "text" or arguments.delimiter is not None:
+            raise UsageError("--record-delimiter is for the text format, and --delimiter for the fields of CSV")
+        options["delimiter"] = arguments.record_delimiter
+    source = make_format(arguments.format, arguments.inputs, **options)
+    _check_read_once(source.paths)
+    settings = RunSettings.declared()
+    enough, may_skip = (
+        None if (given := getattr(arguments, name, None)) is None else settings[name].parse(name, given)
+        for name in ("limit", "skip_bad_records")
+    )
+    # Only the start of the next record shows that one of several lines has ended.
+    if enough is not None and (arguments.format == "csv" or options["delimiter"] or options["record_start"]):
+        enough += 1
+    originals = {}
     with ExitStack() as stack:
-        if not isinstance(mapper, Mapping):
-            yield stack.enter_context(open_source(arguments))
-            return
-        given = [each.partition("=") for each in arguments.inputs]
-        if {name for name, _, path in given if path} != set(mapper) or not all(path for _, _, path in given):
-            raise UsageError(f"this job has named sources; give {' '.join(f'{name}=PATH' for name in mapper)}")
-        paths = {name: [path for each, _, path in given if each == name] for name in mapper}
-        each_own = {name: argparse.Namespace(**vars(arguments) | {"inputs": paths[name]}) for name in mapper}
-        yield {name: stack.enter_context(open_source(own)) for name, own in each_own.items()}
+        for index, path in enumerate(source.paths):
+            if pipes.is_pipe(path):
+                folder = stack.enter_context(scratch_folder(arguments))
+                os.mkdir(folder := os.path.join(folder, "pipe"))
+                saved = pipes.save(path, folder, source, None if arguments.whole_files else enough, may_skip or 0)
+                source.paths[index], originals[saved] = saved, pipes.name_of(path)
+        try:
+            yield source
+        except Error as error:
+            for saved, name in originals.items():
+                error.args = (str(error).replace(saved, name),)
+            raise
+
+
+def _check_read_once(paths: list[str]) -> None:
+    counts = Counter(pipes.name_of(path) for path in paths if pipes.is_pipe(path) and path != os.devnull)
+    for name, count in counts.items():
+        if count > 1:
+            raise UsageError(f"{name} can be read only once, but it is named {count} times")
 
 
 def make_format(name: str, paths: Any, **options: Any) -> Format:
@@ -117,7 +161,13 @@ def names(given: str) -> list[str]:
 
 
 def delimiter(given: str) -> str:
-    return "\t" if given in ("tab", "\\t") else given
+    return "\t" if given == "tab" else _unescaped(given)
+
+
+def _unescaped(given: str) -> str:
+    """Replace escapes such as `\\n` and `\\x1e`, since a shell makes these characters hard to type."""
+    escape = r"\\(?:x([0-7][0-9a-fA-F])|([nrtf0\\]))"
+    return re.sub(escape, lambda match: chr(int(match[1], 16)) if match[1] else _ESCAPES[match[2]], given)
 
 
 def _types(given: str) -> dict[str, type]:

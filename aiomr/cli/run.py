@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 from aiomr.cli import flags, inputs
-from aiomr.cli.loading import load_job
+from aiomr.cli.advice import in_shell_terms
+from aiomr.cli.loading import ARGUMENTS_HELP, JOB_HELP, load_job, split_arguments
 from aiomr.cli.reporting import run_reported
 from aiomr.cli.summary import summarize
-from aiomr.errors import printable
+from aiomr.errors import UsageError, printable
 from aiomr.formats.base import Format
 from aiomr.formats.lines.format import StreamFormat
 from aiomr.formats.text import text
@@ -25,8 +26,8 @@ from aiomr.storage.files import File
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="aiomr run", description="Run a job on files.")
-    parser.add_argument("job", metavar="FILE.py:JOB", help="a Python file, and the name of an aiomr.Job in it")
+    parser = argparse.ArgumentParser(prog="aiomr run", description="Run a job on files.", epilog=ARGUMENTS_HELP)
+    parser.add_argument("job", metavar="FILE.py:JOB", help=JOB_HELP)
     inputs.add_input_flags(parser)
     output = parser.add_argument_group("output")
     add = output.add_argument
@@ -35,6 +36,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--output-format", choices=inputs.FORMATS, type=str.lower, default="text", help="default: text")
     add("--output-columns", type=inputs.names, metavar="A,B", help="a name for each field (default: key,value)")
     add("--output-delimiter", type=inputs.delimiter, metavar="DELIMITER", help="for CSV (default: a comma)")
+    add(
+        "--partition-by",
+        type=inputs.names,
+        metavar="A,B",
+        help="write a folder name=value for each value of these columns",
+    )
     add("--raw-output", action="store_true", default=None, help="for CSV: do not guard text that looks like a formula")
     add("--codec", help="compress the output, as in gzip or zstd")
     add("--report", metavar="FILE", help="save an HTML page about the run, even if it fails")
@@ -45,22 +52,27 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str]) -> int:
-    arguments = _parser().parse_intermixed_args(argv)
+    ours, jobs_own = split_arguments(argv)
+    arguments = _parser().parse_intermixed_args(ours)
     # Standard output is for results alone, so whatever the job's file prints joins standard error.
     results = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-    job = load_job(arguments.job)
-    output = inputs.make_format(
-        arguments.output_format,
-        arguments.output or [],
-        columns=arguments.output_columns,
-        delimiter=arguments.output_delimiter,
-        raw=arguments.raw_output,
-        codec=arguments.codec,
-    )
+    job = load_job(arguments.job, jobs_own)
+    if arguments.partition_by and not arguments.output:
+        raise UsageError("--partition-by writes folders, so it needs -o DIR")
+    with in_shell_terms(is_about_output=True):
+        output = inputs.make_format(
+            arguments.output_format,
+            arguments.output or [],
+            columns=arguments.output_columns,
+            delimiter=arguments.output_delimiter,
+            partition_by=arguments.partition_by,
+            raw=arguments.raw_output,
+            codec=arguments.codec,
+        )
     options = flags.options_from(arguments) | {"progress": sys.stderr.isatty() and not arguments.quiet}
-    with results, inputs.open_sources(arguments, job) as source:
+    with results, in_shell_terms(), inputs.open_sources(arguments, job) as source:
         run = partial(run_reported, job, source, arguments.report, **options)
         if arguments.output:
             history = run(output=output).history

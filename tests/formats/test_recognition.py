@@ -54,7 +54,7 @@ def test_standard_input():
     Path("job.py").write_text("import aiomr\njob = aiomr.Job(lambda line: [(line, 1)])")
     with open(saved(gzip.compress(TEXT)), "rb") as packed:
         done = cli("run", "job.py", "-", "--errors", "replace", "--backend", "inline", stdin=packed)
-    assert done.returncode and "compressed with gzip" in done.stderr
+    assert done.stdout == "".join(f"{line}\t1\n" for line in TEXT.decode().splitlines())
 
 
 def test_the_wrong_codec_and_one_codec_inside_another():
