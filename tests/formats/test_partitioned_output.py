@@ -62,7 +62,7 @@ def test_each_partition_has_its_rows_in_order_under_one_schema(tmp_path, monkeyp
 @pytest.mark.parametrize("tool", ["duckdb", "polars", "pyarrow", "pandas"])
 def test_other_tools_read_awkward_values(tmp_path, tool):
     module, out = pytest.importorskip(tool), tmp_path / "out"
-    values = [value for value in AWKWARD if (tool, value) != ("pandas", None)]
+    values = [value for value in AWKWARD if (tool, value) != ("pandas", None)]  # its default options fail on None
     write([{"k": value, "n": n} for n, value in enumerate(values)], aiomr.parquet(out, partition_by="k"))
     assert os.listdir(tmp_path) == ["out"]
     found = {
@@ -72,6 +72,13 @@ def test_other_tools_read_awkward_values(tmp_path, tool):
         "pandas": lambda: list(module.read_parquet(out)[["n", "k"]].itertuples(index=False, name=None)),
     }[tool]()
     assert sorted(found) == list(enumerate(values))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_aiomr_reads_awkward_values_back(tmp_path, kind):
+    rows = [{"n": f"{n:02}", "k": value} for n, value in enumerate(AWKWARD)]
+    write(rows, kind(tmp_path / "out", partition_by="k"))
+    assert sorted(read(kind(tmp_path / "out")), key=lambda row: row["n"]) == rows
 
 
 def test_a_folder_is_named_by_the_text_of_a_value(tmp_path):

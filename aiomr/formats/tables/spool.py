@@ -10,6 +10,7 @@ from __future__ import annotations
 import io
 import struct
 from collections.abc import Iterator
+from itertools import groupby, starmap
 from typing import IO, TypeAlias
 
 import numpy as np
@@ -17,11 +18,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from aiomr.columns import arrays
+from aiomr.formats.containers import grouped
 from aiomr.formats.tables import writing
 from aiomr.formats.tables.layout import Layout
 
 Partition: TypeAlias = tuple[str | None, ...]  # the text of each partition column's value
 _BUFFER_BYTES = 8 << 20  # sorting makes two copies of it
+_JOINED_BYTES = 1 << 20
 _ROW_BYTES = 32  # for the vectors that sort a row
 _LINK = struct.Struct("<qq")  # the offset of the previous piece, or -1, and the size of this one
 
@@ -67,11 +70,16 @@ class PartitionSpool:
             previous, size = _LINK.unpack(self._file.read(_LINK.size))
             pieces.append((offset + _LINK.size, size))
             offset = previous
-        for start, size in reversed(pieces):
-            self._file.seek(start)
-            yield pa.ipc.open_stream(self._file.read(size)).read_next_batch()
+        # Small pieces are joined, since a writer spends more on each batch than on a few rows.
+        for some in grouped(reversed(pieces), lambda piece: piece[1], _JOINED_BYTES):
+            for schema, alike in groupby(starmap(self._read_piece, some), lambda batch: batch.schema):
+                yield from pa.Table.from_batches(list(alike), schema).combine_chunks().to_batches()
         if partition in self._in_memory:
             yield self._in_memory[partition]
+
+    def _read_piece(self, start: int, size: int) -> pa.RecordBatch:
+        self._file.seek(start)
+        return pa.ipc.open_stream(self._file.read(size)).read_next_batch()
 
     def _spill(self) -> None:
         offset = self._file.seek(0, io.SEEK_END)
@@ -92,7 +100,7 @@ class PartitionSpool:
         schema = pa.schema([field.with_type(_sortable(field.type)) for field in schema], schema.metadata)
         (rows,) = pa.Table.from_batches(writing.conformed(held, schema), schema).combine_chunks().to_batches()
         del held
-        order, starts = _grouped(labels)
+        order, starts = _group_order(labels)
         rows, bounds = rows.take(arrays.from_numpy(order)), [*starts.tolist(), len(rows)]
         partitions = zip(*(arrays.take(label, order[starts]).to_pylist() for label in labels))
         for partition, start, stop in zip(partitions, bounds, bounds[1:]):
@@ -108,7 +116,7 @@ def _sortable(kind: pa.DataType) -> pa.DataType:
     return pa.large_binary() if pa.types.is_binary_view(kind) else kind
 
 
-def _grouped(labels: list[pa.Array]) -> tuple[arrays.Vector, arrays.Vector]:
+def _group_order(labels: list[pa.Array]) -> tuple[arrays.Vector, arrays.Vector]:
     """Return a stable order that brings rows with equal labels together, and where each group starts in it."""
     codes = []
     for label in labels:
