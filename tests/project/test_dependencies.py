@@ -70,7 +70,7 @@ def declared(*extras):
 
 def test_the_package_imports_each_dependency_and_no_other_library():
     # Only `to_pandas` imports pandas, and a user who calls that has it.
-    assert imported_by("aiomr") - {"pandas"} | {"distributed"} == declared("avro", "dask", "lzo")
+    assert imported_by("aiomr") - {"pandas", "polars"} | {"distributed"} == declared("avro", "dask", "lzo")
 
 
 def test_the_test_extra_lists_what_the_tests_import():
