@@ -69,7 +69,7 @@ def declared(*extras):
 
 
 def test_the_package_imports_each_dependency_and_no_other_library():
-    # Only `to_pandas` imports pandas, and a user who calls that has it.
+    # Only `to_pandas` and `to_polars` import these, and a user who calls one has its library.
     assert imported_by("aiomr") - {"pandas", "polars"} | {"distributed"} == declared("avro", "dask", "lzo")
 
 
