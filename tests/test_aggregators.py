@@ -35,3 +35,11 @@ def test_the_example_in_the_docstring_is_right(name):
 def test_top_refuses_what_is_not_a_count(n):
     with pytest.raises(aiomr.UsageError, match="whole number from 1 up"):
         aiomr.Top(n)
+
+
+@pytest.mark.parametrize(
+    ("aggregator", "expected"), [(aiomr.Mean(), 2), (aiomr.Count(), 3), (aiomr.CountDistinct(), 3)]
+)
+def test_sort_values_is_never_given_an_aggregators_states(pool, aggregator, expected):
+    job = aiomr.Job(lambda n: [("k", n)], aggregator, sort_values={0: "a", 2: "b", 4: "c"}.__getitem__)
+    assert pool.run_sync(job, aiomr.items([0, 2, 4]), combine=False).to_dict() == {"k": expected}

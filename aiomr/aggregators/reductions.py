@@ -39,8 +39,8 @@ class Reduction:
     combines: bool = True
     # Whether it can be the combiner of a user's reducer, which is so only if its states are ordinary values.
     serves_as_combiner: bool = False
-    # Whether it orders the values itself. If so, the job's `sort_values` has no effect, and a group that is too large
-    # for memory is sorted on disk and given to `result_of_sorted`.
+    # Whether it orders the values itself. If so, a group that is too large for memory is sorted on disk and
+    # given to `result_of_sorted`.
     needs_sorted_values: bool = False
 
     # Whether `merge` always leaves a single state.

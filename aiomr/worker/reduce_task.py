@@ -84,8 +84,9 @@ class ReduceTask:
 
     def _reduce(self, blocks: Iterator[PairBlock]) -> Pairs:
         reducer, attempt = self._job.reducer, self._attempt
-        sorts_for_itself = isinstance(reducer, Aggregator) and reduction_of(reducer).needs_sorted_values
-        if self._job.sort_values and not sorts_for_itself:
+        # Other aggregators' states are not the user's values, and their results do not depend on the order.
+        has_values = not isinstance(reducer, Aggregator) or reduction_of(reducer).serves_as_combiner
+        if self._job.sort_values and has_values:
             blocks = secondary.sort_values(blocks, value_ranker(attempt, self._job.sort_values), self._shuffle)
         if isinstance(reducer, Program) or reducer is identity:
             attempt.diverge()  # for the steps after it
