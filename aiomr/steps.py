@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from aiomr.errors import UsageError, brief
-from aiomr.job import Chainable, Job, Pipeline, check_function, is_async, is_batch_mapper, name_of
+from aiomr.job import Chainable, Job, Pipeline, batched, check_function, is_async, is_batch_mapper, name_of
 
 
 @dataclass(frozen=True)
@@ -105,6 +105,12 @@ class FusedJob:
     after: tuple[Step, ...] = ()
     is_only_steps: bool = False
 
+    def __post_init__(self) -> None:
+        before, after = [step.fn for step in self.before], [step.fn for step in self.after]
+        for mapper in self.job.mappers:
+            _refuse_shared_state([*before, mapper, *(after if self.job.reducer is None else ())])
+        _refuse_shared_state([self.job.reducer, *after])
+
     @property
     def gives_records(self) -> bool:
         """Whether its output may be other than pairs."""
@@ -124,6 +130,21 @@ class FusedJob:
         if source is None:
             return self.job.reducer is not None and _any_async(self.job.reducer, self.after)
         return _any_async(self.job.mappers[source], self.before + self.after * (self.job.reducer is None))
+
+
+def _refuse_shared_state(functions: Sequence[object]) -> None:
+    """Refuse an object with hooks that one task would use twice. What its `finish` gave could feed it for ever."""
+    seen = set()
+    for function in functions:
+        owner = function.mapper if isinstance(function, batched) else function
+        if inspect.isclass(owner) or not any(callable(getattr(owner, hook, None)) for hook in ("setup", "finish")):
+            continue
+        if id(owner) in seen:
+            raise UsageError(
+                f"one {name_of(owner)} object, which has setup() or finish(), is used in two places that run in the "
+                "same task, so they would share its state. Make a separate object for each place"
+            )
+        seen.add(id(owner))
 
 
 def _any_async(function: object, steps: Sequence[Step]) -> bool:

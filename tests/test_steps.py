@@ -209,3 +209,42 @@ def test_random_numbers_differ_between_the_tasks_that_run_a_step(pool):
     generator = random.Random(0)
     work = Job(lambda n: [(n, n)], aiomr.identity) | Map(lambda _: generator.random())
     assert len(set(pool.run_sync(work, items(range(40)), partitions=4))) == 40
+
+
+class HeldBack:
+    def setup(self):
+        self.records = []
+
+    def __call__(self, *record):
+        self.records.append(record)
+
+    def finish(self):
+        return list(self.records)
+
+
+@pytest.mark.parametrize(
+    "twice",
+    [
+        lambda held: FlatMap(held) | Map(str) | FlatMap(held),
+        lambda held: FlatMap(held) | FlatMap(batched(held)),
+        lambda held: FlatMap(held) | Job(held, Sum()),
+        lambda held: Job(held) | FlatMap(held),
+        lambda held: Job(None, held) | FlatMap(held),
+    ],
+)
+def test_one_object_with_hooks_is_refused_in_two_places_of_a_task(twice):
+    with pytest.raises(aiomr.UsageError, match="separate object for each place"):
+        aiomr.run_sync(twice(HeldBack()), items([(1, 2)]), backend="inline")
+
+
+def test_one_object_with_hooks_may_stand_on_both_sides_of_a_shuffle():
+    step = FlatMap(HeldBack())
+    work = step | Job(lambda held: [("n", held[0])], Sum()) | step
+
+    assert list(aiomr.run_sync(work, items([1, 2]), backend="inline")) == [(("n", 3),)]
+
+
+@pytest.mark.parametrize("lazy", [lambda line: (c.isdigit() for c in line), lambda line: filter(str.isdigit, line)])
+def test_filter_that_returns_an_iterator_does_not_keep_everything(lazy):
+    with pytest.raises(aiomr.TaskFailed, match="true whatever it holds"):
+        aiomr.run_sync(Filter(lazy), items(["a"]), backend="inline")

@@ -12,10 +12,11 @@ Each step has lines of its own, so a traceback tells which one failed, and the l
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from itertools import chain
-from types import CodeType, GeneratorType
+from types import CodeType, GeneratorType, NoneType
 from typing import Any
 
 from aiomr.columns.collect import as_pair
@@ -27,6 +28,7 @@ from aiomr.worker.calls import Caller, OnError, quickest, yielded
 from aiomr.worker.cursor import Cursor
 
 MOST_STEPS = 16  # in one loop, since Python nests at most twenty blocks
+_PLAINLY_TRUE_OR_FALSE = frozenset({NoneType, int, str, list, re.Match})  # spared the slower checks
 
 
 class FusedLoop:
@@ -83,9 +85,16 @@ def _checked(step: Step, returned: Any) -> Any:
     """Return what a Filter gave as a truth value, or what any other step gave as an iterable."""
     if isinstance(step, MapperStep):
         return yielded(returned, "mapper")
+    if isinstance(step, Filter) and type(returned) in _PLAINLY_TRUE_OR_FALSE:
+        return bool(returned)
     if inspect.iscoroutine(returned):
         returned.close()
         raise UsageError(f"{step.name} returned a coroutine. Define its function with `async def`, and await there")
+    if isinstance(step, Filter) and isinstance(returned, Iterator | AsyncIterator | Awaitable):
+        raise UsageError(
+            f"{step.name} returned {brief(returned)}, which is true whatever it holds. "
+            "Return a truth value, as from any() or all() of an iterator, or from awaiting a future"
+        )
     return bool(returned) if isinstance(step, Filter) else records_in(returned, step.name)
 
 
