@@ -114,7 +114,7 @@ class FusedJob:
     @property
     def gives_records(self) -> bool:
         """Whether its output may be other than pairs."""
-        return self.is_only_steps or any(not isinstance(step, Filter) or step.is_batched for step in self.after)
+        return self.is_only_steps or any(not isinstance(step, Filter) for step in self.after)
 
     @property
     def name(self) -> str:

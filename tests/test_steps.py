@@ -165,6 +165,7 @@ def test_a_skipped_record_gives_nothing_at_all(pool):
         (Job(None, Sum()), "takes .key, value. pairs"),
         (FlatMap(str.upper), "use aiomr.Map"),
         (Filter(lambda line: asyncio.sleep(0)), "async def"),
+        (Map(lambda line: asyncio.sleep(0)), "async def"),
         (Map(lambda line: next(iter(()))), "StopIteration"),
         (Filter(batched(lambda lines: pc.utf8_length(lines))), "booleans"),
         (Map(batched(lambda lines: 1)), "must return a RecordBatch"),
@@ -248,3 +249,16 @@ def test_one_object_with_hooks_may_stand_on_both_sides_of_a_shuffle():
 def test_filter_that_returns_an_iterator_does_not_keep_everything(lazy):
     with pytest.raises(aiomr.TaskFailed, match="true whatever it holds"):
         aiomr.run_sync(Filter(lazy), items(["a"]), backend="inline")
+
+
+@pytest.mark.parametrize("limit", [None, 4])
+def test_a_batched_filter_passes_on_the_records_themselves(pool, limit):
+    often = Filter(batched(lambda pairs: pc.greater(pairs["value"], 1)))
+    for work in (
+        WORDCOUNT | often,
+        WORDCOUNT | often | Job(None, Sum())
+    ):
+        assert pool.run_sync(work, items(["a b a"])).to_dict() == {"a": 2}
+    rows = [(number, "x" if number % 3 else None) for number in range(6)]
+    odd = Filter(batched(lambda batch: [None if number == 1 else number % 2 == 1 for number in batch["0"].to_pylist()]))
+    assert list(pool.run_sync(odd, items(rows), limit=limit, split_size=3)) == rows[3:limit:2]

@@ -343,11 +343,11 @@ def _as_table(data: Any, who: str) -> pa.Table | None:
     return data if isinstance(data, pa.Table) else pa.Table.from_batches([data])
 
 
-def filtered(batch: pa.Array | pa.RecordBatch, mask: Any, who: str) -> pa.Array | pa.RecordBatch:
-    """Return the rows for which a batch filter's result is true. A null counts as false, as in SQL."""
-    if _is_column(mask) and len(mask) == len(batch):
+def as_mask(mask: Any, length: int, who: str) -> pa.Array:
+    """Return a batch filter's result as an array of booleans. A null counts as false, as in SQL."""
+    if _is_column(mask) and len(mask) == length:
         kept = mask.combine_chunks() if isinstance(mask, pa.ChunkedArray) else mask
         kept = kept if isinstance(kept, pa.Array) else pa.array(kept.to_list() if hasattr(kept, "to_list") else kept)
         if kept.type in (BOOL, NONE):
-            return batch.filter(kept.cast(BOOL))
-    raise UsageError(f"{who} must return a column of {len(batch)} booleans, one for each record, not {brief(mask)}")
+            return kept.cast(BOOL)
+    raise UsageError(f"{who} must return a column of {length} booleans, one for each record, not {brief(mask)}")

@@ -13,6 +13,7 @@ from dataclasses import replace
 from datetime import datetime
 from itertools import chain, islice
 from sys import getsizeof
+from types import CoroutineType
 from typing import Any
 
 import pyarrow as pa
@@ -131,6 +132,11 @@ def pickled(item: Any, pickler: ValuePickler) -> objects.Pickle:
     except MemoryError:
         raise
     except Exception as error:
+        if isinstance(item, CoroutineType):
+            item.close()
+            raise UsageError(
+                f"{brief(item)} was never awaited. Define the function with `async def`, and await it"
+            ) from None
         raise UsageError(f"{brief(item)} cannot be pickled, so it cannot leave this process: {error}") from error
 
 

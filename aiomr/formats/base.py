@@ -117,6 +117,17 @@ class Chunk:
     positions: Callable[[], Sequence[int]] | None = None
 
 
+@dataclass
+class BlockChunk(Chunk):
+    """A chunk that was made from a block of output. A batch shows pairs and tuples as rows, so a filter needs both."""
+
+    block: tuple[Column, Column] = (None, None)
+
+    def rows(self, start: int, stop: int) -> tuple[Column, Column]:
+        keys, values = self.block
+        return None if keys is None else keys.slice(start, stop - start), values.slice(start, stop - start)
+
+
 @dataclass(frozen=True)
 class Segment:
     """A part of one file. A split is a list of segments."""

@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from aiomr.errors import InputError, UsageError
-from aiomr.formats.base import BadRecord, Chunk, Form, Planning, Segment, Source, Span, pack
+from aiomr.formats.base import BadRecord, BlockChunk, Chunk, Form, Planning, Segment, Source, Span, pack
 from aiomr.storage.growth import Log
 from aiomr.task_context import context
 
@@ -111,7 +111,11 @@ class LimitedSource(Source):
                 if (start := max(first, own().start)) < (stop := min(seen, own().stop)):
                     data, place = _sliced(chunk.data, start - first, stop - first), chunk.place
                     positions = partial(range, start * stride, stop * stride, stride)
-                    yield Chunk(data, min(stop * stride, span.end), partial(_shifted, place, start - first), positions)
+                    parts = data, min(stop * stride, span.end), partial(_shifted, place, start - first), positions
+                    if isinstance(chunk, BlockChunk):
+                        yield BlockChunk(*parts, chunk.rows(start - first, stop - first))
+                    else:
+                        yield Chunk(*parts)
                 if seen >= own().stop:
                     return
                 context().keep_alive()

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from aiomr.columns import batches
 from aiomr.columns.purity import PLAIN_SCALARS
-from aiomr.formats.base import Chunk, Form, Pairs
+from aiomr.formats.base import BlockChunk, Chunk, Form, Pairs
 from aiomr.formats.tables import rows
 from aiomr.worker.attempt import WorkerAttempt
 from aiomr.worker.cursor import Cursor
@@ -106,7 +106,7 @@ class OutputFeed(Feed):
         convert = batches.block_to_batch if form == "batch" else rows.to_records
         for keys, values in self._blocks:
             if len(values):
-                yield Chunk(convert(keys, values), 0, lambda _: self.current_place())
+                yield BlockChunk(convert(keys, values), 0, lambda _: self.current_place(), block=(keys, values))
                 self._attempt.safepoint()
 
     def passes(self) -> Iterator[Pass]:

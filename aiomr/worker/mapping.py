@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from aiomr.columns.batches import filtered, pairs_from_batch, records_from_batch
+from aiomr.columns.arrays import Column
+from aiomr.columns.batches import as_mask, pairs_from_batch, records_from_batch
 from aiomr.columns.collect import Collector, PairCollector
 from aiomr.columns.keys import Use
 from aiomr.errors import brief
-from aiomr.formats.base import Chunk, Pairs
+from aiomr.formats.base import BlockChunk, Chunk, Pairs
 from aiomr.halving import in_halves
 from aiomr.history import Skipped
 from aiomr.job import Program
@@ -119,11 +120,17 @@ def _by_batch(step: Step, feed: Feed, attempt: WorkerAttempt, key_use: Use) -> P
     def skip(chunk: Chunk, row: int, error: Exception) -> None:
         _skip(attempt, locate(chunk, range(row, row + 1)), error)
 
+    def kept(chunk: Chunk, rows: range, mask: Column) -> Iterator[Any]:
+        if not isinstance(chunk, BlockChunk):
+            return convert(chunk.data.slice(rows.start, len(rows)).filter(mask))
+        keys, values = chunk.rows(rows.start, rows.stop)
+        return iter([(None if keys is None else keys.filter(mask), values.filter(mask))])
+
     def outputs(chunk: Chunk) -> Iterator[Any]:
         for rows, returned in in_halves(range(len(chunk.data)), partial(call, chunk), partial(skip, chunk), Exception):
             with blaming(partial(locate, chunk, rows)):
                 if isinstance(step, Filter):
-                    yield from convert(filtered(chunk.data.slice(rows.start, len(rows)), returned, step.name))
+                    yield from kept(chunk, rows, as_mask(returned, len(rows), step.name))
                 elif returned is not None:
                     yield from convert(returned)
 

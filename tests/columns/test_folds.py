@@ -8,7 +8,7 @@ from functools import reduce
 import numpy as np
 import pytest
 
-import aiomr
+from aiomr.aggregators.reductions import Associative
 from aiomr.columns import objects
 from aiomr.columns.collect import to_column
 
@@ -24,7 +24,7 @@ def unpacking(a, b):
 def by_kernel(fold, groups):
     ids = np.repeat(np.arange(len(groups)), list(map(len, groups)))
     values = to_column(value for group in groups for value in group)
-    merged = aiomr.Associative(fold).merge_kernel(values, ids, len(groups))
+    merged = Associative(fold).merge_kernel(values, ids, len(groups))
     return None if merged is None else objects.to_list(merged)
 
 

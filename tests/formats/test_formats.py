@@ -117,6 +117,6 @@ def test_a_failed_job_still_has_its_report(job, tmp_path):
 
 
 def test_a_flag_of_another_format_is_refused(job):
-    done = cli("run", job, job, "--delimiter", ";")
+    done = cli("run", job, job, "--escape", "\\")
 
-    assert (done.returncode, "the text format has no delimiter option" in done.stderr) == (2, True)
+    assert (done.returncode, "the text format has no escape option" in done.stderr) == (2, True)

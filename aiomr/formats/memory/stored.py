@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from aiomr.columns import batches, foreign
 from aiomr.columns.arrays import Column
-from aiomr.formats.base import LARGEST_SPLIT, Chunk, Pairs, Planning, Segment, Source, Span, pack
+from aiomr.formats.base import LARGEST_SPLIT, BlockChunk, Chunk, Pairs, Planning, Segment, Source, Span, pack
 from aiomr.formats.tables import rows
 from aiomr.shuffle.block import PairBlock
 from aiomr.shuffle.runs import Run, RunWriter
@@ -87,10 +87,10 @@ class StoredPairs(Source):
         for entry in run.entries:
             start, stop = max(position, span.start), min(position + entry.records, span.end)
             if start < stop:
-                block = run.read(entry).slice(start - position, stop - position)
+                block = self._unpacked(run.read(entry).slice(start - position, stop - position))
                 convert = batches.block_to_batch if span.form == "batch" else rows.to_records
                 place = partial(self._place, span.detail + start)
-                yield Chunk(convert(*self._unpacked(block)), stop, place, partial(range, start, stop))
+                yield BlockChunk(convert(*block), stop, place, partial(range, start, stop), block)
             position += entry.records
 
     def _place(self, first: int, index: int) -> str:
