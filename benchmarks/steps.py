@@ -92,6 +92,7 @@ def convert_mapper(reading):
 
 CHAINS = {
     "one function": aiomr.Job(all_three),
+    "one function, not inlined": aiomr.Job(partial(all_three)),
     "three steps": aiomr.Map(parse) | aiomr.Filter(is_wanted) | aiomr.Map(converted),
     "three jobs": aiomr.Job(parse_mapper) | aiomr.Job(filter_mapper) | aiomr.Job(convert_mapper),
 }

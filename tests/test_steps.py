@@ -254,10 +254,7 @@ def test_filter_that_returns_an_iterator_does_not_keep_everything(lazy):
 @pytest.mark.parametrize("limit", [None, 4])
 def test_a_batched_filter_passes_on_the_records_themselves(pool, limit):
     often = Filter(batched(lambda pairs: pc.greater(pairs["value"], 1)))
-    for work in (
-        WORDCOUNT | often,
-        WORDCOUNT | often | Job(None, Sum())
-    ):
+    for work in (WORDCOUNT | often, WORDCOUNT | often | Job(None, Sum())):
         assert pool.run_sync(work, items(["a b a"])).to_dict() == {"a": 2}
     rows = [(number, "x" if number % 3 else None) for number in range(6)]
     odd = Filter(batched(lambda batch: [None if number == 1 else number % 2 == 1 for number in batch["0"].to_pylist()]))

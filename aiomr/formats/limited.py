@@ -68,7 +68,8 @@ class LimitedSource(Source):
 
         def reject(_: BadRecord) -> None:
             nonlocal count
-            count += 1
+            if (count := count + 1) >= enough:  # or a file of bad records would be read to its end
+                raise _Enough
 
         log = Log(segment.path, segment.size, segment.log, is_first_attempt=True) if segment.log else None
         chunks = self._read_original(segment, Span(segment.path, segment.size, 0, 0, self._form, reject, log=log))
@@ -76,6 +77,8 @@ class LimitedSource(Source):
             # One chunk at a time, so that the job can be cancelled.
             while count < enough and (chunk := await planning.in_thread(partial(next, chunks, None))):
                 count, end = count + _length(chunk.data), min(chunk.end, segment.end)
+        except _Enough:
+            pass
         except UsageError:
             raise
         except Exception as error:

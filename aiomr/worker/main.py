@@ -36,9 +36,12 @@ def main(worker: int, requests: int, replies: int, lifeline: int) -> None:
 
     def send(reply: protocol.Reply) -> None:
         if os.getpid() == own_id:  # a process that user code has forked must keep out of the conversation
-            with lock:
-                pipe.write(protocol.frame(reply))
-                pipe.flush()
+            try:
+                with lock:
+                    pipe.write(protocol.frame(reply))
+                    pipe.flush()
+            except BrokenPipeError:  # the pool closed while this worker was starting
+                os._exit(1)
 
     runner = Runner(send, own_process=True)
     threading.Thread(target=_listen, args=(requests, runner), daemon=True).start()

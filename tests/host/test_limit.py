@@ -131,3 +131,9 @@ def test_split_size_counts_items_all_along_a_pipeline(pool):
     job = aiomr.Job(lambda n: [(n, "x" * 100)]) | aiomr.Job(None) | aiomr.Job(None)
     result = pool.run_sync(job, aiomr.items(range(300)), split_size=100, speculation=False)
     assert [each.stats.map_tasks for each in (*result.history.earlier, result.history)] == [3, 3, 3]
+
+
+def test_counting_stops_at_the_limit_in_a_file_of_bad_records(pool, tmp_path):
+    (path := tmp_path / "bad.jsonl").write_text("y\n" * 5_000_000)
+    with pytest.raises(aiomr.TaskFailed, match="line [12]"):
+        pool.run_sync(SAME, aiomr.jsonl(path), limit=2)
