@@ -135,5 +135,5 @@ def test_split_size_counts_items_all_along_a_pipeline(pool):
 
 def test_counting_stops_at_the_limit_in_a_file_of_bad_records(pool, tmp_path):
     (path := tmp_path / "bad.jsonl").write_text("y\n" * 5_000_000)
-    with pytest.raises(aiomr.TaskFailed, match="line [12]"):
+    with pytest.raises(aiomr.TaskFailed, match=r"line [12]"):
         pool.run_sync(SAME, aiomr.jsonl(path), limit=2)
