@@ -23,6 +23,8 @@ class AttemptView:
         cpu_share: The share of one core that it has lately used.
         finishing: How long ago it consumed the last of its input; 0 until then.
         awaiting: Whether its code is async and its worker responds, so that slowness only means waiting.
+        worker: The id of its worker, as in the history.
+        node: The name of its worker's node.
     """
 
     size: float
@@ -32,6 +34,8 @@ class AttemptView:
     cpu_share: float
     finishing: float = 0.0
     awaiting: bool = False
+    worker: int = 0
+    node: str = ""
 
     @property
     def progress(self) -> float:

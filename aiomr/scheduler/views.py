@@ -70,7 +70,17 @@ def _view(running: AttemptState, now: float, usual_silence: float, patience: flo
     finishing = now - pace.advanced if 0 < size <= pace.done else 0.0
     is_async = (running.attempt.kind, running.attempt.source) in running.job.spec.async_stages
     awaiting = is_async and now - pace.heard < _PATIENCE_ASYNC
-    return AttemptView(size, min(pace.done, size), now - pace.started, rate, pace.cpu_share(now), finishing, awaiting)
+    return AttemptView(
+        size,
+        min(pace.done, size),
+        now - pace.started,
+        rate,
+        pace.cpu_share(now),
+        finishing,
+        awaiting,
+        worker=running.attempt.worker,
+        node=running.attempt.node,
+    )
 
 
 def slow_and_stalled_nodes(job: JobState, stage: StageState, view: speculation.Stage) -> tuple[set[str], set[str]]:
