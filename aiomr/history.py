@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeAlias
 
 from aiomr.errors import InputError, InputNotFound, OutputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Kind: TypeAlias = Literal["map", "merge", "reduce"]
 Origin: TypeAlias = Literal["first", "retry", "backup", "split"]
@@ -69,6 +69,7 @@ class Attempt:
     counters: dict[str, float] = field(default_factory=dict)
     hot_keys: dict[str, int] = field(default_factory=dict)  # each key's repr, and a lower bound on its values
     skipped: list[Skipped] = field(default_factory=list)
+    lost_at: float | None = None  # when the output that it had committed went missing
 
     @property
     def seconds(self) -> float:
@@ -180,6 +181,8 @@ class History:
         simulated: Whether it comes from `aiomr.simulate`.
         attempts: The attempts, in the order that they began.
         earlier: The histories of the jobs before this one in a pipeline.
+        later: The names of the jobs after this one in a pipeline, which have not started.
+        as_of: How long the job had been running when the scheduler last looked at it.
 
     Example:
         result.history.save("job.json")
@@ -196,6 +199,8 @@ class History:
     simulated: bool = False
     attempts: list[Attempt] = field(default_factory=list)
     earlier: list[History] = field(default_factory=list)
+    later: list[str] = field(default_factory=list)
+    as_of: float = 0.0
 
     @property
     def committed(self) -> list[Attempt]:

@@ -22,9 +22,9 @@ def test_version_1_loads():
     assert (first.stats.backups, first.stats.wasted_seconds, first.stats.phases) == (1, 2, {"map": 0.25})
 
 
-def test_version_1_is_what_is_saved(tmp_path):
+def test_version_2_is_what_is_saved(tmp_path):
     History.load(GOLDEN).save(tmp_path / "again.json")
-    assert json.loads((tmp_path / "again.json").read_bytes()) == json.loads(GOLDEN.read_bytes())
+    assert json.loads((tmp_path / "again.json").read_bytes()) == json.loads(GOLDEN.with_stem("history-2").read_bytes())
 
 
 def test_a_real_pipeline_comes_back_equal(pool, tmp_path):
@@ -47,8 +47,8 @@ def test_a_file_saved_again_by_an_editor_loads(tmp_path):
 
 
 def test_a_newer_version_is_refused(tmp_path):
-    (tmp_path / "new.json").write_text('{"format": "aiomr history", "version": 2}')
-    with pytest.raises(aiomr.InputError, match="version 2, from a newer aiomr"):
+    (tmp_path / "new.json").write_text('{"format": "aiomr history", "version": 3}')
+    with pytest.raises(aiomr.InputError, match="version 3, from a newer aiomr"):
         History.load(tmp_path / "new.json")
 
 

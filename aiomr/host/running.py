@@ -59,7 +59,7 @@ class Running:
         self._process = os.getpid()
         self._began = time.monotonic()
         self._latest = Progress("map", 0.0, 0.0, 0.0, 0.0, 0, 0, 0)
-        self.history = History(self._jobs[0].name)  # of the current job; it fills in as that runs
+        self.history = self._new_history([])  # of the current job; it fills in as that runs
         sources = [each.snapshot() for each in _sources_for(self._jobs[0].job, source)]
         if settings.limit is not None:
             sources = limited(sources, self._jobs[0])
@@ -95,6 +95,10 @@ class Running:
                 yield now
             await asyncio.wait([self._task], timeout=interval)
         yield self._snapshot()
+
+    def _new_history(self, earlier: list[History]) -> History:
+        name, *later = (job.name for job in self._jobs[len(earlier) :])
+        return History(name, earlier=earlier, later=later)
 
     def _refuse_fork(self) -> None:
         if os.getpid() != self._process and not self.done():
@@ -136,8 +140,8 @@ class Running:
         result, counts_items = None, any(source.counts_items for source in sources)
         for self._position, prepared in enumerate(jobs):
             if result:
-                earlier = [*result.history.earlier, replace(result.history, earlier=[])]
-                self.history, sources = History(prepared.fused.name, earlier=earlier), [result.as_source()]
+                earlier = [*result.history.earlier, replace(result.history, earlier=[], later=[])]
+                self.history, sources = self._new_history(earlier), [result.as_source()]
                 sources[0].counts_items = counts_items  # `split_size` keeps its unit
                 skips_left = prepared.settings.skip_bad_records - len(result.skipped)
                 prepared.settings = replace(prepared.settings, skip_bad_records=skips_left)

@@ -98,13 +98,34 @@ def hot_keys(history: History) -> Html | None:
 
 
 def counters(history: History) -> Html | None:
-    rows = [(name, f"{value:,}") for name, value in history.counters.items()]
-    return panel("Counters", "", long_table(("Counter", "Total"), rows, ("code", "number"))) if rows else None
+    """List the counters' totals. A pipeline has a column for each job that counted anything."""
+    by_job: dict[str, Counter[str]] = {}
+    for name, job in _named_jobs(history):
+        for attempt in job.committed:
+            if name and attempt.counters:
+                by_job.setdefault(name, Counter()).update(attempt.counters)
+    rows = [
+        (name, *(f"{each[name]:,}" if name in each else "" for each in by_job.values()), f"{total:,}")
+        for name, total in history.counters.items()
+    ]
+    listing = long_table(("Counter", *by_job, "Total"), rows, ("code", *["number"] * (len(by_job) + 1)))
+    return panel("Counters", "", listing) if rows else None
 
 
 def skipped(history: History) -> Html | None:
-    records = history.skipped
-    rows = [(", ".join(filter(None, (bad.path, bad.place))), bad.record, bad.error) for bad in records[:_MOST_SKIPPED]]
+    records = [(name, bad) for name, job in _named_jobs(history) for each in job.committed for bad in each.skipped]
+    first = 0 if history.earlier or history.later else 1  # only a pipeline has the column for the job
+    rows = [
+        (name, ", ".join(filter(None, (bad.path, bad.place))), bad.record, bad.error)[first:]
+        for name, bad in records[:_MOST_SKIPPED]
+    ]
     note = f"The first {len(rows):,} of {len(records):,}." * (len(rows) < len(records))
-    listing = long_table(("Where", "Record", "Error"), rows, ("code", "code", "wide"))
+    listing = long_table(("Job", "Where", "Record", "Error")[first:], rows, ("code", "code", "code", "wide")[first:])
     return panel("Skipped records", note, listing) if rows else None
+
+
+def _named_jobs(history: History) -> list[tuple[str, History]]:
+    """Return each job of a pipeline with its number and name. A job on its own needs no name."""
+    if not history.earlier and not history.later:
+        return [("", history)]
+    return [(f"{number}: {job.name}", job) for number, job in enumerate((*history.earlier, history), 1)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from aiomr.history import Attempt
+from aiomr.history import Attempt, History
 from aiomr.report.markup import Content, Html, escape, table, tag
 from aiomr.sizes import format_size
 
@@ -39,12 +39,29 @@ def ticks(most: float, about: int = 6) -> list[float]:
     return [step * count for count in range(int(most / step) + 1)]
 
 
+def elapsed(history: History) -> float:
+    """Return how long a job has run. `history.seconds` is set only when the job ends."""
+    return max([history.seconds, history.as_of, *(each.started + each.seconds for each in history.attempts)])
+
+
+def seconds_of(attempt: Attempt, history: History) -> float:
+    """Return how long an attempt ran, or has run so far."""
+    return max(history.as_of - attempt.started, 0) if attempt.ended is None else attempt.seconds
+
+
+def consumed(attempt: Attempt) -> float:
+    """Return how much of its input an attempt got through."""
+    if attempt.outcome == "committed":
+        return attempt.size
+    return attempt.trace[-1][1] if attempt.trace else 0
+
+
 def style_of(attempt: Attempt) -> str:
     """Return the CSS class that colours an attempt.
 
-    That is its outcome if it ended without committing, "backup" or "split" if it began as one, and otherwise its kind.
+    That is its outcome unless it committed, "backup" or "split" if it began as one, and otherwise its kind.
     """
-    if attempt.outcome in ("committed", "running"):
+    if attempt.outcome == "committed":
         return attempt.origin if attempt.origin in ("backup", "split") else attempt.kind
     return "killed" if attempt.outcome == "killed by speculation" else attempt.outcome
 

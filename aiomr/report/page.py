@@ -9,9 +9,10 @@ from pathlib import Path
 from aiomr.errors import OutputError, UsageError, brief
 from aiomr.history import History
 from aiomr.report import data, stragglers
-from aiomr.report.figures import duration, meter, panel, tiles
+from aiomr.report.figures import duration, elapsed, meter, panel, tiles
 from aiomr.report.markup import Content, Html, escape, fragment, page, table, tag
-from aiomr.report.timeline import elapsed, timeline
+from aiomr.report.nodes import nodes
+from aiomr.report.timeline import timeline
 
 
 class Report:
@@ -58,20 +59,22 @@ class Report:
 
 def _body(history: History) -> Iterator[Content]:
     jobs = [*history.earlier, history]
-    badges = [history.state, *["simulated"] * history.simulated]
+    names = [*(job.name for job in jobs), *history.later]
+    is_between_jobs = history.state == "succeeded" and history.later
+    badges = ["running" if is_between_jobs else history.state, *["simulated"] * history.simulated]
     yield tag(
         "header",
-        tag("h1", " | ".join(job.name for job in jobs) or "job"),
+        tag("h1", " | ".join(names) or "job"),
         (tag("span", badge, class_=f"badge is-{badge}") for badge in badges),
     )
     if history.simulated:
         yield tag("p", "No job ran: these figures come from a model, in virtual time.", class_="note")
     if history.error:
         yield tag("pre", history.error, class_="error")
-    if history.earlier:
+    if len(names) > 1:
         yield _pipeline(jobs)
         for number, job in enumerate(jobs, 1):
-            yield tag("h2", f"Job {number} of {len(jobs)}: {job.name}", class_="step"), _job(job)
+            yield tag("h2", f"Job {number} of {len(names)}: {job.name}", class_="step"), _job(job)
         yield data.counters(history)
     else:
         yield _job(history, data.counters(history))
@@ -79,13 +82,14 @@ def _body(history: History) -> Iterator[Content]:
 
 
 def _pipeline(jobs: list[History]) -> Html:
-    longest = max(job.seconds for job in jobs)
-    rows = [
-        (number, job.name, job.state, duration(job.seconds), meter(job.seconds, longest, "map"))
-        for number, job in enumerate(jobs, 1)
+    times = list(map(elapsed, jobs))
+    rows: list[tuple[Content, ...]] = [
+        (number, job.name, job.state, duration(seconds), meter(seconds, max(times), "map"))
+        for number, (job, seconds) in enumerate(zip(jobs, times), 1)
     ]
+    rows += [(number, name, "not started", "", "") for number, name in enumerate(jobs[-1].later, len(jobs) + 1)]
     listing = table(("Job", "Name", "State", "Time", ""), rows, ("number", "code", None, "number", "wide"))
-    return panel("Pipeline", f"{duration(jobs[-1].total_seconds)} in all.", listing)
+    return panel("Pipeline", f"{duration(sum(times))} in all.", listing)
 
 
 def _job(history: History, counters: Html | None = None) -> Html:
@@ -97,5 +101,5 @@ def _job(history: History, counters: Html | None = None) -> Html:
     if not history.attempts:
         return escape([summary, tag("p", "No task was started.", class_="note")])
     small = (data.partitions(history), data.hot_keys(history), data.flows(stats), counters, data.phases(stats))
-    wide = (timeline(history), stragglers.events(history), stragglers.progress(history))
+    wide = (timeline(history), nodes(history), stragglers.events(history), stragglers.progress(history))
     return escape([summary, wide, tag("div", small, class_="columns")])

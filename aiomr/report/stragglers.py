@@ -5,9 +5,23 @@ from __future__ import annotations
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 from aiomr.history import Attempt, History
-from aiomr.report.figures import chart, compact, duration, label_of, long_table, panel, percent, style_of, swatch, ticks
+from aiomr.report.figures import (
+    chart,
+    compact,
+    consumed,
+    duration,
+    label_of,
+    long_table,
+    panel,
+    percent,
+    seconds_of,
+    style_of,
+    swatch,
+    ticks,
+)
 from aiomr.report.markup import Content, Html, tag
 
 _MOST_LINES = 100  # a chart has this many for ordinary attempts, and as many again for backups, splits and failures
@@ -21,8 +35,9 @@ def progress(history: History) -> Html | None:
     """Draw a chart for each stage, with a line for the progress of each attempt and one for the median rate."""
     stages: dict[tuple[str, int], list[Attempt]] = defaultdict(list)
     for attempt in history.attempts:
-        if attempt.seconds > 0:
-            stages[attempt.kind, attempt.source].append(attempt)
+        if (seconds := seconds_of(attempt, history)) > 0:
+            so_far = replace(attempt, ended=attempt.started + seconds) if attempt.ended is None else attempt
+            stages[attempt.kind, attempt.source].append(so_far)
     has_sources = any(source for _, source in stages)
     charts = [
         _chart(kind + f", source {source + 1}" * (has_sources and kind == "map"), attempts)
@@ -71,8 +86,11 @@ def _sample(attempts: list[Attempt]) -> list[Attempt]:
 
 def _curve(attempt: Attempt) -> list[tuple[float, float]]:
     """Return (seconds since it began, input consumed) for each point of an attempt's line."""
-    points = [(0.0, 0.0), *((max(time - attempt.started, 0), done) for time, done in attempt.trace)]
-    return [*points, (attempt.seconds, attempt.size if attempt.outcome == "committed" else points[-1][1])]
+    points = [
+        (0.0, 0.0),
+        *((min(max(time - attempt.started, 0), attempt.seconds), done) for time, done in attempt.trace),
+    ]
+    return [*points, (attempt.seconds, consumed(attempt))]
 
 
 def _labels(attempts: list[Attempt], longest: float, most: float) -> Iterator[Html]:
@@ -103,8 +121,9 @@ def events(history: History) -> Html | None:
     others += [
         (each.started + each.seconds, each, each.outcome, each.error)
         for each in history.attempts
-        if each.outcome in ("failed", "lost")
+        if each.outcome in ("failed", "lost") and each.lost_at is None
     ]
+    others += [(each.lost_at, each, "lost", each.error) for each in history.attempts if each.lost_at is not None]
     # The latest are kept, since it is they that end a job.
     timed += sorted(others, key=lambda event: event[0])[-_MOST_OTHER_EVENTS:]
     winners = {attempt.task: attempt for attempt in history.committed}
@@ -119,6 +138,8 @@ def events(history: History) -> Html | None:
 
 
 def _result_of(attempt: Attempt, what: str, winner: Attempt | None) -> str:
+    if attempt is winner and what == "lost":
+        return "not redone"
     if attempt is winner:
         return f"{'won' if what == 'backup' else 'done'} in {duration(attempt.seconds)}"
     if winner:

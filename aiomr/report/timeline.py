@@ -8,7 +8,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from aiomr.history import Attempt, History
-from aiomr.report.figures import chart, duration, label_of, panel, percent, plural, style_of, swatch, ticks
+from aiomr.report.figures import (
+    chart,
+    consumed,
+    duration,
+    elapsed,
+    label_of,
+    panel,
+    percent,
+    plural,
+    style_of,
+    swatch,
+    ticks,
+)
 from aiomr.report.lanes import Lane, lanes_of
 from aiomr.report.markup import Html, tag
 
@@ -18,6 +30,7 @@ _LEGEND = {
     "reduce": "reduce",
     "backup": "backup",
     "split": "split",
+    "running": "running",
     "failed": "failed",
     "killed": "killed by speculation",
     "lost": "lost",
@@ -27,6 +40,7 @@ _ORDINARY = ("map", "merge", "reduce")
 _MOST_BARS = 12_000  # beyond this many attempts, neighbours of one colour share a bar
 _SHARED_BARS = 3000  # about how many bars there are then
 _ZOOMS = (1, 4, 16)
+_STOPS = 400  # places that the zoomed chart can scroll to
 _PIXELS = 900  # the rough width of the chart when it is not zoomed
 _TALLEST_LANE, _TALLEST_CHART, _TEXT_HEIGHT, _AXIS_HEIGHT = 30, 560, 15, 22
 
@@ -45,30 +59,30 @@ def timeline(history: History) -> Html:
     height = lane_height * len(lanes)
     is_crowded = len(history.attempts) > _MOST_BARS
     least = span * len(lanes) / _SHARED_BARS if is_crowded else 0
+    # Unusual attempts keep bars of their own, unless they alone would crowd the page.
+    is_all_crowded = sum(style_of(attempt) not in _ORDINARY for attempt in history.attempts) > _SHARED_BARS
+    shared = tuple(_LEGEND) if is_all_crowded else _ORDINARY
     below: list[Html] = []
     above: list[Html] = []  # unusual attempts are drawn last, so that ordinary ones cannot hide them
     for row, lane in enumerate(lanes):
-        for count, bar in enumerate(_bars(lane, span, least)):
+        for count, bar in enumerate(_bars(lane, span, least, shared)):
             drawn = _draw(bar, span, row * lane_height, lane_height, is_shaded=count % 2 == 1 and not is_crowded)
             (below if bar.style in _ORDINARY else above).append(drawn)
     drawing = chart("Timeline of attempts", height + _AXIS_HEIGHT, _axes(span, height), below, above)
     names = tag("div", _names(lanes, lane_height), class_="lanes")
     note = "A lane for each worker and its replacements. Point at a bar for its details."
     note += " Neighbouring tasks share a bar." * is_crowded
-    return panel("Timeline", note, tag("form", _controls(history), names, tag("div", drawing, class_="scroll")))
+    # A browser stays snapped to the same stop when the layout changes, so zooming keeps the middle with no script.
+    stops = tag("div", [tag("i")] * _STOPS, class_="stops")
+    return panel("Timeline", note, tag("form", _controls(history), names, tag("div", drawing, stops, class_="scroll")))
 
 
-def elapsed(history: History) -> float:
-    """Return how long a job has run. `history.seconds` is set only when the job ends."""
-    return max([history.seconds, *(attempt.started + attempt.seconds for attempt in history.attempts)])
-
-
-def _bars(lane: Lane, span: float, least: float) -> list[_Bar]:
-    """Return the bars of a lane. One shorter than `least` seconds absorbs the next attempt, if that looks the same."""
+def _bars(lane: Lane, span: float, least: float, shared: tuple[str, ...]) -> list[_Bar]:
+    """Return a lane's bars. One under `least` seconds absorbs the next attempt, if both have one `shared` style."""
     bars: list[_Bar] = []
     for attempt in lane.attempts:
         style, end = style_of(attempt), span if attempt.ended is None else attempt.ended
-        last = bars[-1] if bars else None
+        last = bars[-1] if bars and style in shared else None
         if last and last.style == style and last.end - last.start < least and _touch(last, attempt, span):
             last.attempts.append(attempt)
             last.end = end
@@ -91,7 +105,7 @@ def _draw(bar: _Bar, span: float, top: float, lane_height: float, *, is_shaded: 
     tip = tag("title", _describe(bar))
     if lane_height < _TEXT_HEIGHT or len(bar.attempts) > 1 or (bar.end - bar.start) * _PIXELS * _ZOOMS[1] <= 50 * span:
         return tag("rect", tip, class_=classes, **box)
-    label = label_of(bar.attempts[0])
+    label = label_of(bar.attempts[0]) + " running" * (bar.style == "running")
     fits = (bar.end - bar.start) * _PIXELS > (6.2 * len(label) + 8) * span
     text = tag("text", label, x=5, y="50%", class_="label" if fits else "label zoomed")
     # An svg of its own clips the label to the bar.
@@ -103,7 +117,12 @@ def _describe(bar: _Bar) -> str:
     when = f"from {duration(bar.start)}, for {duration(bar.end - bar.start)}"
     if first is not last:
         return f"{len(bar.attempts):,} attempts, {first.task} to {last.task}\n{when}"
-    lines = [f"{label_of(first)}: {first.outcome}", f"attempt {first.number} on worker {first.worker}, {when}"]
+    where = f"worker {first.worker}" + f" of {first.node}" * (first.node != "local")
+    lines = [f"{label_of(first)}: {first.outcome}", f"attempt {first.number} on {where}, {when}"]
+    if first.outcome == "running" and first.size:
+        lines.append(f"{consumed(first) / first.size:.0%} of its input read so far")
+    if first.lost_at is not None:
+        lines.append(f"output lost at {duration(first.lost_at)}")
     lines += [f"{name}: {text[:300]}" for name, text in (("began", first.reason), ("ended", first.error)) if text]
     return "\n".join(lines)
 

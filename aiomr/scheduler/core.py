@@ -43,6 +43,7 @@ class Scheduler:
             case e.Progressed():
                 if running := active.get(event.attempt):
                     running.pace.observe(now, event.done, event.ticks, event.cpu_seconds)
+                    ledger.note_progress(running, event.done)
                     if running.attempt.kind != "map":  # only a map task's size is known before it runs
                         running.attempt.size = event.size
                 return []
@@ -166,6 +167,7 @@ class Scheduler:
         self._dispatch()
         self._serve_starved()
         for job in list(self.jobs.values()):
+            job.spec.history.as_of = self._ledger.now - job.began
             if job.active:
                 self._stragglers.review(job)
 

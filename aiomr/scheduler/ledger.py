@@ -10,6 +10,8 @@ from aiomr.scheduler.fleet import Fleet, NodeState
 from aiomr.scheduler.pace import Pace
 from aiomr.scheduler.state import AttemptState, JobState, TaskState
 
+_MOST_POINTS = 32  # in the trace of an attempt that is still running
+
 
 class Ledger:
     """The state that the scheduler's parts share. It writes each start and end into the job's History."""
@@ -50,6 +52,19 @@ class Ledger:
         self.active[attempt.id] = self.running_on[worker] = job.active[attempt.id] = running
         inputs = job.reduce_inputs() if kind == "reduce" else [each.output for each in task.members if each.output]
         self.instruct(e.Launch(job.spec.job, attempt, task.index, inputs))
+
+    def note_progress(self, running: AttemptState, done: float) -> None:
+        """Keep a rough trace for reports of a running job. `end` replaces it with an even sample."""
+        trace = running.attempt.trace
+        if done != (trace[-1][1] if trace else 0):
+            if len(trace) >= _MOST_POINTS:
+                del trace[::2]
+            trace.append((self.now - running.job.began, done))
+
+    def note_loss(self, job: JobState, task: TaskState, why: str) -> None:
+        """Record that a task's committed output has just gone missing."""
+        if task.winner:
+            task.winner.lost_at, task.winner.error = self.now - job.began, why
 
     def end(self, running: AttemptState, outcome: Outcome, error: str = "") -> None:
         """Record an attempt's outcome and free its worker. Unless it committed, have its files removed."""

@@ -86,7 +86,7 @@ class Recovery:
         those reduce tasks are redone too.
         """
         assert task.winner
-        task.winner.outcome, task.winner.error = "lost", task.reason
+        task.winner.outcome, task.winner.error = "lost", task.winner.error or task.reason
         job.skipped -= len(task.winner.skipped)
         self._ledger.instruct(e.Discard(job.spec.job, task.winner))
         if not differs or task.stage.kind != "map":
@@ -99,6 +99,7 @@ class Recovery:
                     self._ledger.kill(running, "lost", why)
                 if reduce.output:
                     job.set_output(reduce, None)
+                    self._ledger.note_loss(job, reduce, why)
                 self._retry(job, reduce, why)
 
     def drop_merge(self, job: JobState, merge: TaskState, outcome: Outcome, why: str) -> None:
@@ -107,7 +108,8 @@ class Recovery:
             return
         if merge.output and merge.winner:
             job.set_output(merge, None)
-            merge.winner.outcome, merge.winner.error = "lost", why
+            merge.winner.outcome = "lost"
+            self._ledger.note_loss(job, merge, why)
         elif merge.active:
             self._ledger.kill(merge.active[0], outcome, why)
         else:
@@ -125,6 +127,7 @@ class Recovery:
         if task.stage.kind == "map":
             task.is_merged = False
             job.set_output(task, None)
+            self._ledger.note_loss(job, task, why)
             self._count_failure(job, task, e.Failed(-1, why))
 
     def _count_failure(self, job: JobState, task: TaskState, event: e.Failed) -> None:

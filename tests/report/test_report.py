@@ -1,5 +1,6 @@
 """The job tracker's page, as markup and as Chromium lays it out."""
 
+import asyncio
 import itertools
 import json
 import os
@@ -7,6 +8,7 @@ import random
 import re
 import shutil
 import subprocess
+import time
 from collections import Counter
 from xml.etree import ElementTree
 
@@ -16,8 +18,9 @@ from support.helpers import WORDCOUNT, pairs, words
 import aiomr
 from aiomr.faults import Crash, SlowAttempt
 from aiomr.history import Attempt, History, Skipped
-from aiomr.lab.model import Work
+from aiomr.lab.model import Node, Work
 from aiomr.report.data import hottest_keys
+from aiomr.report.figures import duration
 from aiomr.report.lanes import lanes_of
 from aiomr.report.markup import Html, escape, tag
 
@@ -124,13 +127,58 @@ def test_a_failed_job_has_a_page(pool):
     assert {(row[2], row[4]) for row in rows(page, "Backups, splits and failures")} == {("failed", "never finished")}
 
 
+def test_a_pipeline_says_which_job_counted_and_skipped_and_which_never_started(pool):
+    def parse(text):
+        aiomr.increment("seen")
+        yield int(text), 1
+
+    def fail(pair):
+        raise ValueError(pair)
+
+    pipeline = aiomr.Job(parse, aiomr.Sum()) | aiomr.Job(fail, aiomr.Sum()) | aiomr.Job(pairs, aiomr.Sum())
+    with pytest.raises(aiomr.TaskFailed) as raised:
+        pool.run_sync(pipeline, aiomr.items(["1", "x"]), skip_bad_records=1)
+    page = page_of(raised.value.history)
+    assert [row[2] for row in rows(page, "Pipeline")] == ["succeeded", "failed", "not started"]
+    assert rows(page, "Skipped records")[0][0] == "1: parse -> Sum"
+    assert [each.text for each in section(page, "Counters").iter("th")] == ["Counter", "1: parse -> Sum", "Total"]
+
+
+def test_a_stuck_job_goes_on_ageing_and_its_task_looks_unfinished():
+    async def watch():
+        async with aiomr.Pool(workers=1) as pool:
+            running = pool.submit(aiomr.Job(lambda _: time.sleep(60)), aiomr.items([1]), speculation=False)
+            async for _ in running.progress(0.02):
+                if running.history.attempts and running.history.as_of > running.history.attempts[0].started + 0.2:
+                    page, seconds = page_of(running.history), running.history.as_of
+                    running.cancel()
+                    return page, seconds
+
+    page, seconds = asyncio.run(watch())
+    assert f"{duration(seconds)}elapsed" in text_of(page)
+    assert bar_styles(page) == {"running": 1}
+    assert section(page, "Progress against the median").find(".//polyline[@class='running']") is not None
+
+
+def test_a_slow_node_is_named_and_lost_output_is_dated_when_its_node_left():
+    cluster = [Node(workers=2, speed=0.1 if number == 37 else 1) for number in range(60)]
+    cluster[5] = Node(workers=2, leaves=2.5)
+    history = aiomr.simulate([1] * 600, [1] * 4, nodes=cluster)
+    page = page_of(history)
+    assert rows(page, "Nodes")[0][0] == "node-37"
+    assert "Under half of it: node-37." in text_of(section(page, "Nodes"))
+    lost = [row[0] for row in rows(page, "Backups, splits and failures") if row[2] == "lost"]
+    assert len(lost) == 4
+    assert all(float(at.removesuffix(" s")) == pytest.approx(2.5, abs=0.2) for at in lost)
+
+
 def test_jobs_with_little_to_show_have_pages(pool, tmp_path):
     with pytest.raises(aiomr.InputNotFound) as raised:
         pool.run_sync(WORDCOUNT, tmp_path / "absent")
     assert "No task was started" in text_of(page_of(raised.value.history))
     assert "succeeded" in text_of(page_of(pool.run_sync(WORDCOUNT, aiomr.items([])).history))
     just_begun = History(attempts=[Attempt(0, "map-0", "map", 0, "first", 0, "local", 0.0)])
-    assert bar_styles(page_of(just_begun)) == {"map": 1}
+    assert bar_styles(page_of(just_begun)) == {"running": 1}
 
 
 def test_wrong_arguments_are_explained(tmp_path):
@@ -195,8 +243,8 @@ def test_users_text_stays_text(hostile, tmp_path):
     aiomr.Report(hostile).save(tmp_path / "job.html")
     page = parsed((tmp_path / "job.html").read_text("utf-8"))
     assert not {"img", "script"} & {element.tag for element in page.iter()}
-    assert rows(page, "Counters") == [[HOSTILE, "1"]]
-    assert rows(page, "Skipped records")[0][2] == HOSTILE + r"\x1b[2J\udc80\x00"
+    assert rows(page, "Counters") == [[HOSTILE, "1", "1"]]
+    assert rows(page, "Skipped records")[0][3] == HOSTILE + r"\x1b[2J\udc80\x00"
 
 
 def test_a_result_previews_its_first_pairs(pool, tmp_path):
@@ -246,6 +294,12 @@ found.colours = Object.fromEntries(
   [...small.querySelectorAll(".scroll rect")].map(bar => [bar.classList[0], getComputedStyle(bar).fill]));
 large.querySelector("[value='16']").click();
 found.zoomed = measure(large);
+const view = large.querySelector(".scroll");
+const middle = () => (view.scrollLeft + view.clientWidth / 2) / view.scrollWidth;
+view.scrollLeft = 0.6 * view.scrollWidth;
+found.middles = [middle(), ...[4, 16].map(zoom => (large.querySelector(`[value='${zoom}']`).click(), middle()))];
+const failed = getComputedStyle(small.querySelector("rect.failed"));
+found.outlined = failed.stroke != failed.fill;
 found.bystander = measure(small);
 found.overflows = document.documentElement.scrollWidth > innerWidth;
 found.injected = document.images.length + document.scripts.length - 1 + document.title.length;
@@ -262,6 +316,8 @@ def test_chromium_lays_out_reports_side_by_side_as_in_a_notebook(eventful, hosti
 
     assert not found["injected"]
     assert not found["overflows"]
+    assert found["outlined"]
+    assert found["middles"] == pytest.approx([0.63] * 3, abs=0.01)
     assert len(set(found["colours"].values())) == len(found["colours"]) == 6
     assert len(found["large"]["bars"]) == len(large.attempts)
     for view in (found["small"], found["large"], found["zoomed"]):
