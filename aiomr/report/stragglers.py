@@ -126,9 +126,10 @@ def events(history: History) -> Html | None:
     others += [(each.lost_at, each, "lost", each.error) for each in history.attempts if each.lost_at is not None]
     # The latest are kept, since it is they that end a job.
     timed += sorted(others, key=lambda event: event[0])[-_MOST_OTHER_EVENTS:]
-    winners = {attempt.task: attempt for attempt in history.committed}
+    winners = {attempt.task: attempt for attempt in history.committed if attempt.lost_at is None}
+    unfinished = "not finished yet" if history.state == "running" else "never finished"
     rows: list[list[Content]] = [
-        [duration(time), attempt.task, swatch(what, what), why, _result_of(attempt, what, winners.get(attempt.task))]
+        [duration(time), attempt.task, swatch(what, what), why, _result_of(attempt, what, winners, unfinished)]
         for time, attempt, what, why in sorted(timed, key=lambda event: event[0])
     ]
     left_out = len(others) - _MOST_OTHER_EVENTS
@@ -137,11 +138,10 @@ def events(history: History) -> Html | None:
     return panel("Backups, splits and failures", note, listing) if rows else None
 
 
-def _result_of(attempt: Attempt, what: str, winner: Attempt | None) -> str:
-    if attempt is winner and what == "lost":
-        return "not redone"
+def _result_of(attempt: Attempt, what: str, winners: dict[str, Attempt], unfinished: str) -> str:
+    winner = winners.get(attempt.task)
     if attempt is winner:
         return f"{'won' if what == 'backup' else 'done'} in {duration(attempt.seconds)}"
     if winner:
         return f"attempt {winner.number} {'won' if what == 'backup' else 'succeeded'}"
-    return "running" if attempt.outcome == "running" else "never finished"
+    return "running" if attempt.outcome == "running" else unfinished
