@@ -35,6 +35,7 @@ class JobLink(Protocol):
     context: Context
 
     def assignment_for(self, launch: e.Launch) -> Assignment: ...
+    def explain(self, lost: e.WorkerLost, attempt: int) -> e.WorkerLost: ...
     def discard(self, instruction: e.Discard) -> None: ...
     def conclude(self, outcome: e.JobSucceeded | e.JobFailed | BaseException) -> None: ...
 
@@ -126,6 +127,8 @@ class Coordinator:
             self._log(event)
         elif not self._is_closed and not self.is_forked:
             try:
+                if isinstance(event, e.WorkerLost) and (watched := self.scheduler.watched_on(event.worker)):
+                    event = self.jobs[watched[0]].explain(event, watched[1])
                 for instruction in self.scheduler.step(event, time.monotonic()):
                     self._carry_out(instruction)
             except Exception as error:  # a fault of ours must end the jobs, not leave them hanging

@@ -12,6 +12,7 @@ import time
 from collections.abc import Sequence
 from contextlib import aclosing, suppress
 from contextvars import copy_context
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,7 @@ from aiomr.shipping.shipper import Packed, ship
 from aiomr.shuffle.partition import choose_cuts
 from aiomr.storage.commit import Committer
 from aiomr.storage.files import File
+from aiomr.worker.notes import read_note
 from aiomr.worker.protocol import Assignment, Input, KeyRange, SplitRange, Submission
 
 _MOST_SAMPLES = 8192
@@ -253,6 +255,8 @@ class Execution:
             inputs=[Input(each.attempt, each.node, each.output.paths) for each in launch.inputs if each.output.paths],
             injection=self._injector.injection(attempt.task, attempt.number, attempt.worker),
             shipments=self._shipments,
+            # Another machine's note is out of reach or, on a shared disk, may be out of date.
+            watch=launch.watch if self._coordinator.settings.backend == "local" else None,
         )
         if attempt.kind == ("reduce" if self._partitions else "map"):
             if self._committer:
@@ -261,6 +265,11 @@ class Execution:
                 assignment.result_file = self._result_file(attempt.id)
         self._launched.set()
         return assignment
+
+    def explain(self, lost: e.WorkerLost, attempt: int) -> e.WorkerLost:
+        """Add the record on which a worker died, if its attempt left a note of it."""
+        record, where = read_note(self._folder(attempt))
+        return replace(lost, record=record, detail=where)
 
     def _range_for(self, launch: e.Launch) -> SplitRange | KeyRange | None:
         attempt = launch.attempt

@@ -56,7 +56,7 @@ class Scheduler:
             case e.WorkerReady():
                 self.fleet.ready(event.worker, now)
             case e.WorkerLost() if event.worker in self.fleet.node_of:
-                self._recovery.worker_lost(event.worker, event.reason)
+                self._recovery.worker_lost(event)
             case e.NodeJoined() if event.node not in self.fleet.nodes:
                 self.fleet.add(event.node, event.slots, event.has_reserve, now)
             case e.NodeLost() if event.node in self.fleet.nodes:
@@ -82,6 +82,11 @@ class Scheduler:
     def progress(self, job: int, now: float) -> Progress | None:
         """Return how far a job has got, or None if it is not running."""
         return self.jobs[job].progress(now) if job in self.jobs else None
+
+    def watched_on(self, worker: int) -> tuple[int, int] | None:
+        """Return the job and the attempt that a worker is running, if that attempt may be noting its records."""
+        running = self._ledger.running_on.get(worker)
+        return (running.job.spec.job, running.attempt.id) if running and running.task.deaths else None
 
     def queued_maps(self, job: int) -> int:
         return len(self.jobs[job].queues["map"]) if job in self.jobs else 0

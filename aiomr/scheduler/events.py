@@ -35,6 +35,8 @@ class WorkerReady:
 class WorkerLost:
     worker: int
     reason: str  # such as "exited with status 3"
+    record: int | None = None  # the record that user code was working on, if its attempt had a `Watch`
+    detail: Any = None  # where that record is, if it was a suspect; the scheduler only hands it on
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,6 +154,17 @@ class Committed:
 
 
 @dataclass(frozen=True, slots=True)
+class Watch:
+    """Tells a map attempt to note each record before user code gets it, because a worker has died on its task.
+
+    Records are numbered from the start of the task's range, which no split moves.
+    """
+
+    suspects: list[int]  # a worker has died on each of these
+    killers: dict[int, str]  # the records to skip, each with what it did to its workers
+
+
+@dataclass(frozen=True, slots=True)
 class StartWorker:
     worker: int
     node: str
@@ -170,6 +183,7 @@ class Launch:
     attempt: Attempt
     index: int = 0
     inputs: Sequence[Committed] = ()
+    watch: Watch | None = None
 
 
 @dataclass(frozen=True, slots=True)

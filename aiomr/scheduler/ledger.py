@@ -51,7 +51,9 @@ class Ledger:
         task.stage.running[task.name] = task
         self.active[attempt.id] = self.running_on[worker] = job.active[attempt.id] = running
         inputs = job.reduce_inputs() if kind == "reduce" else [each.output for each in task.members if each.output]
-        self.instruct(e.Launch(job.spec.job, attempt, task.index, inputs))
+        self.instruct(
+            e.Launch(job.spec.job, attempt, task.index, inputs, watch=task.deaths.watch() if task.deaths else None)
+        )
 
     def note_progress(self, running: AttemptState, done: float) -> None:
         """Keep a rough trace for reports of a running job. `end` replaces it with an even sample."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from aiomr.history import Outcome
 from aiomr.scheduler import events as e
+from aiomr.scheduler.deaths import Deaths
 from aiomr.scheduler.ledger import Ledger
 from aiomr.scheduler.state import AttemptState, JobState, TaskState
 
@@ -29,21 +30,37 @@ class Recovery:
         if task.stage.kind == "reduce" and job.spec.max_attempts == 1 and not task.active:
             self._ledger.fail(job, f"{task.name} cannot be redone with max_attempts=1: {event.error}", task)
 
-    def worker_lost(self, worker: int, reason: str) -> None:
+    def worker_lost(self, event: e.WorkerLost) -> None:
+        worker, reason = event.worker, event.reason
         node, running = self._fleet.node_of[worker], self._ledger.running_on.get(worker)
         error = f"its worker {reason}"
         if running:
             self._ledger.end(running, "failed", error)
         self._fleet.forget(worker, self._ledger.now, reason)
         if running:
-            self._count_failure(running.job, running.task, e.Failed(running.attempt.id, error))
+            self._count_death(running, event, error)
         if node.is_broken:
             self._check_workers()
+
+    def _count_death(self, running: AttemptState, event: e.WorkerLost, error: str) -> None:
+        """Retry a task whose worker has died, without the record that is to blame if that may be skipped."""
+        job, task, record, detail = running.job, running.task, event.record, None
+        if task.stage.kind == "map":
+            deaths = task.deaths = task.deaths or Deaths()
+            if record is not None and deaths.blames(record):
+                limit = job.spec.most_skipped
+                if record in deaths.killers or job.skipped + len(deaths.killers) < limit:
+                    task.failures -= deaths.skip(record, error)
+                    self._retry(job, task, f"{error}, on a record that will be skipped")
+                    return
+                remedy = f"Raise skip_bad_records={limit}" if limit else "Set skip_bad_records"
+                error, detail = f"{error}, more than once on the same record. {remedy} to skip it", event.detail
+        self._count_failure(job, task, e.Failed(running.attempt.id, error, detail=detail))
 
     def node_lost(self, node: str, reason: str) -> None:
         for worker in self._fleet.remove(node):
             if worker in self._fleet.node_of:  # else it was killed along with a job that has just failed
-                self.worker_lost(worker, f"was on the node {node}, which {reason}")
+                self.worker_lost(e.WorkerLost(worker, f"was on the node {node}, which {reason}"))
         why = f"its output was on the node {node}, which {reason}"
         for job in list(self._ledger.jobs.values()):
             if merge := job.merges.get(node):

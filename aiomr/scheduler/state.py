@@ -8,6 +8,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from aiomr.history import Attempt, Kind, Origin, Progress
+from aiomr.scheduler.deaths import Deaths
 from aiomr.scheduler.events import Committed, JobSubmitted, SplitsAdded
 from aiomr.scheduler.pace import Pace
 
@@ -59,6 +60,7 @@ class TaskState:
     reason: str = ""
     launched: int = 0
     failures: int = 0
+    deaths: Deaths | None = None  # for a map task, once a worker has died on it
     signatures: tuple[str, ...] = ()  # of its failures so far; see `Failed.signature`
     costly_since: float | None = None  # see `TaskView.costly_since`
     active: list[AttemptState] = field(default_factory=list)  # the original, then any backup

@@ -6,6 +6,7 @@ import resource
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -23,6 +24,7 @@ from aiomr.task_context import Context
 from aiomr.worker.blame import Blamed, shortage_in
 from aiomr.worker.cursor import Cursor
 from aiomr.worker.injection import FaultInjector
+from aiomr.worker.notes import Note
 from aiomr.worker.protocol import Assignment, Output, Plan, Reply, SplitRange
 
 T = TypeVar("T")
@@ -57,6 +59,7 @@ class WorkerAttempt:
             count=self.metrics.count,
         )
         self.skipped: list[Skipped] = []
+        self.note: Note | None = None
         self.start = self.size = 0  # of its range. A reduce attempt learns its size when it opens its runs.
         if isinstance(assignment.range, SplitRange):
             self.start, self.size = assignment.range.start, assignment.range.end - assignment.range.start
@@ -100,7 +103,8 @@ class WorkerAttempt:
 
     def safepoint(self) -> None:
         if self._injector:
-            self._injector.inject(self._cursor.done / self.size if self.size else 0.0)
+            with self.note.paused() if self.note else nullcontext():  # an injected crash is no record's fault
+                self._injector.inject(self._cursor.done / self.size if self.size else 0.0)
         if self._abandoned.is_set():
             raise Abandoned
 

@@ -11,17 +11,18 @@ from aiomr.columns.arrays import Column
 from aiomr.columns.batches import as_mask, pairs_from_batch, records_from_batch
 from aiomr.columns.collect import Collector, PairCollector
 from aiomr.columns.keys import Use
-from aiomr.errors import brief
+from aiomr.errors import InputError, brief
 from aiomr.formats.base import BlockChunk, Chunk, Pairs
 from aiomr.halving import in_halves
 from aiomr.history import Skipped
-from aiomr.job import Program
+from aiomr.job import Program, is_async
 from aiomr.steps import Filter, MapperStep, Step
 from aiomr.worker.attempt import WorkerAttempt
 from aiomr.worker.blame import Blamed, blaming, shortage_in, summarize
 from aiomr.worker.calls import Caller
-from aiomr.worker.feeds import Feed, OutputFeed, Pass
+from aiomr.worker.feeds import Feed, InputFeed, OutputFeed, Pass
 from aiomr.worker.fusing import MOST_STEPS, StepsCaller
+from aiomr.worker.notes import Note
 
 Where = dict[str, Any]  # the keywords of `Blamed`
 
@@ -72,22 +73,43 @@ def _by_record(steps: list[Step], feed: Feed, attempt: WorkerAttempt, key_use: U
     with Caller(steps[0].fn, "mapper", attempt) if is_alone else StepsCaller(steps, attempt) as caller:
 
         def locate(current: Pass, error: BaseException | None = None) -> Where:
-            chunk, index = current.chunk, current.cursor.current
-            where = {"path": attempt.context.path, "place": chunk.place(index), "record": brief(chunk.data[index])}
-            return where | {"step": caller.failed_step(error or sys.exception())}
+            return _record_at(attempt, current) | {"step": caller.failed_step(error or sys.exception())}
 
         def skip(current: Pass, error: Exception) -> None:
             _skip(attempt, locate(current, error), error)
 
         caller.setup()
+        note = _note_for(steps, feed, attempt)
         for current in feed.passes():
             on_error = partial(skip, current) if attempt.plan.most_skipped else None
             plain_type = partial(feed.plain_type, current.chunk)
             with blaming(partial(locate, current)):
-                yield from caller.collect(
-                    collector, current.cursor, current.items, plain_type=plain_type, on_error=on_error
-                )
+                collect = partial(caller.collect, collector, current.cursor, on_error=on_error)
+                if note:
+                    where = partial(_record_at, attempt, current)
+                    items = note.each(current.items, where, partial(_skip_killer, attempt, current))
+                    yield from note.paused_between(collect(items, plain_type=lambda: None))
+                else:
+                    yield from collect(current.items, plain_type=plain_type)
         yield from caller.finish(collector)
+
+
+def _record_at(attempt: WorkerAttempt, current: Pass) -> Where:
+    chunk, index = current.chunk, current.cursor.current
+    return {"path": attempt.context.path, "place": chunk.place(index), "record": brief(chunk.data[index])}
+
+
+def _note_for(steps: list[Step], feed: Feed, attempt: WorkerAttempt) -> Note | None:
+    """Start the attempt's note, if it is to keep one and these steps work on one record of the input at a time."""
+    watch = attempt.assignment.watch
+    if not watch or not isinstance(feed, InputFeed) or any(is_async(step.fn) for step in steps):
+        return None
+    attempt.note = Note(attempt.assignment.folder, watch)
+    return attempt.note
+
+
+def _skip_killer(attempt: WorkerAttempt, current: Pass, error: str) -> None:
+    attempt.skip(Skipped(**_record_at(attempt, current), error=error), InputError(error))
 
 
 def _skip(attempt: WorkerAttempt, where: Where, error: Exception) -> None:

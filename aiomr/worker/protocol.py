@@ -20,7 +20,16 @@ from aiomr.faults import Injection
 from aiomr.formats.base import Format, Segment, Source
 from aiomr.history import Kind, Skipped
 from aiomr.job import Job
-from aiomr.scheduler.events import Failed, Progressed, ProposeSplit, SplitAnswered, Succeeded, WorkerLost, WorkerReady
+from aiomr.scheduler.events import (
+    Failed,
+    Progressed,
+    ProposeSplit,
+    SplitAnswered,
+    Succeeded,
+    Watch,
+    WorkerLost,
+    WorkerReady,
+)
 from aiomr.shipping.environment import HostEnvironment
 from aiomr.shipping.shipment import Shipment
 from aiomr.shuffle.runs import Run
@@ -116,6 +125,7 @@ class Assignment:
     result_file: str | None = None  # for its pairs, if the job has no output
     injection: Injection | None = None
     shipments: list[str] = field(default_factory=list)  # files of the code that the records turned out to need
+    watch: Watch | None = None
 
     @property
     def split_range(self) -> SplitRange:
@@ -170,7 +180,7 @@ Reply: TypeAlias = WorkerReady | Progressed | SplitAnswered | Succeeded | Failed
 _LENGTH = struct.Struct("<Q")
 _CLASSES: list[Any] = [
     *(Assignment, ProposeSplit, WorkerReady, Progressed, SplitAnswered, Succeeded, Failed, Log),
-    *(SplitRange, KeyRange, Input, Output, Failure, Segment, Injection, Skipped, WorkerLost),
+    *(SplitRange, KeyRange, Input, Output, Failure, Segment, Injection, Skipped, WorkerLost, Watch),
 ]
 _FIELDS = {cls: (code, [each.name for each in fields(cls)]) for code, cls in enumerate(_CLASSES)}
 _PICKLE = 127
