@@ -3,6 +3,7 @@
 import ctypes
 import os
 import signal
+import time
 
 import pytest
 
@@ -55,3 +56,16 @@ def test_no_guess_is_made_among_async_calls(tmp_path):
     with pytest.raises(aiomr.TaskFailed, match="failed 4 times") as caught:
         run(tmp_path, {5: "exit"}, Job(fragile_async, Sum()), skip_bad_records=5)
     assert caught.value.place is None
+
+
+def slow_and_fragile(number):
+    time.sleep(0.004 if number < 200 else 0)
+    if number in (20, 190):
+        os._exit(3)
+    return number
+
+
+def test_a_task_that_is_split_keeps_its_order_and_skips_each_once():
+    result = aiomr.run_sync(aiomr.Map(slow_and_fragile), aiomr.items(range(600)), workers=3, skip_bad_records=2)
+    assert list(result) == [number for number in range(600) if number not in (20, 190)]
+    assert [each.record for each in result.skipped] == ["20", "190"]
