@@ -9,9 +9,10 @@ from __future__ import annotations
 
 import random
 import re
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, Self
 
 from aiomr.checks import COUNT, POSITIVE, SHARE, Number, check_fields
 from aiomr.errors import UsageError
@@ -60,6 +61,11 @@ class Fault:
         if self.probability is None:
             return task == self.task and self.attempt in (None, number)
         return self._draw(f"{task} {number}")
+
+    def redrawn(self, seed: int) -> Self:
+        """Return this fault as `compare` injects it in the run that has `seed`."""
+        # Two faults that were given different seeds must stay independent of each other.
+        return replace(self, seed=seed + (zlib.crc32(str(self.seed).encode()) << 32 if self.seed else 0))
 
     def _draw(self, subject: str) -> bool:
         return random.Random(f"{type(self).__name__} {self.seed} {subject}").random() < (self.probability or 0)

@@ -58,7 +58,7 @@ def main(argv: Sequence[str]) -> int:
     arguments = _parser().parse_intermixed_args(ours)
     settings = flags.options_from(arguments)
     for name, choices in arguments.vary:
-        if name in settings or name in ("job", "source", "repeats", "check", "pool"):
+        if name in settings or name in ("job", "source", "sources", "repeats", "seeds", "confidence", "check", "pool"):
             raise UsageError(f"{name} cannot be varied, as it is given elsewhere; list all its values in one --vary")
         settings[name] = choices
     for path in arguments.save:  # check them now, so that a mistake does not waste the runs

@@ -1,5 +1,6 @@
-"""Tools for experiments: `aiomr.compare`, `aiomr.check_combiner`, and `aiomr.simulate` with its `Work` and `Node`."""
+"""Tools for experiments: `aiomr.compare`, `aiomr.check_combiner`, and `aiomr.simulate` with its inputs."""
 
 from aiomr.lab.model import Node, Work
+from aiomr.lab.simulation import Workload
 
-__all__ = ["Node", "Work"]
+__all__ = ["Node", "Work", "Workload"]

@@ -1,17 +1,23 @@
-"""Draw horizontal bars, in panels side by side, as an SVG that needs no other file."""
+"""Draw panels of horizontal bars, one above another and each with an axis, as an SVG that needs no other file.
+
+Colours and sizes are literal and the background is drawn, since programs other than browsers know no CSS variables.
+"""
 
 from __future__ import annotations
 
+import math
+import textwrap
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from aiomr.errors import printable
 from aiomr.report.markup import Html, tag
 
-# In pixels: the heights of a row, of the titles and of a bar, and the widths of a bar's value and of a letter.
-_ROW, _TOP, _BAR, _VALUE, _LETTER = 26, 30, 14, 72, 6.9
-_LONGEST_LABEL = 56
-# Inside a report, the colours follow its light or dark theme.
-_INK = "var(--ink, #1b2230)"
+# In pixels. The chart is narrow enough to keep its size in a window of 700.
+_WIDTH, _MARGIN, _VALUES, _LINE, _BAR, _LETTER = 620, 12, 84, 15, 14, 7.4
+_LETTERS_PER_LINE = 32
+_INK, _GRID = "#1b2230", "#dde1e8"
 
 
 @dataclass(frozen=True)
@@ -19,50 +25,85 @@ class Panel:
     """One figure, with a bar for each row of the chart."""
 
     title: str
+    unit: str  # what the axis counts
     values: Sequence[float]
     format: Callable[[float], str]
     colour: str
-    width: int = 80  # of the longest bar
     spreads: Sequence[tuple[float, float]] = ()  # the low and high end of a whisker on each bar
 
 
 def bars(labels: Sequence[str], panels: Sequence[Panel]) -> Html:
-    shown = [label if len(label) <= _LONGEST_LABEL else label[: _LONGEST_LABEL - 1] + "…" for label in labels]
-    left = _LETTER * max(map(len, shown)) + 20
-    parts = [_text(left - 12, row, label, text_anchor="end") for row, label in enumerate(shown)]
-    for panel in panels:
-        parts += _panel(panel, left)
-        left += panel.width + _VALUE
-    height = _TOP + _ROW * len(labels)
+    """Draw the chart. Labels are wrapped and never cut, so rows that differ never read alike."""
+    wrapped = [textwrap.wrap(each, _LETTERS_PER_LINE * len(each) // _letters(each)) for each in map(printable, labels)]
+    left = 2 * _MARGIN + _LETTER * max(_letters(line) for lines in wrapped for line in lines)
+    edges = [32]  # of the rows, from the top of a panel
+    for lines in wrapped:
+        edges.append(edges[-1] + _LINE * len(lines) + 10)
+    pitch = edges[-1] + 46
+    height = pitch * len(panels)
     return tag(
         "svg",
         tag("title", ", ".join(panel.title for panel in panels)),
-        parts,
+        tag("rect", width=_WIDTH, height=height, style="fill:#ffffff"),
+        (
+            tag("g", _panel(panel, wrapped, left, edges), transform=f"translate(0 {pitch * number})")
+            for number, panel in enumerate(panels)
+        ),
         xmlns="http://www.w3.org/2000/svg",
-        viewBox=f"0 0 {left:.0f} {height}",
-        width=round(left),
+        viewBox=f"0 0 {_WIDTH} {height}",
+        width=_WIDTH,
+        height=height,
         role="img",
-        style="max-width:100%;height:auto;font-family:system-ui,sans-serif;background:var(--card, #fff)",
+        font_family="Helvetica, Arial, sans-serif",
+        style="max-width:100%;height:auto",
     )
 
 
-def _panel(panel: Panel, left: float) -> Iterator[Html]:
-    scale = panel.width / (max([*panel.values, *(high for _, high in panel.spreads)]) or 1)
-    yield _text(left, -1, panel.title, font_weight=600)
-    for row, value in enumerate(panel.values):
-        middle, reach = _middle(row), panel.spreads[row][1] if panel.spreads else value
-        width = max(value * scale, 1)
-        yield tag("rect", x=left, y=middle - _BAR / 2, width=width, height=_BAR, rx=2, style=f"fill:{panel.colour}")
-        yield _text(left + reach * scale + 6, row, panel.format(value))
-    for row, spread in enumerate(panel.spreads):
-        low, high = (f"{left + end * scale:.1f} {_middle(row) - 4}" for end in spread)
-        whisker = f"M{low} v8 M{high} v8 M{low} m0 4 h{(spread[1] - spread[0]) * scale:.1f}"
-        yield tag("path", d=whisker, style=f"fill:none;stroke:{_INK}")
+def _panel(panel: Panel, labels: Sequence[Sequence[str]], left: float, edges: Sequence[int]) -> Iterator[Html]:
+    ticks = _ticks(max([*panel.values, *(high for _, high in panel.spreads)]))
+    length, bottom = _WIDTH - _VALUES - left, edges[-1]
+    scale = length / ticks[-1]
+    yield _text(_MARGIN, 22, panel.title, font_weight="bold")
+    for tick in ticks:
+        yield _line(f"M{left + tick * scale:.1f} {edges[0]} V{bottom + 4}", _GRID)
+        yield _text(left + tick * scale, bottom + 17, _tick_label(tick), text_anchor="middle")
+    yield _text(left + length / 2, bottom + 33, panel.unit, text_anchor="middle")
+    for row, (lines, value) in enumerate(zip(labels, panel.values)):
+        middle = (edges[row] + edges[row + 1]) / 2
+        for number, line in enumerate(lines):
+            yield _text(left - _MARGIN, edges[row] + 17 + _LINE * number, line, text_anchor="end")
+        yield tag("rect", x=left, y=middle - _BAR / 2, width=value * scale, height=_BAR, style=f"fill:{panel.colour}")
+        # Values have a column of their own: beside a whisker, one would seem to be the value at its tip.
+        yield _text(_WIDTH - _MARGIN, middle + 4, panel.format(value), text_anchor="end")
+        if panel.spreads:
+            low, high = (f"{left + end * scale:.1f}" for end in panel.spreads[row])
+            yield _line(f"M{low} {middle - 4} v8 M{high} {middle - 4} v8 M{low} {middle} H{high}", _INK)
+    yield _line(f"M{left:.1f} {edges[0]} V{bottom} h{length:.1f}", _INK)
 
 
-def _middle(row: int) -> float:
-    return _TOP + _ROW * (row + 0.5)
+def _ticks(largest: float) -> list[float]:
+    """Return up to six round numbers, evenly spaced from 0 to `largest` or beyond."""
+    largest = largest or 1
+    power = 10.0 ** math.floor(math.log10(largest / 5))
+    step = next(power * each for each in (1, 2, 5, 10, 20) if 5 * power * each >= largest)
+    return [step * number for number in range(math.ceil(largest / step) + 1)]
 
 
-def _text(x: float, row: int, text: str, **attributes: str | float) -> Html:
-    return tag("text", text, x=x, y=_middle(row) + 4, style=f"fill:{_INK};font-size:12px", **attributes)
+def _tick_label(tick: float) -> str:
+    for size, suffix in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if tick >= size:
+            return f"{tick / size:g}{suffix}"
+    return f"{tick:g}"
+
+
+def _letters(text: str) -> int:
+    """Return how many ordinary letters would be as wide as the text."""
+    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text)
+
+
+def _line(path: str, colour: str) -> Html:
+    return tag("path", d=path, style=f"fill:none;stroke:{colour}")
+
+
+def _text(x: float, y: float, text: str, **attributes: str | float) -> Html:
+    return tag("text", text, x=x, y=y, style=f"fill:{_INK};font-size:12px", **attributes)

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+import random
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
+from typing import Any
 
 from aiomr.checks import Number
 from aiomr.errors import UsageError, brief
@@ -73,6 +76,44 @@ def simulate(
     heartbeat = Number(0.001, MOST_SECONDS).check("heartbeat", heartbeat)
     startup = Number(most=MOST_SECONDS).check("startup", startup)
     return play(SimulatedCluster(heartbeat=heartbeat, startup=startup), nodes, workload)
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Made-up tasks, which `aiomr.compare` simulates in place of running a job.
+
+    Args:
+        maps: The map tasks, as for `aiomr.simulate`, or a function that draws them from the `random.Random` that it is
+            given. Each of the `seeds=` then has its own tasks.
+        reduces: The same for the reduce tasks.
+        nodes, combines, startup, heartbeat: As for `aiomr.simulate`.
+
+    Example:
+        tasks = Workload(lambda rng: [rng.uniform(8, 12) for _ in range(40)], [5] * 4)
+        print(await aiomr.compare(tasks, workers=[4, 8], seeds=10))
+    """
+
+    maps: Iterable[float | Work] | Callable[[random.Random], Iterable[float | Work]]
+    reduces: Iterable[float | Work] | Callable[[random.Random], Iterable[float | Work]] = ()
+    _: KW_ONLY
+    nodes: Iterable[Node] | None = None
+    combines: bool = False
+    startup: float = 0.25
+    heartbeat: float | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("maps", "reduces"):  # every run reads them, so an iterator must not be used up by the first
+            if not callable(given := getattr(self, name)):
+                object.__setattr__(self, name, _tasks(name, given))
+        if self.nodes is not None:
+            object.__setattr__(self, "nodes", _nodes(None, self.nodes))
+
+    def simulate(self, seed: int, **settings: Any) -> History:
+        """Simulate the tasks that `seed` draws, with further keywords of `aiomr.simulate`."""
+        rng = random.Random(seed)
+        maps, reduces = (each(rng) if callable(each) else each for each in (self.maps, self.reduces))
+        model: dict[str, Any] = {name: getattr(self, name) for name in ("nodes", "combines", "startup", "heartbeat")}
+        return simulate(maps, reduces, **model, **settings)
 
 
 def play(cluster: SimulatedCluster, nodes: Sequence[Node], workload: SimulatedJob) -> History:
