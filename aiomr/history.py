@@ -7,9 +7,12 @@ import os
 from collections import Counter
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from aiomr.errors import InputError, InputNotFound, OutputError
+from aiomr.errors import InputError, InputNotFound, OutputError, UsageError
+
+if TYPE_CHECKING:
+    import pandas
 
 FORMAT_VERSION = 2
 
@@ -178,6 +181,7 @@ class History:
         error: Why it failed, if it did.
         workers: How many workers the pool had when the job began.
         partitions: How many partitions it had; 0 for a map-only job.
+        speculation: The fields of its `Speculation`, as plain data, for replays.
         simulated: Whether it comes from `aiomr.simulate`.
         attempts: The attempts, in the order that they began.
         earlier: The histories of the jobs before this one in a pipeline.
@@ -196,6 +200,7 @@ class History:
     error: str = ""
     workers: int = 0
     partitions: int = 0
+    speculation: dict[str, Any] = field(default_factory=dict, kw_only=True)
     simulated: bool = False
     attempts: list[Attempt] = field(default_factory=list)
     earlier: list[History] = field(default_factory=list)
@@ -260,6 +265,26 @@ class History:
             wasted_cpu_seconds=sum(attempt.cpu_seconds for attempt in wasted),
             bytes_saved_on_nodes=sums["node.in.bytes"] - sums["node.out.bytes"],
         )
+
+    def to_pandas(self) -> pandas.DataFrame:
+        """Return a DataFrame with a row for each attempt, of this job and of those before it in a pipeline.
+
+        The columns are `job` (its place in the pipeline), `job_name`, the plain fields of `Attempt`, `seconds`, the
+        number of records `skipped`, and then each figure, such as `map.in.bytes`, and each `counter.NAME`.
+        """
+        try:
+            import pandas
+        except ImportError:
+            raise UsageError("to_pandas() needs pandas: pip install pandas") from None
+        jobs = (*self.earlier, self)
+        plain = [each.name for each in fields(Attempt) if each.default_factory not in (list, dict)] + ["seconds"]
+        placed = [(place, attempt) for place, job in enumerate(jobs) for attempt in job.attempts]
+        frame = pandas.DataFrame(
+            [(n, jobs[n].name, *(getattr(each, name) for name in plain), len(each.skipped)) for n, each in placed],
+            columns=["job", "job_name", *plain, "skipped"],
+        ).astype({"partition": "Int64", "ended": float})
+        figures = [each.figures | {f"counter.{name}": n for name, n in each.counters.items()} for _, each in placed]
+        return frame.join(pandas.DataFrame(figures))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the history as JSON, which `History.load` reads in this and every later version.

@@ -29,6 +29,7 @@ class SimulatedJob:
     settings: RunSettings
     combines: bool = False
     deterministic: bool = True  # whether a map task that is redone gives the same output
+    lead: float = field(default=0.0, kw_only=True)  # the seconds before its input is known
     history: History = field(default_factory=lambda: History("simulation", simulated=True))
 
 

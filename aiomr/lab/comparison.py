@@ -17,12 +17,12 @@ from aiomr.errors import Error, UsageError, brief
 from aiomr.faults import Fault
 from aiomr.formats.base import Format
 from aiomr.formats.sources import as_output
-from aiomr.history import Progress
+from aiomr.history import History, Progress
 from aiomr.host.running import Sources
 from aiomr.job import Chainable
 from aiomr.lab.agreement import ReferenceOutput
 from aiomr.lab.findings import Comparison, Variant
-from aiomr.lab.simulation import Workload
+from aiomr.lab.simulation import Workload, simulate
 from aiomr.pool import Pool
 from aiomr.result import Result
 from aiomr.scheduler.speculation import Speculation
@@ -68,7 +68,7 @@ class OutputsDiffer(Error):
 
 @documents(Options)
 async def compare(
-    job: Chainable | Workload | Mapping[str, Chainable] | Mapping[str, Workload],
+    job: Chainable | Workload | History | Mapping[str, Chainable] | Mapping[str, Workload | History],
     source: Sources | None = None,
     *,
     sources: Mapping[str, Sources] | None = None,
@@ -84,7 +84,7 @@ async def compare(
     Each combination runs once untimed, to warm its workers. Then the combinations take turns.
 
     Args:
-        job: The job or pipeline, or an `aiomr.lab.Workload` to simulate. A dict names several to compare.
+        job: The job or pipeline, an `aiomr.lab.Workload` to simulate, or a History to replay. A dict names several.
         source: The input, as for `aiomr.run`. Every run reads it, so it cannot be a one-shot iterator.
         sources: Several inputs to compare, by name, in place of `source`.
         repeats: How many timed runs each combination gets, all with the same faults. The default is 3.
@@ -103,7 +103,7 @@ async def compare(
     """
     confidence = Number(0.5, 0.9999).check("confidence", confidence)
     variants = list(_variants(job, source, sources, settings))
-    if any(isinstance(variant.job, Workload) for variant in variants):
+    if any(isinstance(variant.job, Workload | History) for variant in variants):
         if repeats not in (None, 1):
             raise UsageError("a simulation gives the same result each time, so give seeds= in place of repeats=")
         rounds = _rounds(repeats, seeds, usual=1)
@@ -141,7 +141,7 @@ def _seeded(options: Mapping[str, Any], seed: int | None) -> dict[str, Any]:
 
 
 def _check_simulated(variant: Variant, pool: Pool | None) -> None:
-    if not isinstance(variant.job, Workload):
+    if not isinstance(variant.job, Workload | History):
         raise UsageError("real and simulated jobs cannot share a comparison; make one for each kind")
     if variant.source is not None or pool:
         raise UsageError("a simulation has no input and no pool, so leave out the source and pool=")
@@ -152,7 +152,11 @@ def _check_simulated(variant: Variant, pool: Pool | None) -> None:
 
 
 async def _simulate(variant: Variant, seed: int | None) -> None:
-    history = await asyncio.to_thread(variant.job.simulate, seed or 0, **_seeded(variant.settings, seed))
+    job, options = variant.job, _seeded(variant.settings, seed)
+    if isinstance(job, History):
+        history = await asyncio.to_thread(simulate, job, **options)
+    else:
+        history = await asyncio.to_thread(job.simulate, seed or 0, **options)
     if history.state != "succeeded":  # the time until it failed would pass for a fast run
         seeded = "" if seed is None else f" and seed {seed}"
         error = Error(f"the simulation with {variant}{seeded} failed: {history.error}. Try a higher max_attempts")

@@ -9,7 +9,7 @@ from aiomr.checks import POSITIVE_COUNT, Number, check_fields
 from aiomr.faults import Injection
 
 MOST_SECONDS = 1e9  # about 30 years. Virtual time must stay finite
-_OVERHEAD = 0.002  # seconds from an attempt's launch to its first record
+LAUNCH_SECONDS = 0.002  # seconds from an attempt's launch to its first record
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +75,7 @@ class ProgressCurve:
     def __init__(self, work: Work, size: int, began: float, node_speed: float, injection: Injection) -> None:
         self.size = size  # shrinks when the task is split
         self._work = work
-        self._began = began + _OVERHEAD
+        self._began = began + LAUNCH_SECONDS
         self._node_speed, self._speed = node_speed, node_speed * injection.speed
         self._spill_size, self._spill_effort = work.size / work.spills, work.seconds / work.spills
         self._reading_effort = self._spill_effort * (1 - work.sorting)

@@ -1,4 +1,4 @@
-"""Run the real scheduler on made-up tasks, in virtual time."""
+"""Run the real scheduler on made-up or recorded tasks, in virtual time."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from aiomr.faults import Fault
 from aiomr.history import History
 from aiomr.lab.cluster import SimulatedCluster, SimulatedJob
 from aiomr.lab.model import MOST_SECONDS, Node, Work
+from aiomr.lab.replay import Recording
 from aiomr.scheduler import events as e
 from aiomr.scheduler.speculation import Speculation
 from aiomr.settings import RunSettings
@@ -29,12 +30,12 @@ _MOST_BEATS = 20_000
 
 
 def simulate(
-    maps: Iterable[float | Work],
+    maps: Iterable[float | Work] | History,
     reduces: Iterable[float | Work] = (),
     *,
     workers: int | None = None,
     nodes: Iterable[Node] | None = None,
-    speculation: bool | Speculation = True,
+    speculation: bool | Speculation | None = None,
     faults: Fault | Sequence[Fault] | None = None,
     max_attempts: int = 4,
     task_timeout: float = 600,
@@ -44,14 +45,16 @@ def simulate(
 ) -> History:
     """Run the real scheduler on made-up tasks in virtual time, and return the job's History, even if it failed.
 
-    The same arguments always give the same history.
+    The same arguments always give the same history. Given a History, it replays that job or pipeline, and `workers`,
+    `speculation` and `faults` are as they were in that run unless you pass them.
 
     Args:
-        maps: For each map task, the seconds that it takes a healthy worker, or an `aiomr.lab.Work`.
+        maps: For each map task, the seconds that it takes a healthy worker, or an `aiomr.lab.Work`. Or a History.
         reduces: The same for each reduce task. With none, the job is map-only.
         workers: How many workers the one machine has. The default is 2.
         nodes: Several machines, each an `aiomr.lab.Node`, in place of `workers`.
-        speculation: Whether slow tasks are backed up and split, or a `Speculation` that says how.
+        speculation: Whether slow tasks are backed up and split, or a `Speculation` that says how. The
+            default is True.
         faults: Faults to inject, from `aiomr.faults`.
         max_attempts: How many times a task is tried before the job fails.
         task_timeout: How many seconds an attempt may make no progress before it is redone.
@@ -65,10 +68,29 @@ def simulate(
         print(history.seconds, history.stats.backups)
     """
     options = {"speculation": speculation, "faults": faults, "max_attempts": max_attempts, "task_timeout": task_timeout}
-    workload = SimulatedJob(_tasks("maps", maps), _tasks("reduces", reduces), RunSettings.parse(options), combines)
-    if workload.settings.task_timeout == math.inf:
+    if not isinstance(maps, History):
+        workload = SimulatedJob(_tasks("maps", maps), _tasks("reduces", reduces), RunSettings.parse(options), combines)
+        return _simulate(workload, _nodes(workers, nodes), startup, heartbeat)
+    if _tasks("reduces", reduces):
+        raise UsageError("a history has its own reduce tasks, so leave out reduces")
+    machines = None if workers is None and nodes is None else _nodes(workers, nodes)
+    replays = []
+    for job in (*maps.earlier, maps):
+        was = Recording(job)
+        unchanged = {name: getattr(was, name) for name in ("speculation", "faults") if options[name] is None}
+        workload = SimulatedJob(was.maps, was.reduces, RunSettings.parse(options | unchanged), combines or was.combines)
+        workload.history.name, workload.lead = job.name, was.lead
+        replays.append(_simulate(workload, machines or was.nodes, startup, heartbeat))
+        if replays[-1].state != "succeeded":
+            break
+    replays[-1].earlier = replays[:-1]
+    return replays[-1]
+
+
+def _simulate(workload: SimulatedJob, nodes: Sequence[Node], startup: float, heartbeat: float | None) -> History:
+    task_timeout = workload.settings.task_timeout
+    if task_timeout == math.inf:
         raise UsageError("a simulation needs a task_timeout, or a stalled task would keep it running for ever")
-    nodes = _nodes(workers, nodes)
     if heartbeat is None:
         effort = sum(work.seconds for work in (*workload.maps, *workload.reduces))
         slots = sum(node.workers for node in nodes)
@@ -129,8 +151,8 @@ def play(cluster: SimulatedCluster, nodes: Sequence[Node], workload: SimulatedJo
         if node.leaves is not None:
             cluster.at(cluster.now + node.leaves, partial(cluster.leave, name))
     job = cluster.submit(workload)
-    cluster.feed(e.SplitsAdded(job, [work.size for work in workload.maps]))
-    cluster.feed(e.InputClosed(job))
+    for event in (e.SplitsAdded(job, [work.size for work in workload.maps]), e.InputClosed(job)):
+        cluster.at(cluster.now + workload.lead, partial(cluster.feed, event))
     cluster.run()
     return workload.history
 

@@ -14,6 +14,7 @@ from typing import Any
 from aiomr.history import Kind, Progress
 from aiomr.scheduler import events as e
 from aiomr.scheduler.ledger import Ledger
+from aiomr.scheduler.recording import recorded
 from aiomr.scheduler.recovery import Recovery
 from aiomr.scheduler.state import AttemptState, JobState, TaskState
 from aiomr.scheduler.stragglers import Stragglers
@@ -64,6 +65,7 @@ class Scheduler:
             case e.JobSubmitted():
                 self.jobs[event.job] = JobState(event, now, last_served=-1, idle_since=now)
                 event.history.workers, event.history.partitions = self.fleet.slots, event.partitions
+                event.history.speculation = recorded(event.speculation)
                 self.fleet.try_again(now)
             case e.SplitsAdded() if job := self.jobs.get(event.job):
                 job.add_splits(event)
