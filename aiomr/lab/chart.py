@@ -6,7 +6,7 @@ Colours and sizes are literal and the background is drawn, since programs other 
 from __future__ import annotations
 
 import math
-import textwrap
+import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ class Panel:
 
 def bars(labels: Sequence[str], panels: Sequence[Panel]) -> Html:
     """Draw the chart. Labels are wrapped and never cut, so rows that differ never read alike."""
-    wrapped = [textwrap.wrap(each, _LETTERS_PER_LINE * len(each) // _letters(each)) for each in map(printable, labels)]
+    wrapped = [_wrapped(printable(label)) for label in labels]
     left = 2 * _MARGIN + _LETTER * max(_letters(line) for lines in wrapped for line in lines)
     edges = [32]  # of the rows, from the top of a panel
     for lines in wrapped:
@@ -94,6 +94,17 @@ def _tick_label(tick: float) -> str:
         if tick >= size:
             return f"{tick / size:g}{suffix}"
     return f"{tick:g}"
+
+
+def _wrapped(label: str) -> list[str]:
+    """Break a label into lines after a space or an opening bracket, and inside a word only if it fills a line."""
+    lines = [""]
+    for word in re.split(r"(?<=[ (])", label):
+        for piece in [word] if _letters(word) <= _LETTERS_PER_LINE else word:
+            if _letters(lines[-1] + piece) > _LETTERS_PER_LINE:
+                lines.append("")
+            lines[-1] += piece
+    return [line.strip() for line in lines]
 
 
 def _letters(text: str) -> int:
