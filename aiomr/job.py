@@ -274,6 +274,13 @@ class Pipeline(Chainable):
             raise UsageError("only the first job of a pipeline can have named sources; pass a Result as one instead")
 
 
+def hook_of(function: object, name: str) -> Any:
+    """Return the `setup` or `finish` method of a user's function, as bound to its object, or None if it has none."""
+    owner = function.mapper if isinstance(function, batched) else function
+    method = getattr(owner, name, None)
+    return method if callable(method) and not inspect.isclass(owner) else None
+
+
 def is_batch_mapper(mapper: Any) -> bool:
     return isinstance(mapper, batched) or isinstance(inspect.getattr_static(mapper, "__call__", None), batched)
 

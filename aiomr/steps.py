@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from aiomr.errors import UsageError, brief
-from aiomr.job import Chainable, Job, Pipeline, batched, check_function, is_async, is_batch_mapper, name_of
+from aiomr.job import Chainable, Job, Pipeline, batched, check_function, hook_of, is_async, is_batch_mapper, name_of
 
 
 @dataclass(frozen=True)
@@ -106,10 +106,15 @@ class FusedJob:
     is_only_steps: bool = False
 
     def __post_init__(self) -> None:
-        before, after = [step.fn for step in self.before], [step.fn for step in self.after]
-        for mapper in self.job.mappers:
-            _refuse_shared_state([*before, mapper, *(after if self.job.reducer is None else ())])
-        _refuse_shared_state([self.job.reducer, *after])
+        for source in range(len(self.job.mappers)):
+            _refuse_shared_state([step.fn for step in self.map_steps(source)])
+        _refuse_shared_state([self.job.reducer, *(step.fn for step in self.after)])
+
+    def map_steps(self, source: int) -> list[Step]:
+        """List all that the map tasks of one source run, in order."""
+        mapper: Any = self.job.mappers[source]
+        own = [] if mapper is None else [MapperStep(mapper)]
+        return [*self.before, *own, *(self.after if self.job.reducer is None else ())]
 
     @property
     def gives_records(self) -> bool:
@@ -128,17 +133,17 @@ class FusedJob:
     def is_async(self, source: int | None) -> bool:
         """Whether the map tasks of a source, or with None the reduce tasks, await anything."""
         if source is None:
-            return self.job.reducer is not None and _any_async(self.job.reducer, self.after)
-        return _any_async(self.job.mappers[source], self.before + self.after * (self.job.reducer is None))
+            return self.job.reducer is not None and (is_async(self.job.reducer) or _any_async(self.after))
+        return _any_async(self.map_steps(source))
 
 
 def _refuse_shared_state(functions: Sequence[object]) -> None:
     """Refuse an object with hooks that one task would use twice. What its `finish` gave could feed it for ever."""
     seen = set()
     for function in functions:
-        owner = function.mapper if isinstance(function, batched) else function
-        if inspect.isclass(owner) or not any(callable(getattr(owner, hook, None)) for hook in ("setup", "finish")):
+        if all(hook_of(function, name) is None for name in ("setup", "finish")):
             continue
+        owner = function.mapper if isinstance(function, batched) else function
         if id(owner) in seen:
             raise UsageError(
                 f"one {name_of(owner)} object, which has setup() or finish(), is used in two places that run in the "
@@ -147,8 +152,8 @@ def _refuse_shared_state(functions: Sequence[object]) -> None:
         seen.add(id(owner))
 
 
-def _any_async(function: object, steps: Sequence[Step]) -> bool:
-    return is_async(function) or any(is_async(step.fn) for step in steps)
+def _any_async(steps: Sequence[Step]) -> bool:
+    return any(is_async(step.fn) for step in steps)
 
 
 def fuse(work: Chainable) -> list[FusedJob]:

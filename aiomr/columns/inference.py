@@ -29,6 +29,9 @@ class Known:
     is_piece: bool = False
     literal: tuple[Any, ...] = ()  # holds the value, if that is written in the source
 
+    def is_always(self, value: object) -> bool:
+        return bool(self.literal) and self.literal[0] is value
+
 
 PIECE = Known(str, is_piece=True)
 

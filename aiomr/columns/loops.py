@@ -125,7 +125,7 @@ class LoopWriter:
     ) -> Iterator[tuple[Scalar | Anything, str, bool]]:
         """Add the checks of `x`. Yield each part of it that is to be stored, and whether that is a record's piece."""
         if isinstance(shape, Same):
-            if not (known and known.literal and known.literal[0] is shape.value):
+            if not (known and known.is_always(shape.value)):
                 checks.append(f"if {x} is not {self.name(shape.value)}: {misfit}")
         elif isinstance(shape, Fields):
             parts = [f"{x}_{position}" for position in range(len(shape.parts))]

@@ -12,7 +12,7 @@ import gc
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from inspect import getattr_static, getclosurevars
@@ -49,6 +49,13 @@ def outside_names(function: FunctionType) -> dict[str, Any]:
     return vars(builtins) | function.__globals__ | dict(getclosurevars(function).nonlocals)
 
 
+def bound_names(trees: Sequence[ast.AST]) -> set[str]:
+    """Return every name that these trees assign or take as a parameter, in any scope within them."""
+    nodes = [node for tree in trees for node in ast.walk(tree)]
+    assigned = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    return assigned | {node.arg for node in nodes if isinstance(node, ast.arg)}
+
+
 def is_pure(function: FunctionType, definition: ast.FunctionDef, *instance: object) -> bool:
     """Whether all that the body reaches, besides its arguments, is plain data or a function known to keep it so.
 
@@ -61,10 +68,8 @@ def is_pure(function: FunctionType, definition: ast.FunctionDef, *instance: obje
     code = function.__code__
     own = assigned_anywhere(definition.body).union(code.co_varnames[: code.co_argcount])
     selves = code.co_varnames[: len(instance)]
-    nodes = [node for statement in definition.body for node in ast.walk(statement)]
     # A name that a comprehension or a lambda binds may mean a global elsewhere in the body, so both are checked.
-    bound = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-    bound |= {node.arg for node in nodes if isinstance(node, ast.arg)}
+    bound = bound_names(definition.body)
 
     def reached(node: ast.AST) -> Iterator[Any]:
         match node:

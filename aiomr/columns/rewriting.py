@@ -19,7 +19,7 @@ from typing import Any
 from aiomr.columns.inference import BUILT_INS, Inference, Known
 from aiomr.columns.inlining import PREFIX, assigned_anywhere
 from aiomr.columns.loops import ANY_PAIR, BLOCK_BYTES, LoopWriter, code_of, parse
-from aiomr.columns.purity import outside_names
+from aiomr.columns.purity import bound_names, outside_names
 from aiomr.columns.shapes import Fields, Same, Scalar, Shape
 
 _REPORT_FULL = f"$room = {BLOCK_BYTES}; yield $full"
@@ -45,9 +45,7 @@ class Inlined:
     @cached_property
     def _familiar(self) -> frozenset[str]:
         """The names by which the function reaches `json.loads`, and the built-ins whose names it has not reused."""
-        nodes = list(ast.walk(self.definition))
-        own = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-        own |= {node.arg for node in nodes if isinstance(node, ast.arg)}
+        own = bound_names([self.definition])
         outside = {name: value for name, value in outside_names(self.function).items() if name not in own}
         return frozenset(
             [name for name in BUILT_INS if outside.get(name) is getattr(builtins, name)]
@@ -126,7 +124,7 @@ class _Rewriter(ast.NodeTransformer):
         """Whether the value is a variable or a literal that needs no check, and so is only ever appended."""
         known = self._inference.of(value) if isinstance(value, ast.Name | ast.Constant) else None
         if isinstance(shape, Same):
-            return bool(known and known.literal and known.literal[0] is shape.value)
+            return bool(known and known.is_always(shape.value))
         return bool(known and isinstance(shape, Scalar) and known.kind is shape.kind)
 
     def visit_For(self, node: ast.For | ast.While) -> Any:

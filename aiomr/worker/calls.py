@@ -15,7 +15,7 @@ from aiomr.columns.purity import is_pure
 from aiomr.columns.rewriting import Inlined
 from aiomr.errors import UsageError, brief
 from aiomr.formats.base import Pairs
-from aiomr.job import batched, is_async
+from aiomr.job import hook_of, is_async
 from aiomr.worker.attempt import WorkerAttempt
 from aiomr.worker.cursor import Cursor
 from aiomr.worker.spool import Spool, Spooler
@@ -86,9 +86,7 @@ class Caller(ExitStack):
 
     def hook(self, name: str, owner: Any = None) -> Any:
         """Call `setup` or `finish`, if the function, or else `owner`, has it."""
-        owner = self._owner if owner is None else owner
-        method = getattr(owner.mapper if isinstance(owner, batched) else owner, name, None)
-        if not callable(method) or inspect.isclass(owner):
+        if (method := hook_of(self._owner if owner is None else owner, name)) is None:
             return None
         return self.awaiter.one(method()) if is_async(method) else method()
 

@@ -16,7 +16,6 @@ from aiomr.columns.keys import Use
 from aiomr.formats.base import Pairs
 from aiomr.job import Join
 from aiomr.shuffle.sorter import Sorter
-from aiomr.steps import MapperStep
 from aiomr.worker.attempt import WorkerAttempt
 from aiomr.worker.blame import blaming
 from aiomr.worker.feeds import InputFeed
@@ -67,11 +66,8 @@ class MapTask:
 
     def _output(self) -> Pairs:
         attempt, fused = self._attempt, self._attempt.plan.fused
-        mapper: Any = self._job.mappers[attempt.assignment.split_range.source]
-        steps = [*fused.before, *([] if mapper is None else [MapperStep(mapper)])]
-        if self._job.reducer is not None:
-            return through(steps, InputFeed(attempt), attempt, Use.KEY)
-        return through([*steps, *fused.after], InputFeed(attempt), attempt, None if fused.gives_records else Use.VALUE)
+        key_use = Use.KEY if self._job.reducer is not None else None if fused.gives_records else Use.VALUE
+        return through(fused.map_steps(attempt.assignment.split_range.source), InputFeed(attempt), attempt, key_use)
 
 
 def _key_type(keys: Column) -> str:

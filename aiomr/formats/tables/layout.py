@@ -41,7 +41,7 @@ class Layout:
         """Return the columns that the output is known to have before it has any rows."""
         entries = [name for name in types if name not in (self.names or ())]
         names = self.names or ([ENTRIES] if self.takes_records else _PAIR)
-        return list(dict.fromkeys(each for name in names if name for each in (entries if name == ENTRIES else [name])))
+        return _expanded(names, entries)
 
     def merged(self, found: Iterable[Sequence[str]]) -> list[str]:
         """Return all the columns of several tables. Entries stand in the place of "*", in the order first seen."""
@@ -72,9 +72,7 @@ class Layout:
         if not self.names:
             return list(present)
         rest = [name for name in present if name not in self.names]
-        picked = list(
-            dict.fromkeys(each for name in self.names if name for each in (rest if name == ENTRIES else [name]))
-        )
+        picked = _expanded(self.names, rest)
         if is_fixed and (missing := [name for name in picked if name not in present]):
             raise OutputError(f"columns= has {brief(missing[0])}, but the rows' columns are {brief(list(present))}")
         return picked
@@ -121,6 +119,11 @@ class Layout:
             named = zip(names or (), self._spread(record))
             return merged_dicts(as_dict(field) if name == ENTRIES else {name: field} for name, field in named if name)
         return {name: row.get(name) for name in self._picked(list(row), is_fixed=row is not record)}
+
+
+def _expanded(names: Sequence[str | None], entries: list[Any]) -> list[Any]:
+    """Return the distinct columns that a `columns=` option names, with `entries` in the place of "*"."""
+    return list(dict.fromkeys(each for name in names if name for each in (entries if name == ENTRIES else [name])))
 
 
 def _entries_of(cls: Any, column: Column) -> dict[str, Column] | None:
