@@ -261,3 +261,13 @@ def test_the_default_install_does_not_import_dask(tmp_path):
         print({"dask", "distributed", "pandas"} & sys.modules.keys())
     """
     assert run_script(tmp_path, program)[0] == "set()\n"
+
+
+def test_steps_of_every_kind_run_on_every_back_end(any_pool):
+    async def doubled(number):
+        return 2 * number
+
+    large = aiomr.Filter(aiomr.batched(lambda numbers: [each >= 4 for each in numbers.to_pylist()]))
+    pairs = aiomr.Map(doubled) | large | aiomr.FlatMap(lambda number: [(number % 4, number)] * 2)
+    work = pairs | aiomr.Job(None, aiomr.Sum()) | aiomr.Map(list)
+    assert sorted(any_pool.run_sync(work, aiomr.items(range(6)))) == [[0, 24], [2, 32]]
