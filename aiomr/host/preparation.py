@@ -14,7 +14,7 @@ from aiomr.formats.sources import as_output
 from aiomr.job import Job, Program, is_batch_mapper
 from aiomr.settings import PoolSettings, RunSettings
 from aiomr.shipping.shipper import Packed, ship, ship_within_host
-from aiomr.steps import FusedJob
+from aiomr.steps import FusedJob, Step
 from aiomr.worker.protocol import Plan
 
 
@@ -60,16 +60,14 @@ def prepare(
 
 def limited(sources: list[Source], job: FusedJob) -> list[Source]:
     """Make each of the job's sources stop at `limit=`."""
-    firsts = [job.before[0].fn if job.before else mapper for mapper in job.job.mappers]
     return [
-        each if each.obeys_limit else LimitedSource(each, _form(first, job)) for each, first in zip(sources, firsts)
+        each if each.obeys_limit else LimitedSource(each, _form(job.map_steps(at))) for at, each in enumerate(sources)
     ]
 
 
-def _form(function: object, job: FusedJob) -> Form:
-    """The form in which the first function of a map task takes its records."""
-    if function is None and job.job.reducer is None and job.after:
-        function = job.after[0].fn
+def _form(steps: list[Step]) -> Form:
+    """The form in which the first of a map task's steps takes its records."""
+    function = steps[0].fn if steps else None
     return function.form if isinstance(function, Program) else "batch" if is_batch_mapper(function) else "records"
 
 
