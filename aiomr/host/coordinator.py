@@ -36,6 +36,7 @@ class JobLink(Protocol):
 
     def assignment_for(self, launch: e.Launch) -> Assignment: ...
     def explain(self, lost: e.WorkerLost, attempt: int) -> e.WorkerLost: ...
+    def commit(self, commit: e.Commit) -> None: ...
     def discard(self, instruction: e.Discard) -> None: ...
     def conclude(self, outcome: e.JobSucceeded | e.JobFailed | BaseException) -> None: ...
 
@@ -164,6 +165,8 @@ class Coordinator:
                 self.backend.send(instruction.attempt.worker, self.jobs[instruction.job].assignment_for(instruction))
             case e.ProposeSplit():
                 self.backend.send(instruction.worker, instruction)
+            case e.Commit():
+                self.jobs[instruction.job].commit(instruction)
             case e.Discard():
                 self.jobs[instruction.job].discard(instruction)
             case e.JobSucceeded() | e.JobFailed():

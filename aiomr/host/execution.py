@@ -10,24 +10,22 @@ import random
 import shutil
 import time
 from collections.abc import Sequence
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from aiomr import shipping
 from aiomr.errors import as_exception, no_scratch
 from aiomr.faults import FaultPlanner
-from aiomr.formats.base import Format, Planning, Segment, Source
+from aiomr.formats.base import Format, Segment, Source
 from aiomr.formats.memory.stored import StoredFile
 from aiomr.history import History, Kind, Progress
-from aiomr.host import blocking
 from aiomr.host.coordinator import Coordinator, to_the_end
 from aiomr.host.failures import error_for
+from aiomr.host.feeding import Feeder
 from aiomr.host.preparation import Prepared
-from aiomr.job import Program
 from aiomr.result import ResultFiles
 from aiomr.scheduler import events as e
 from aiomr.scheduler.speculation import Speculation
@@ -41,7 +39,6 @@ from aiomr.worker.notes import read_note
 from aiomr.worker.protocol import Assignment, Input, KeyRange, SplitRange, Submission
 
 _MOST_SAMPLES = 8192
-_SPLITS_PER_STEP = 1000  # so that a huge input does not hold up the event loop
 
 
 class Execution:
@@ -70,11 +67,10 @@ class Execution:
         self._classes: set[type] = set()
         self._shipped: set[Any] = set()  # it holds the broadcasts too, whose files last only as long as they do
         self._broadcasts: dict[str, str] = {}
-        self._splits: list[list[Segment]] = []
+        self._feeder = Feeder(coordinator, self._id, prepared, self._work.path, self._ship_more)
         self._cuts: list[bytes | None] = []
         self._injector = FaultPlanner(settings.faults, coordinator.workers)
         self._outcome: asyncio.Future[e.JobSucceeded | e.JobFailed | BaseException] = coordinator.loop.create_future()
-        self._launched = asyncio.Event()
         self._discards: set[asyncio.Task[None]] = set()
 
     def progress(self) -> Progress | None:
@@ -204,45 +200,10 @@ class Execution:
         return [*stages, ("reduce", 0)] if self._fused.is_async(None) else stages
 
     async def _feed(self, files: list[list[Segment]]) -> None:
-        coordinator = self._coordinator
-        own = blocking.CallQueue()
-        in_callers_thread = (blocking.callers_queue.get() or own).ask
         try:
-            with shipping.recording() as needs:
-                for number, (source, mapper) in enumerate(zip(self._sources, self._job.mappers)):
-                    whole = isinstance(mapper, Program)
-                    planning = Planning(
-                        coordinator.workers,
-                        self._settings.split_size,
-                        whole,
-                        self._work.path,
-                        coordinator.in_thread,
-                        in_callers_thread,
-                        self._settings.limit,
-                    )
-                    needs.update(source.needs())
-                    async with aclosing(source.splits(files[number], planning)) as stream:  # type: ignore[type-var]
-                        async for splits in stream:
-                            await self._ship_more(needs)
-                            await self._add(splits, number, divisible=not whole)
-            coordinator.feed(e.InputClosed(self._id))
+            await self._feeder.feed(self._sources, files)
         except BaseException as error:  # if this task has been cancelled, the job has its outcome already
             self.conclude(as_exception(error, "the job's source"))
-        finally:
-            own.close()
-
-    async def _add(self, splits: list[list[Segment]], source: int, *, divisible: bool) -> None:
-        """Hand splits to the scheduler, and hold the source back until the workers need more."""
-        for at in range(0, len(splits), _SPLITS_PER_STEP):
-            if at:
-                await asyncio.sleep(0)
-            self._splits += (some := splits[at : at + _SPLITS_PER_STEP])
-            sizes = [sum(segment.width for segment in split) for split in some]
-            self._coordinator.feed(e.SplitsAdded(self._id, sizes, source, divisible))
-        if splits and splits[-1][0].is_scratch:
-            while self._coordinator.scheduler.queued_maps(self._id) >= self._coordinator.workers:
-                self._launched.clear()
-                await self._launched.wait()
 
     def assignment_for(self, launch: e.Launch) -> Assignment:
         attempt = launch.attempt
@@ -263,7 +224,6 @@ class Execution:
                 assignment.output_folder = self._committer.folder_for(attempt.id)
             else:
                 assignment.result_file = self._result_file(attempt.id)
-        self._launched.set()
         return assignment
 
     def explain(self, lost: e.WorkerLost, attempt: int) -> e.WorkerLost:
@@ -274,7 +234,7 @@ class Execution:
     def _range_for(self, launch: e.Launch) -> SplitRange | KeyRange | None:
         attempt = launch.attempt
         if attempt.kind == "map":
-            return SplitRange(attempt.source, self._splits[launch.index], attempt.start, attempt.start + attempt.size)
+            return self._feeder.range_for(launch)
         if attempt.kind == "merge":
             return None
         if not self._job.by_range:
@@ -294,6 +254,10 @@ class Execution:
 
     def _result_file(self, attempt: int) -> str:
         return os.path.join(self._kept.path, str(attempt))
+
+    def commit(self, commit: e.Commit) -> None:
+        if commit.attempt.kind == "map":
+            self._feeder.note_commit(commit)
 
     def conclude(self, outcome: e.JobSucceeded | e.JobFailed | BaseException) -> None:
         if not self._outcome.done():

@@ -122,6 +122,7 @@ class Scheduler:
             summary = f"more than skip_bad_records={job.spec.most_skipped} records were bad; the latest is at {where}"
             ledger.fail(job, f"{summary}: {last.error}", task)
         else:
+            ledger.instruct(e.Commit(job.spec.job, attempt, task.index, event.output))
             self._advance(job)
 
     def _advance(self, job: JobState) -> None:

@@ -196,6 +196,16 @@ class ProposeSplit:
 
 
 @dataclass(frozen=True, slots=True)
+class Commit:
+    """An attempt's output now counts. If that output is later lost, its task commits again."""
+
+    job: int
+    attempt: Attempt
+    index: int  # of its split or partition
+    output: Any
+
+
+@dataclass(frozen=True, slots=True)
 class Discard:
     """Remove the files of an attempt that does not count."""
 
@@ -217,4 +227,4 @@ class JobFailed:
     detail: Any = None
 
 
-Instruction: TypeAlias = StartWorker | KillWorker | Launch | ProposeSplit | Discard | JobSucceeded | JobFailed
+Instruction: TypeAlias = StartWorker | KillWorker | Launch | ProposeSplit | Commit | Discard | JobSucceeded | JobFailed

@@ -17,13 +17,15 @@ class Bench:
     """A scheduler with its workers ready. Every split has 100 bytes."""
 
     def __init__(self, **slots):
-        self.scheduler, self.now, self.histories = Scheduler(), 0.0, []
+        self.scheduler, self.now, self.histories, self.commits = Scheduler(), 0.0, [], []
         for node, count in (slots or {"a": 2}).items():
             self.ready(self.step(e.NodeJoined(node, count)))
 
     def step(self, event, now=None):
         self.now = self.now if now is None else now
-        return self.scheduler.step(event, self.now)
+        instructions = self.scheduler.step(event, self.now)
+        self.commits += only(e.Commit, instructions)
+        return [each for each in instructions if not isinstance(each, e.Commit)]
 
     def ready(self, instructions):
         return [each for start in only(e.StartWorker, instructions) for each in self.step(e.WorkerReady(start.worker))]
