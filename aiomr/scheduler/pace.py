@@ -8,6 +8,7 @@ _LEAST_OBSERVED = 0.25  # seconds before a rate means anything
 _LEAST_WINDOW = 1.0  # seconds over which a rate is averaged; the window grows with the attempt's age
 _TRACE_POINTS = 64
 _WAITING_CPU = 0.1  # an attempt that uses less than this share of a core is waiting for something
+_COLLAPSE_STEPS = 4  # fewer advances than this could be a pause or two, and show no new rate
 
 
 class Pace:
@@ -18,6 +19,7 @@ class Pace:
 
     __slots__ = (
         "_active_cpu",
+        "_delays",
         "_recent",
         "active",
         "cpu",
@@ -25,6 +27,7 @@ class Pace:
         "heard",
         "longest_silence",
         "started",
+        "stopped",
         "ticks",
         "trace",
     )
@@ -41,18 +44,22 @@ class Pace:
         self._active_cpu = 0.0
         # (time, done, cpu) over the window. It opens at the first progress, so that imports and `setup` do not count.
         self._recent: deque[tuple[float, float, float]] = deque()
+        self.stopped = 0.0  # the seconds for which its process has been stopped since its last sign of work
+        self._delays: deque[tuple[float, float]] = deque()  # (time, seconds lost) over the window
 
     def observe(self, now: float, done: float, ticks: int, cpu: float) -> None:
+        if cpu - self.cpu > _WAITING_CPU * (now - self.heard):
+            self.stopped = 0.0
         self.cpu, self.heard = cpu, now
         if done <= self.done and ticks == self.ticks:
             return
         self.longest_silence = max(self.longest_silence, now - self.active)
-        self.active, self.ticks, self._active_cpu = now, ticks, cpu
+        self.active, self.ticks, self._active_cpu, self.stopped = now, ticks, cpu, 0.0
         if done <= self.done:
             return
         self.done = done
         self._recent.append((now, done, cpu))
-        window = max(_LEAST_WINDOW, min((now - self.started) / 4, 60))
+        window = self._window(now)
         while len(self._recent) > 2 and self._recent[1][0] <= now - window:
             self._recent.popleft()
         # The newest point is provisional, so that the trace stays even however long the attempt runs.
@@ -61,6 +68,35 @@ class Pace:
         self.trace.append((now, done))
         if len(self.trace) > 2 * _TRACE_POINTS:
             del self.trace[1:-1:2]
+
+    def note_delay(self, now: float, seconds: float, stopped: bool) -> None:
+        """Record that its process was kept from running for `seconds`: stopped, or else starved of a core."""
+        self.stopped = self.stopped + seconds if stopped else 0.0
+        self._delays.append((now, seconds))
+        while self._delays[0][0] <= now - self._window(now):
+            self._delays.popleft()
+
+    def _window(self, now: float) -> float:
+        return max(_LEAST_WINDOW, min((now - self.started) / 4, 60))
+
+    def delay_share(self, now: float) -> float:
+        """Return the share of its recent time for which its process was kept from running."""
+        window = self._window(now)
+        lost = sum(seconds for time, seconds in self._delays if time > now - window)
+        return min(lost / max(min(window, now - self.started), 2 * _LEAST_OBSERVED), 1.0)
+
+    def rate_before_collapse(self, factor: float) -> float | None:
+        """Return its earlier average rate, if that is at least `factor` times the rate that it has now settled at."""
+        # The trace is used because the window holds too few points of an attempt that advances seldom.
+        end, done = self.trace[-1]
+        longest, start = 0.0, end
+        for steps, (time, before) in enumerate(reversed(self.trace[1:-1]), 1):
+            longest, start = max(longest, start - time), time
+            # The longest gap is left out, so that one long wait or call is not taken for a lower rate.
+            if steps >= _COLLAPSE_STEPS and (span := end - start - longest) >= self._window(end) / 2:
+                past = before / max(start - self.started, _LEAST_OBSERVED)
+                return past if past >= factor * (done - before) / span else None
+        return None
 
     def measured_rate(self) -> float | None:
         """Return the input consumed per second up to its latest progress, or None if it is too early to say."""

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import math
 import os
 import signal
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 from aiomr.faults import Injection
 from aiomr.shuffle.runs import Run
 
 _WORK_SLICE = 0.002
+_REPORT_SECONDS = 0.05
 
 
 class InjectedCrash(BaseException):
@@ -19,7 +22,20 @@ class InjectedCrash(BaseException):
 
 
 class FaultInjector:
-    def __init__(self, injection: Injection, abandoned: threading.Event, *, own_process: bool) -> None:
+    """A stall stands for a stopped process, and a slow attempt for a starved one.
+
+    The system would show both as mere sleep, so `report(seconds, stopped)` is told of the time that they take.
+    """
+
+    def __init__(
+        self,
+        injection: Injection,
+        abandoned: threading.Event,
+        report: Callable[[float, bool], None] = lambda seconds, stopped: None,
+        *,
+        own_process: bool,
+    ) -> None:
+        self._report, self._unreported = report, 0.0
         self._injection = injection
         self._abandoned = abandoned
         self._own_process = own_process
@@ -34,12 +50,17 @@ class FaultInjector:
             raise InjectedCrash
         if injection.stall_at is not None and share_done >= injection.stall_at:
             self._injection = replace(injection, stall_at=None)
-            self._sleep(injection.stall_seconds)
+            self._sleep(injection.stall_seconds or math.inf, stopped=True)
         if injection.speed < 1 and (worked := time.monotonic() - self._awake_since) >= _WORK_SLICE:
-            self._sleep(worked * (1 / injection.speed - 1))
+            self._sleep(worked * (1 / injection.speed - 1), stopped=False)
 
-    def _sleep(self, seconds: float | None) -> None:
-        self._abandoned.wait(seconds)
+    def _sleep(self, seconds: float, *, stopped: bool) -> None:
+        until = time.monotonic() + seconds
+        while (now := time.monotonic()) < until and not self._abandoned.wait(min(until - now, _REPORT_SECONDS)):
+            self._unreported += time.monotonic() - now
+            if self._unreported >= _REPORT_SECONDS:
+                self._report(self._unreported, stopped)
+                self._unreported = 0.0
         self._awake_since = time.monotonic()
 
     def spoil(self, runs: list[str]) -> None:
