@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 2
 
 Kind: TypeAlias = Literal["map", "merge", "reduce"]
-Origin: TypeAlias = Literal["first", "retry", "backup", "split"]
+Origin: TypeAlias = Literal["first", "retry", "backup", "split", "slice"]
 Outcome: TypeAlias = Literal[
     "running",
     "committed",
@@ -60,7 +60,7 @@ class Attempt:
     started: float
     ended: float | None = None
     outcome: Outcome = "running"
-    reason: str = ""  # why it was launched, for a backup, a split or a retry
+    reason: str = ""  # why it was launched, for a backup, a split, a slice or a retry
     error: str = ""  # why it did not commit
     source: int = 0  # which named source a map task reads
     partition: int | None = None
@@ -111,6 +111,7 @@ class Stats:
         retries: How many attempts were started to redo a task, whatever became of them.
         backups: How many were started as the backup of a slow task.
         splits: How many were started on input that a slow task gave up.
+        slices: How many were started on the rest of a task that was stopped early.
         cpu_seconds: The CPU time used.
         wasted_attempts: How many attempts ended without their output counting.
         wasted_seconds: How long those ran.
@@ -135,6 +136,7 @@ class Stats:
     retries: int
     backups: int
     splits: int
+    slices: int
     cpu_seconds: float
     wasted_attempts: int
     wasted_seconds: float
@@ -259,6 +261,7 @@ class History:
             retries=origins["retry"],
             backups=origins["backup"],
             splits=origins["split"],
+            slices=origins["slice"],
             cpu_seconds=sum(attempt.cpu_seconds for attempt in committed),
             wasted_attempts=len(wasted),
             wasted_seconds=sum(attempt.seconds for attempt in wasted),

@@ -2,13 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from aiomr.aggregators.base import Aggregator
 from aiomr.errors import UsageError, brief
-from aiomr.job import Chainable, Job, Pipeline, batched, check_function, hook_of, is_async, is_batch_mapper, name_of
+from aiomr.job import (
+    Chainable,
+    Job,
+    Join,
+    Pipeline,
+    TotalOrder,
+    batched,
+    check_function,
+    hook_of,
+    identity,
+    is_async,
+    is_batch_mapper,
+    name_of,
+)
 
 
 @dataclass(frozen=True)
@@ -135,6 +150,26 @@ class FusedJob:
         if source is None:
             return self.job.reducer is not None and (is_async(self.job.reducer) or _any_async(self.after))
         return _any_async(self.map_steps(source))
+
+    def can_split_reduces(self, *, has_partitions: bool) -> bool:
+        """Whether a reduce task may be cut between any two keys.
+
+        User code may carry state from key to key. That is of use only to an object with state of its own, or to
+        a function whose caller has chosen the number of partitions or which keys meet in one.
+        """
+        reducer, functions = self.job.reducer, [step.fn for step in self.after]
+        if reducer is not identity and not isinstance(reducer, Aggregator | Join):
+            functions.append(reducer)  # type: ignore[arg-type]
+        is_left_to_aiomr = not has_partitions and isinstance(self.job.partitioner, TotalOrder | None)
+        return not functions or (is_left_to_aiomr and all(map(_is_plain_function, functions)))
+
+
+def _is_plain_function(function: object) -> bool:
+    if isinstance(function, batched | functools.partial):
+        return _is_plain_function(function.mapper if isinstance(function, batched) else function.func)
+    owner = getattr(function, "__self__", None)
+    is_routine = inspect.isroutine(function) and (owner is None or inspect.ismodule(owner))
+    return (is_routine or _converts(function)) and not any(hook_of(function, name) for name in ("setup", "finish"))
 
 
 def _refuse_shared_state(functions: Sequence[object]) -> None:

@@ -19,7 +19,6 @@ class Context:
         task: Its name, such as "map-3".
         attempt: Which attempt of the task this is, counted from 0.
         path: The file of the current record, or None.
-        partition: The partition of a reduce task, or None.
         partitions: How many partitions the job has; 0 for a map-only job.
         split: Which split of the input a map task reads, counted from 0, or None.
         span: The start and end of the part of `path` that the task reads, or None.
@@ -31,7 +30,6 @@ class Context:
     task: str
     attempt: int
     path: str | None = None
-    partition: int | None = None
     partitions: int = 0
     split: int | None = None
     span: tuple[int, int] | None = None
@@ -42,6 +40,12 @@ class Context:
     safepoint: Callable[[], None] = field(default=lambda: None, repr=False)
     # Adds records and bytes to a figure such as "map.out", for code that passes on one pair in place of several.
     count: Callable[[str, int, int], None] = field(default=lambda *_: None, repr=False)
+    read_partition: Callable[[], int | None] = field(default=lambda: None, repr=False)
+
+    @property
+    def partition(self) -> int | None:
+        """The partition of a reduce task, or None. A task that reads it is not split, so it sees all of its keys."""
+        return self.read_partition()
 
 
 # Inline pools run several attempts in one process, so each thread has its own.

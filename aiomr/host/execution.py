@@ -19,13 +19,14 @@ from typing import Any
 
 from aiomr.errors import as_exception, no_scratch
 from aiomr.faults import FaultPlanner
-from aiomr.formats.base import Format, Segment, Source
+from aiomr.formats.base import Segment, Source
 from aiomr.formats.memory.stored import StoredFile
 from aiomr.history import History, Kind, Progress
 from aiomr.host.coordinator import Coordinator, to_the_end
 from aiomr.host.failures import error_for
 from aiomr.host.feeding import Feeder
 from aiomr.host.preparation import Prepared
+from aiomr.host.publishing import publish
 from aiomr.result import ResultFiles
 from aiomr.scheduler import events as e
 from aiomr.scheduler.speculation import Speculation
@@ -34,7 +35,6 @@ from aiomr.shipping.environment import HostEnvironment
 from aiomr.shipping.shipper import Packed, ship
 from aiomr.shuffle.partition import choose_cuts
 from aiomr.storage.commit import Committer
-from aiomr.storage.files import File
 from aiomr.worker.notes import read_note
 from aiomr.worker.protocol import Assignment, Input, KeyRange, SplitRange, Submission
 
@@ -80,12 +80,12 @@ class Execution:
         is_kept = False
         try:
             files = await self._prepare()
-            outputs = [committed.output for committed in await self._schedule(files)]
+            winners = await self._schedule(files)
             if self._committer and self._output:
-                parts = [list(map(File, output.paths)) for output in outputs]
-                publish = partial(_publish, self._committer, self._output, parts)
-                await to_the_end(self._coordinator.in_thread(publish))
+                publishing = partial(publish, self._committer, self._output, winners, self._history)
+                await to_the_end(self._coordinator.in_thread(publishing))
                 return ResultFiles(output=str(self._committer.final), holds_records=self._fused.gives_records)
+            outputs = [committed.output for committed in winners]
             stored = [StoredFile(path, output.records, output.size) for output in outputs for path in output.paths]
             kept = ResultFiles(stored, self._kept, list(self._classes), holds_records=self._fused.gives_records)
             is_kept = True
@@ -179,6 +179,7 @@ class Execution:
             settings.skip_bad_records,
             combines=settings.combine and self._job.combines_in_any_order,
             async_stages=self._async_stages(),
+            splits_reduces=self._splits_reduces(),
         )
         coordinator.feed(submitted)
         feeding = asyncio.create_task(self._feed(files))
@@ -194,6 +195,12 @@ class Execution:
         if isinstance(outcome, BaseException):
             raise outcome
         return outcome.outputs
+
+    def _splits_reduces(self) -> bool:
+        # The host writes a part that was reduced in pieces, where a format of the user's could not see its task.
+        is_own_format = self._output is None or type(self._output).__module__.startswith("aiomr.formats.")
+        is_safe = self._fused.can_split_reduces(has_partitions=self._settings.partitions is not None)
+        return self._settings.speculation.split and is_own_format and is_safe
 
     def _async_stages(self) -> list[tuple[Kind, int]]:
         stages: list[tuple[Kind, int]] = [("map", at) for at in range(len(self._sources)) if self._fused.is_async(at)]
@@ -237,10 +244,12 @@ class Execution:
             return self._feeder.range_for(launch)
         if attempt.kind == "merge":
             return None
-        if not self._job.by_range:
-            return KeyRange(launch.index)
-        self._cuts = self._cuts or self._choose_cuts()  # once, even if a map task is redone
-        return KeyRange(0, *self._cuts[launch.index : launch.index + 2])
+        partition, low, high = launch.index, None, None
+        if self._job.by_range:
+            self._cuts = self._cuts or self._choose_cuts()  # once, even if a map task is redone
+            partition, (low, high) = 0, self._cuts[launch.index : launch.index + 2]
+        piece = (attempt.start, attempt.start + attempt.size) if launch.low or launch.high else (0, 0)
+        return KeyRange(partition, launch.low or low, launch.high or high, *piece, launch.divisible)
 
     def _choose_cuts(self) -> list[bytes | None]:
         outputs = self._coordinator.scheduler.map_outputs(self._id)
@@ -298,10 +307,3 @@ class Execution:
         await asyncio.gather(*self._discards)
         await self._coordinator.backend.remove(self._work.path)
         await self._coordinator.in_thread(remove)
-
-
-def _publish(committer: Committer, output: Format, parts: list[list[File]]) -> None:
-    if not parts:  # there was no input and so no task, but an empty table still has its columns
-        parts = [[file] for file in output.write_folder(committer.folder_for(0), iter(())) if file.size()]
-    output.reconcile([file for files in parts for file in files])
-    committer.publish(parts, output.suffix)

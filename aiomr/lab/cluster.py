@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
 
@@ -99,7 +99,8 @@ class SimulatedCluster:
         job, settings = len(self._jobs), workload.settings
         self._jobs.append((workload, FaultPlanner(settings.faults, self.scheduler.fleet.slots)))
         limits = (settings.speculation, settings.max_attempts, settings.task_timeout)
-        self.feed(e.JobSubmitted(job, workload.history, len(workload.reduces), *limits, combines=workload.combines))
+        submitted = e.JobSubmitted(job, workload.history, len(workload.reduces), *limits, combines=workload.combines)
+        self.feed(replace(submitted, splits_reduces=any(work.divisible for work in workload.reduces)))
         self._keep_beating()
         return job
 
@@ -170,7 +171,7 @@ class SimulatedCluster:
             self._latest_inputs = launch.inputs, frozenset(each.attempt for each in launch.inputs)
         inputs = self._latest_inputs[1] if launch.inputs else frozenset()
         injection = planner.injection(attempt.task, attempt.number, worker.id) or _HEALTHY
-        size = attempt.size if attempt.kind == "map" else work.size
+        size = attempt.size or work.size  # a whole reduce task has no size until it runs
         curve = ProgressCurve(work, size, self.now, self.nodes[worker.node].speed, injection)
         worker.running = SimulatedAttempt(launch, work, curve, injection, inputs)
         self._busy[worker.id] = worker
@@ -204,7 +205,9 @@ class SimulatedCluster:
         if accepts := running.work.divisible and size < curve.size:
             curve.size = size
             self._during(worker, max(curve.ends, self.now), self._finish)
-        self.reply(worker, e.SplitAnswered(attempt.id, attempt.start + size if accepts else None))
+        end = attempt.start + size  # a made-up key is its own position
+        cut = end.to_bytes(8) if accepts and attempt.kind == "reduce" else None
+        self.reply(worker, e.SplitAnswered(attempt.id, end if accepts else None, cut))
 
     def _finish(self, worker: SimulatedWorker, running: SimulatedAttempt) -> None:
         attempt, size, workload = running.launch.attempt, running.curve.size, self._jobs[running.launch.job][0]

@@ -21,7 +21,7 @@ class Work:
         size: Its bytes of input. At the same size, a longer task has costlier records.
         sorting: The share of its time in which it is busy, but reads nothing and shows no progress.
         spills: How many pauses that time is divided into. The last is at its end.
-        divisible: Whether it agrees to be split. A task that reads a gzip file, for one, does not.
+        divisible: Whether it agrees to be split. One that runs an external command, for one, does not.
 
     Example:
         aiomr.simulate([Work(10, sorting=0.2, spills=3)] * 8)

@@ -34,7 +34,7 @@ class Recording:
         for attempt in committed:
             if attempt.kind == "reduce":
                 by_partition[attempt.partition or 0].append(attempt)
-        reduces = [sorted(by_partition[each], key=_number) for each in sorted(by_partition)]
+        reduces = [sorted(by_partition[each], key=lambda piece: piece.start) for each in sorted(by_partition)]
         self.maps, self.reduces = self._works(maps), self._works(reduces)
         self.combines = any(each.kind == "merge" for each in committed)
         self.lead = min((each.started for each in history.attempts), default=0.0)  # planning, and starting workers

@@ -16,6 +16,8 @@ from aiomr.scheduler import events as e
 from aiomr.scheduler.ledger import Ledger
 from aiomr.scheduler.recording import recorded
 from aiomr.scheduler.recovery import Recovery
+from aiomr.scheduler.sharing import Sharing
+from aiomr.scheduler.splitting import Splitter
 from aiomr.scheduler.state import AttemptState, JobState, TaskState
 from aiomr.scheduler.stragglers import Stragglers
 
@@ -28,7 +30,9 @@ class Scheduler:
     def __init__(self) -> None:
         self._ledger = ledger = Ledger()
         self._recovery = Recovery(ledger)
-        self._stragglers = Stragglers(ledger, self._recovery)
+        self._splitter = Splitter(ledger)
+        self._stragglers = Stragglers(ledger, self._recovery, self._splitter)
+        self._sharing = Sharing(ledger, self._splitter)
         # A worker is spoiled once a job has changed its process for good. It may then serve only that job.
         self._spoiled: dict[int, int] = {}  # worker -> job
         self.jobs, self.fleet = ledger.jobs, ledger.fleet
@@ -45,7 +49,8 @@ class Scheduler:
                 if running := active.get(event.attempt):
                     running.pace.observe(now, event.done, event.ticks, event.cpu_seconds)
                     ledger.note_progress(running, event.done)
-                    if running.attempt.kind != "map":  # only a map task's size is known before it runs
+                    running.setup_seconds = event.setup_seconds
+                    if running.attempt.kind != "map" and not running.task.end:  # only its worker knows its size
                         running.attempt.size = event.size
                 return []
             case e.Succeeded() if running := active.get(event.attempt):
@@ -53,7 +58,7 @@ class Scheduler:
             case e.Failed() if running := active.get(event.attempt):
                 self._recovery.attempt_failed(running, event)
             case e.SplitAnswered() if running := active.get(event.attempt):
-                self._stragglers.split_answered(running, event.end)
+                self._splitter.answered(running, event)
             case e.WorkerReady():
                 self.fleet.ready(event.worker, now)
             case e.WorkerLost() if event.worker in self.fleet.node_of:
@@ -78,6 +83,8 @@ class Scheduler:
                 self._on_tick()
         self._replace_spoiled()
         self._dispatch()
+        if isinstance(event, e.Tick | e.SplitsAdded):
+            self._sharing.free_workers()
         instructions, ledger.instructions = ledger.instructions, []
         return instructions
 
@@ -98,7 +105,7 @@ class Scheduler:
 
     def _on_succeeded(self, running: AttemptState, event: e.Succeeded) -> None:
         ledger, job, task, attempt = self._ledger, running.job, running.task, running.attempt
-        if attempt.kind == "map" and event.size != task.end - task.start:
+        if (attempt.kind == "map" or task.end) and event.size != task.end - task.start:
             self._recovery.attempt_failed(running, e.Failed(attempt.id, "it covered another range than its task's"))
             return
         running.pace.observe(ledger.now, event.size, running.pace.ticks + 1, event.cpu_seconds)
@@ -112,7 +119,7 @@ class Scheduler:
             self._recovery.replace_winner(job, task, differs=event.digest != task.digest)
         task.winner, task.digest, task.divisible = attempt, event.digest, False
         job.winners[attempt.id] = task
-        job.set_output(task, e.Committed(attempt.id, attempt.node, event.output))
+        job.set_output(task, e.Committed(attempt.id, attempt.node, event.output, task.index))
         if event.key_type:
             job.key_types.add(event.key_type)
         job.skipped += len(event.skipped)
@@ -136,7 +143,7 @@ class Scheduler:
         job.shuffling = True
         self._plan_merges(job)
         for partition in range(job.spec.partitions):
-            job.add_task("reduce", partition)
+            job.add_task("reduce", partition).divisible = job.spec.splits_reduces
 
     def _plan_merges(self, job: JobState) -> None:
         """On a cluster, add a task for each node that combines its map output before that crosses the network."""
@@ -163,10 +170,10 @@ class Scheduler:
                     self.fleet.kill(worker, self._ledger.now)
 
     def _dispatch(self) -> None:
-        """Give each vacant slot to the job that has fewest attempts running, and has waited longest."""
+        """Give each vacant slot to the job with the best claim to it."""
         vacant = self.fleet.vacant
         while vacant and (choices := [(job, *found) for job in self.jobs.values() if (found := job.next_task(vacant))]):
-            job, task, node = min(choices, key=lambda choice: (len(choice[0].active), choice[0].last_served))
+            job, task, node = min(choices, key=lambda choice: self._sharing.claim(choice[0]))
             self._ledger.launch_queued(job, task, vacant[node])
 
     def _on_tick(self) -> None:
@@ -177,6 +184,7 @@ class Scheduler:
         for job in list(self.jobs.values()):
             job.spec.history.as_of = self._ledger.now - job.began
             if job.active:
+                self._sharing.slice_long_tasks(job)
                 self._stragglers.review(job)
 
     def _serve_starved(self) -> None:
@@ -184,7 +192,7 @@ class Scheduler:
         now = self._ledger.now
         starved = [job for job in self.jobs.values() if not job.active and now - job.idle_since >= _STARVED]
         spare = {node.name: node for node in self.fleet.with_spare_reserve()} if starved else {}
-        for job in sorted(starved, key=lambda job: job.last_served):
+        for job in sorted(starved, key=self._sharing.claim):
             if found := job.next_task(spare):
                 task, node = found[0], spare.pop(found[1])
                 if self.fleet.call_reserve(node, now):

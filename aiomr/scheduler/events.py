@@ -50,6 +50,10 @@ class JobSubmitted:
     most_skipped: int = 0
     combines: bool = False  # whether a combiner runs and takes any order, so each node can merge its map output
     async_stages: Collection[tuple[Kind, int]] = ()  # the kind and source of each stage whose code is async
+    splits_reduces: bool = False  # whether its output is the same wherever its reduce tasks are cut
+    slice_seconds: float = math.inf  # how often its map tasks must commit their work, whatever `speculation` says
+    priority: float = 0
+    max_workers: float = math.inf
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +87,7 @@ class Progressed:
     size: int  # a reduce task learns its size only once it runs
     ticks: int = 0  # rises with work that consumes no input
     cpu_seconds: float = 0.0
+    setup_seconds: float = 0.0  # how long the `setup()` of its functions took
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +96,7 @@ class SplitAnswered:
 
     attempt: int
     end: int | None  # where the attempt now stops; None if it refused
+    cut: bytes | None = None  # for a reduce task, the least sort bytes that it has given up
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,6 +124,7 @@ class Failed:
     detail: Any = None  # the scheduler only hands it on
     cpu_seconds: float = 0.0
     spoils_worker: bool = False
+    must_be_whole: bool = False  # it is a piece of a reduce task, which has turned out not to be divisible
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,6 +158,7 @@ class Committed:
     attempt: int
     node: str
     output: Any
+    index: int = 0  # of its split or partition
 
 
 @dataclass(frozen=True, slots=True)
@@ -184,6 +192,9 @@ class Launch:
     index: int = 0
     inputs: Sequence[Committed] = ()
     watch: Watch | None = None
+    low: bytes | None = None  # these two are set where a reduce task has been cut
+    high: bytes | None = None
+    divisible: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -51,9 +51,8 @@ class Ledger:
         task.stage.running[task.name] = task
         self.active[attempt.id] = self.running_on[worker] = job.active[attempt.id] = running
         inputs = job.reduce_inputs() if kind == "reduce" else [each.output for each in task.members if each.output]
-        self.instruct(
-            e.Launch(job.spec.job, attempt, task.index, inputs, watch=task.deaths.watch() if task.deaths else None)
-        )
+        watch = task.deaths.watch() if task.deaths else None
+        self.instruct(e.Launch(job.spec.job, attempt, task.index, inputs, watch, task.low, task.high, task.divisible))
 
     def note_progress(self, running: AttemptState, done: float) -> None:
         """Keep a rough trace for reports of a running job. `end` replaces it with an even sample."""
@@ -80,6 +79,7 @@ class Ledger:
             job.idle_since = self.now
         attempt.ended, attempt.outcome, attempt.error = self.now - job.began, outcome, error
         attempt.cpu_seconds = running.pace.cpu
+        job.worked += attempt.seconds
         attempt.trace = [(round(time - job.began, 4), done) for time, done in running.pace.trace]
         if len(self.fleet.nodes) > 1:
             job.judge_node(running)

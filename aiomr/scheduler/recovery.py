@@ -18,6 +18,9 @@ class Recovery:
     def attempt_failed(self, running: AttemptState, event: e.Failed) -> None:
         job, task = running.job, running.task
         running.pace.cpu = max(running.pace.cpu, event.cpu_seconds)
+        if event.must_be_whole:
+            self._rejoin(job, task.index, event.error)
+            return
         if event.lost_input is None:
             self._ledger.end(running, "failed", event.error)
             self._count_failure(job, task, event)
@@ -29,6 +32,24 @@ class Recovery:
             self._lose_output(job, source, event.error)
         if task.stage.kind == "reduce" and job.spec.max_attempts == 1 and not task.active:
             self._ledger.fail(job, f"{task.name} cannot be redone with max_attempts=1: {event.error}", task)
+
+    def _rejoin(self, job: JobState, partition: int, why: str) -> None:
+        """Throw away the pieces of a partition, and reduce it again as one task."""
+        whole, *others = pieces = [task for task in job.in_order("reduce") if task.index == partition]
+        for task in pieces:
+            if task.output:
+                job.set_output(task, None)
+            elif not task.active:
+                job.dequeue(task)
+            for running in list(task.active):
+                self._ledger.kill(running, "lost", why)
+            if task.winner:
+                task.reason = why
+                self.replace_winner(job, task, differs=False)
+        for task in others:
+            job.remove_task(task)
+        whole.end, whole.high, whole.weight, whole.divisible, whole.winner = 0, None, 1, False, None
+        self._retry(job, whole, why)
 
     def worker_lost(self, event: e.WorkerLost) -> None:
         worker, reason = event.worker, event.reason

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections import Counter, deque
 from collections.abc import Collection
@@ -50,7 +51,10 @@ class TaskState:
     stage: StageState
     index: int  # which split a map task reads, or which partition a reduce task reads
     start: int = 0
-    end: int = 0  # 0 for a reduce task, whose size only its attempts find out
+    end: int = 0  # 0 for a reduce task that is whole, whose size only its attempts find out
+    # Where a reduce task was cut from its neighbours. These decide its keys; `start` and `end` only estimate its size.
+    low: bytes | None = None
+    high: bytes | None = None
     weight: float = 1  # how much it counts in its phase's progress; a map task counts its size
     divisible: bool = False
     members: tuple[TaskState, ...] = ()  # for a merge task, the map tasks whose output it merges
@@ -80,7 +84,15 @@ class AttemptState:
     on_reserve: bool
     proposed: float | None = None  # when it was asked to split, if it has not yet answered
     next_proposal: float = 0.0
-    split_reason: str = ""
+    rest_origin: Origin = "split"  # of the task that will take what it gives up
+    rest_reason: str = ""
+    sliced_at: float = -math.inf  # when it was asked to stop as soon as it can
+    setup_seconds: float = 0.0
+
+    def can_split(self, now: float) -> bool:
+        """Whether it may be asked to give up the end of its range."""
+        has_rest = self.task.divisible and self.attempt.size - self.pace.done >= 2
+        return has_rest and len(self.task.active) == 1 and self.proposed is None and now >= self.next_proposal
 
 
 @dataclass(eq=False)
@@ -105,8 +117,10 @@ class JobState:
     weight: dict[Kind, float] = field(default_factory=lambda: dict.fromkeys(_KINDS, 0))  # of all tasks
     weight_done: dict[Kind, float] = field(default_factory=lambda: dict.fromkeys(_KINDS, 0))  # of those finished
     skipped: int = 0
+    worked: float = 0.0  # the seconds that its attempts which have ended took
     last_served: int = 0  # the id of its latest attempt
     idle_since: float = 0.0  # when it last had an attempt running in a slot
+    _numbers: Counter[Kind] = field(default_factory=Counter)  # how many tasks have been named
     _reduce_inputs: list[Committed] | None = None
 
     def add_splits(self, event: SplitsAdded) -> None:
@@ -118,7 +132,8 @@ class JobState:
     def add_task(self, kind: Kind, index: int, *, source: int = 0, weight: float = 1, first: bool = False) -> TaskState:
         """Make a task, and queue it last or, with `first`, ahead of the others."""
         stage = self.stages.get((kind, source)) or self.stages.setdefault((kind, source), StageState(kind, source))
-        task = TaskState(f"{kind}-{len(self.tasks[kind])}", stage, index, weight=weight)
+        task = TaskState(f"{kind}-{self._numbers[kind]}", stage, index, weight=weight)
+        self._numbers[kind] += 1
         self.tasks[kind].append(task)
         stage.total += 1
         self.unfinished[kind] += 1
@@ -126,12 +141,19 @@ class JobState:
         self.enqueue(task, first=first)
         return task
 
-    def shrink(self, task: TaskState, end: int) -> TaskState:
+    def remove_task(self, task: TaskState) -> None:
+        """Forget a task that is not queued, running or finished. Its weight must go to another."""
+        self.tasks[task.stage.kind].remove(task)
+        task.stage.total -= 1
+        self.unfinished[task.stage.kind] -= 1
+
+    def shrink(self, task: TaskState, end: int, cut: bytes | None) -> TaskState:
         """Make a task's range stop at `end`. Return a new task for the rest, which goes first in the queue."""
         rest = self.add_task(task.stage.kind, task.index, source=task.stage.source, weight=0, first=True)
         rest.start, rest.end, rest.divisible, rest.costly_since = end, task.end, True, task.costly_since
         rest.weight = task.weight * (task.end - end) / (task.end - task.start)
-        task.end, task.weight = end, task.weight - rest.weight
+        rest.low, rest.high = cut, task.high
+        task.end, task.high, task.weight = end, cut, task.weight - rest.weight
         return rest
 
     def enqueue(self, task: TaskState, *, first: bool = False) -> None:
@@ -143,8 +165,19 @@ class JobState:
         self.queues[task.stage.kind].remove(task)
         task.stage.queued -= 1
 
+    @property
+    def room(self) -> float:
+        """How many more attempts it may run at once."""
+        return self.spec.max_workers - len(self.active)
+
+    def wanted(self) -> int:
+        """Return how many more workers it could use now."""
+        return int(min(len(self.queues["map"] or self.queues["reduce"]), self.room))
+
     def next_task(self, nodes: Collection[str]) -> tuple[TaskState, str] | None:
         """Return the queued task that should run next and one of `nodes` to run it on, or None if none can run."""
+        if self.room < 1:
+            return None
         if self.queues["map"]:
             queue = self.queues["map"]
         elif self.unfinished["map"]:
@@ -199,7 +232,9 @@ class JobState:
         leading: dict[TaskState, float] = {}  # for each running task, the weight that its furthest attempt has done
         for running in self.active.values():
             task = running.task
-            leading[task] = max(leading.get(task, 0), task.weight * running.pace.done / max(running.attempt.size, 1))
+            leading[task] = max(
+                leading.get(task, 0), task.weight * min(running.pace.done / max(running.attempt.size, 1), 1)
+            )
         done = dict(self.weight_done)
         for task, weight in leading.items():
             done[task.stage.kind] += weight

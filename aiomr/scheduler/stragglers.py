@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import math
-
 from aiomr.scheduler import speculation
-from aiomr.scheduler.events import ProposeSplit
 from aiomr.scheduler.fleet import NodeState
 from aiomr.scheduler.ledger import Ledger
 from aiomr.scheduler.policies import Default
 from aiomr.scheduler.recovery import Recovery
 from aiomr.scheduler.speculation import Action, Backup, DropBackup, Split
+from aiomr.scheduler.splitting import Splitter
 from aiomr.scheduler.state import AttemptState, JobState, StageState, TaskState
 from aiomr.scheduler.views import slow_and_stalled_nodes, view_stage
 
@@ -19,17 +17,19 @@ _DEFAULT = Default()
 
 
 class Stragglers:
-    def __init__(self, ledger: Ledger, recovery: Recovery) -> None:
+    def __init__(self, ledger: Ledger, recovery: Recovery, splitter: Splitter) -> None:
         self._ledger = ledger
         self._recovery = recovery
+        self._splitter = splitter
         self._fleet = ledger.fleet
 
     def review(self, job: JobState) -> None:
         """Ask the policy about each of the job's stages that is due for it."""
         controls, now = job.spec.speculation, self._ledger.now
-        allowed = {"map": controls.maps or controls.split, "merge": controls.maps, "reduce": controls.reduces}
+        backed_up = {"map": controls.maps, "merge": controls.maps, "reduce": controls.reduces}
         for stage in job.stages.values():
-            if not allowed[stage.kind] or not stage.running or now < stage.next_round:
+            is_wanted = backed_up[stage.kind] or (controls.split and stage.kind != "merge")
+            if not is_wanted or not stage.running or now < stage.next_round:
                 continue
             view = view_stage(job, stage, now, self._fleet)
             try:
@@ -47,10 +47,12 @@ class Stragglers:
         controls = job.spec.speculation
         views = {task.name: task for task in view.running}
         room = controls.cap(len(view.running), stage.total) - sum(task.backup is not None for task in view.running)
-        # A reduce task's backup reads every map output, so it must wait while a map task is redone.
-        can_back_up = controls.maps if stage.kind == "map" else not job.unfinished["map"]
+        # A reduce task's backup or new piece reads every map output, so it must wait while a map task is redone.
+        if stage.kind == "reduce" and job.unfinished["map"]:
+            actions = [action for action in actions if isinstance(action, DropBackup)]
+        can_back_up = controls.maps if stage.kind == "map" else controls.reduces
         promised = sum(map(self._is_answering, job.active.values()))
-        idle = sum(node.vacancies for node in self._fleet.vacant.values()) - promised
+        idle = min(sum(node.vacancies for node in self._fleet.vacant.values()), job.room) - promised
         slow, stalled = slow_and_stalled_nodes(job, stage, view) if len(self._fleet.nodes) > 1 else (set(), set())
         launched = False
         for action in actions:
@@ -67,13 +69,16 @@ class Stragglers:
                 if room >= 1 and self._may_back_up(job, task) and self._back_up(job, task, action, slow, stalled):
                     room, idle, launched = room - 1, idle - (not task.active[1].on_reserve), True
             elif seen.can_split and idle > 0:  # where backups are off, a split is the next best thing
-                self._propose_split(task, action.reason, action.share if isinstance(action, Split) else 0.5)
+                self._splitter.split(task.active[0], action.reason, action.share if isinstance(action, Split) else 0.5)
                 idle -= 1
         return launched
 
     def _may_back_up(self, job: JobState, task: TaskState) -> bool:
         return (
-            len(task.active) == 1 and task.failures < job.spec.max_attempts and not self._is_answering(task.active[0])
+            len(task.active) == 1
+            and job.room > 0
+            and task.failures < job.spec.max_attempts
+            and not self._is_answering(task.active[0])
         )
 
     def _is_answering(self, running: AttemptState) -> bool:
@@ -98,24 +103,3 @@ class Stragglers:
         if node:
             self._ledger.launch(job, task, node, "backup", action.reason, reserve=on_reserve)
         return node is not None
-
-    def _propose_split(self, task: TaskState, reason: str, share: float) -> None:
-        running = task.active[0]
-        end = task.end - math.floor((running.attempt.size - running.pace.done) * share)
-        if task.start < end < task.end:
-            running.proposed, running.split_reason = self._ledger.now, reason
-            self._ledger.instruct(ProposeSplit(running.attempt.worker, running.attempt.id, end))
-
-    def split_answered(self, running: AttemptState, end: int | None) -> None:
-        """Queue the part of its range that an attempt has given up. If it refused, do not ask again for a while."""
-        job, task, now = running.job, running.task, self._ledger.now
-        running.proposed = None
-        if end is None:
-            running.next_proposal = now + max(0.25, (now - running.pace.started) / 4)
-            return
-        rest = job.shrink(task, end)
-        rest.origin, rest.reason = "split", running.split_reason
-        running.attempt.size = end - task.start
-        # A backup that was launched while the answer was on its way still covers the old range.
-        for rival in [other for other in task.active if other is not running]:
-            self._ledger.kill(rival, "killed by speculation", "its task was split")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
+import random
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from itertools import accumulate
 
@@ -11,11 +12,14 @@ from isal.isal_zlib import crc32
 
 from aiomr.columns import arrays
 from aiomr.columns.arrays import Column, Vector
+from aiomr.shuffle.runs import FIRST_BYTES, Run
 
 _KEEP = np.array([2 ** (8 * left) - 1 for left in range(9)], np.uint64)
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
 _LONG = 64  # bytes, beyond which one CRC call is quicker than a round for each word
+_SAMPLED_BLOCKS = 16
+_SAMPLED_KEYS = 128  # of each block
 
 Sample = tuple[bytes, int]  # a key's sort bytes, and how much data it stands for
 
@@ -43,7 +47,26 @@ def hash_partitions(canonical: Column, count: int) -> Vector:
 
 def choose_cuts(samples: Iterable[Sample], count: int) -> list[bytes]:
     """Choose `count - 1` cuts that share the data evenly. Partition i holds `cuts[i - 1] <= key < cuts[i]`."""
+    return _quantiles(samples, (part / count for part in range(1, count)))
+
+
+def choose_cut(runs: list[Run], after: bytes, high: bytes | None, share: float) -> bytes | None:
+    """Choose a cut that about `share` of the keys with `after < sort bytes < high` come before, if there are any."""
+    rest = [run.between(after[:FIRST_BYTES], high) for run in runs]
+    blocks = [(run, entry) for run in rest for entry in run.entries]
+    samples: list[Sample] = []
+    for tried, (run, entry) in enumerate(random.Random(0).sample(blocks, len(blocks))):
+        if tried >= (_SAMPLED_BLOCKS if samples else 16 * _SAMPLED_BLOCKS):
+            break
+        block = run.read(entry)
+        groups = range(bisect_right(range(len(block)), after, key=block.order_at), len(block))
+        step = len(groups) // _SAMPLED_KEYS + 1
+        cuts = (block.order_at(group)[:FIRST_BYTES] for group in groups[::step])
+        samples += [(cut, step) for cut in cuts if cut > after]
+    return _quantiles(samples, [share])[0] if samples else None
+
+
+def _quantiles(samples: Iterable[Sample], shares: Iterable[float]) -> list[bytes]:
     ordered = sorted(samples) or [(b"", 1)]
     before = [0, *accumulate(weight for _, weight in ordered)]
-    targets = (before[-1] * part / count for part in range(1, count))
-    return [ordered[min(bisect_left(before, target), len(ordered) - 1)][0] for target in targets]
+    return [ordered[min(bisect_left(before, before[-1] * share), len(ordered) - 1)][0] for share in shares]

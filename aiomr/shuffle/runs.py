@@ -42,7 +42,7 @@ class Entry(NamedTuple):
     length: int
     size: int  # the bytes of the body once it is decompressed
     records: int
-    first: bytes  # the start of its first sort bytes, in a run that will be cut into ranges
+    first: bytes  # the start of its first sort bytes, if it follows another block of its partition
 
 
 def _dump(column: Column) -> list[Any]:
@@ -80,12 +80,12 @@ def _load(dumped: list[Any]) -> Column:
 class RunWriter:
     """Writes one run. Leaving its `with` block without an error completes the file."""
 
-    def __init__(self, path: str, codec: str = "none", *, has_ranges: bool = False) -> None:
+    def __init__(self, path: str, codec: str = "none", *, is_sorted: bool = False) -> None:
         self.path = path
         self.entries: list[Entry] = []
         self.size = 0
         self.digest = 0  # a checksum of everything written
-        self._has_ranges = has_ranges
+        self._is_sorted = is_sorted
         self._codec_name = codec
         self._codec = None if codec == "none" else codecs.get(codec)
         self._packer = msgpack.Packer(autoreset=False)
@@ -107,7 +107,8 @@ class RunWriter:
         sort_bytes = None if block.sort_bytes is None else _dump(block.sort_bytes)
         content = [_dump(block.keys), _dump(block.values), bounds, sort_bytes, block.continues]
         size = self._write_frame(content, self._codec)
-        first = block.order_at(0)[:FIRST_BYTES] if self._has_ranges else b""
+        follows = self._is_sorted and self.entries and self.entries[-1].partition == partition
+        first = block.order_at(0)[:FIRST_BYTES] if follows else b""
         self.entries.append(Entry(partition, offset, self.size - offset, size, len(block.values), first))
 
     def _write_frame(self, content: list[Any], codec: codecs.Codec | None) -> int:

@@ -56,7 +56,7 @@ class Shuffle:
         return min(max(self.memory // 512, 1 << 12), 1 << 18)
 
     def new_run(self) -> RunWriter:
-        return RunWriter(os.path.join(self.folder, f"run-{next(self._names)}"), self.codec, has_ranges=self.by_range)
+        return RunWriter(os.path.join(self.folder, f"run-{next(self._names)}"), self.codec, is_sorted=True)
 
     def plain(self) -> Shuffle:
         """Return a shuffle in the same folder that only sorts, in half the memory."""

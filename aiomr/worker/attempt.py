@@ -16,7 +16,7 @@ from aiomr.errors import InputError
 from aiomr.formats.base import Pairs
 from aiomr.formats.memory.stored import store
 from aiomr.history import Skipped
-from aiomr.scheduler.events import Progressed
+from aiomr.scheduler.events import Progressed, SplitAnswered
 from aiomr.shipping.shipment import Loader
 from aiomr.shuffle.metrics import Metrics
 from aiomr.storage.files import File, OutputFolder
@@ -25,9 +25,10 @@ from aiomr.worker.blame import Blamed, shortage_in
 from aiomr.worker.cursor import Cursor
 from aiomr.worker.injection import FaultInjector
 from aiomr.worker.notes import Note
-from aiomr.worker.protocol import Assignment, Output, Plan, Reply, SplitRange
+from aiomr.worker.protocol import Assignment, Output, Plan, Reply
 
 T = TypeVar("T")
+Writer = Callable[[OutputFolder, Pairs], list[File]]
 
 
 def _cpu_seconds() -> float:
@@ -60,10 +61,12 @@ class WorkerAttempt:
         )
         self.skipped: list[Skipped] = []
         self.note: Note | None = None
-        self.start = self.size = 0  # of its range. A reduce attempt learns its size when it opens its runs.
-        if isinstance(assignment.range, SplitRange):
+        self.start = self.size = 0  # of its range. A whole reduce task learns its size when it opens its runs.
+        if assignment.range:
             self.start, self.size = assignment.range.start, assignment.range.end - assignment.range.start
         self.proposal: int | None = None
+        self.on_proposal: Callable[[int], None] | None = None  # if set, it answers in place of the main thread
+        self.setup_seconds = 0.0
         self._cursor = Cursor([], 0, 0)
         self._abandoned = threading.Event()
         self._injector = assignment.injection and FaultInjector(
@@ -75,12 +78,22 @@ class WorkerAttempt:
     def cpu_seconds(self) -> float:
         return _cpu_seconds() - self._cpu_before
 
+    @property
+    def done(self) -> float:
+        return self._cursor.done
+
     def progress(self) -> Progressed:
-        return Progressed(self.assignment.attempt, self._cursor.done, self.size, self.metrics.pulse(), self.cpu_seconds)
+        ticks = self.metrics.pulse()
+        return Progressed(self.assignment.attempt, self.done, self.size, ticks, self.cpu_seconds, self.setup_seconds)
 
     def propose(self, end: int) -> None:
-        self.proposal = end
-        self._cursor.interrupt()
+        if self.on_proposal:
+            self.on_proposal(end)
+        elif self.assignment.kind == "map":
+            self.proposal = end
+            self._cursor.interrupt()
+        else:
+            self.send(SplitAnswered(self.assignment.attempt, None))
 
     def abandon(self) -> None:
         self._abandoned.set()
@@ -143,8 +156,8 @@ class WorkerAttempt:
                 return
             yield step
 
-    def deliver(self, stage: str, pairs: Pairs) -> Output:
-        """Write the job's final pairs: as files of its output, or else as a file of its Result."""
+    def deliver(self, stage: str, pairs: Pairs, write: Writer | None = None) -> Output:
+        """Write the job's final pairs: as files of its output, by `write` if given, or else as a file of its Result."""
         output = Output([])
 
         def counted() -> Pairs:
@@ -162,7 +175,7 @@ class WorkerAttempt:
         with self.metrics.phase("write"):
             if self.plan.output:
                 assert self.assignment.output_folder
-                files = self.plan.output.write_folder(OutputFolder(self.assignment.output_folder), counted())
+                files = (write or self.plan.output.write_folder)(OutputFolder(self.assignment.output_folder), counted())
             else:
                 files = [File(self.assignment.result_file)]
                 store(files[0], counted())

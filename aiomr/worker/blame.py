@@ -82,6 +82,10 @@ def _explain_trouble(error: BaseException, assignment: Assignment) -> str:
     return f"cannot work in {places} ({cause}). Check that it is there and can be written, or move scratch="
 
 
+class MustBeWhole(Exception):
+    """A piece of a reduce task has done what only the whole task may."""
+
+
 def summarize(error: BaseException) -> str:
     if isinstance(error, UsageError | InputError | OutputError | CorruptRun):
         return str(error)[:_LONGEST_MESSAGE]
@@ -93,6 +97,8 @@ def summarize(error: BaseException) -> str:
 def describe(raised: BaseException, assignment: Assignment, cpu_seconds: float) -> Failed:
     """Turn the exception that ended an attempt into the event that reports it to the scheduler."""
     error, where = (raised.error, raised.where) if isinstance(raised, Blamed) else (raised, {})
+    if isinstance(error, MustBeWhole):
+        return Failed(assignment.attempt, str(error), cpu_seconds=cpu_seconds, must_be_whole=True)
     summary = summarize(error)
     if isinstance(error, CorruptRun):
         for source in assignment.inputs:

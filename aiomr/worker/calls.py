@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from functools import cached_property
@@ -62,7 +63,7 @@ class Caller(ExitStack):
         self._concurrency, self._sources = attempt.plan.concurrency, attempt.plan.source_texts
         self._spooler = self.enter_context(Spooler(attempt.assignment.folder))
         self._awaiter: Awaiter | None = None
-        self._metrics = attempt.metrics
+        self._attempt, self._metrics = attempt, attempt.metrics
         self._metrics.watch("waiting pairs", lambda: (self._spooler.room, self._awaiter and self._awaiter.calls_ended))
         self.function = quickest(function)
         self._is_generator = inspect.isgeneratorfunction(self.function)
@@ -88,7 +89,11 @@ class Caller(ExitStack):
         """Call `setup` or `finish`, if the function, or else `owner`, has it."""
         if (method := hook_of(self._owner if owner is None else owner, name)) is None:
             return None
-        return self.awaiter.one(method()) if is_async(method) else method()
+        began = time.monotonic()
+        returned = self.awaiter.one(method()) if is_async(method) else method()
+        if name == "setup":
+            self._attempt.setup_seconds += time.monotonic() - began
+        return returned
 
     def collect(
         self,

@@ -98,6 +98,13 @@ class KeyRange:
     partition: int
     low: bytes | None = None
     high: bytes | None = None
+    start: int = 0  # once a task has been split, about which bytes of its input each piece has
+    end: int = 0
+    is_divisible: bool = False
+
+    @property
+    def is_piece(self) -> bool:
+        return self.end > 0
 
     def open(self, path: str) -> Run:
         """Open the blocks of a run that may hold keys of this range."""
@@ -151,6 +158,7 @@ class Output:
     records: int = 0
     size: int = 0
     samples: list[Any] = field(default_factory=list)  # [sort bytes, weight], to cut ranges by
+    is_piece: bool = False  # its one file holds pairs, which the host writes to a part along with other pieces
 
 
 @dataclass

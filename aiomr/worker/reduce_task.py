@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -31,7 +32,9 @@ from aiomr.worker.calls import Caller
 from aiomr.worker.cursor import Cursor
 from aiomr.worker.feeds import OutputFeed
 from aiomr.worker.joining import join_reducer
+from aiomr.worker.key_range import Groups, KeyRangeReader
 from aiomr.worker.mapping import through
+from aiomr.worker.pieces import write_divisibly
 from aiomr.worker.protocol import Output
 from aiomr.worker.shuffling import shuffle_for, value_ranker
 from aiomr.worker.spool import Spooler
@@ -54,31 +57,39 @@ class ReduceTask:
         self._shuffle = shuffle_for(attempt)
         self._collector = PairCollector("reducer", Use.VALUE)
         self._streamer = Streamer(self._shuffle)
+        self._keys = KeyRangeReader(attempt)
         self._low = self._high = 0.0  # the progress before and after the latest block
 
     def run(self) -> Output:
-        self._attempt.context.partition = self._attempt.assignment.index
+        attempt, keys = self._attempt, self._keys
+        attempt.context.read_partition, attempt.on_proposal = keys.partition, keys.propose
         try:
-            output = self._reduce(self._blocks())
-            if (fused := self._attempt.plan.fused).after:
-                feed = OutputFeed(output, self._attempt)
-                output = through(fused.after, feed, self._attempt, None if fused.gives_records else Use.VALUE)
-            return self._attempt.deliver("reduce", output)
+            pairs = self._reduce(self._blocks())
+            if (fused := attempt.plan.fused).after:
+                feed = OutputFeed(pairs, attempt)
+                pairs = through(fused.after, feed, attempt, None if fused.gives_records else Use.VALUE)
+            if not attempt.plan.output or not (keys.is_divisible or keys.is_piece):
+                return attempt.deliver("reduce", pairs)
+            output = attempt.deliver("reduce", pairs, partial(write_divisibly, attempt.plan.output, keys))
+            if keys.is_piece:
+                output.is_piece, attempt.metrics.figures["reduce.out.bytes"] = True, 0
+            return output
         finally:
+            keys.close()
+            attempt.metrics.count("shuffle.out", 0, attempt.size)
+            attempt.on_proposal, attempt.context.read_partition = None, lambda: None  # they would make a cycle
+            keys.check()
             self._streamer.check()
 
     def _blocks(self) -> Iterator[PairBlock]:
-        attempt, assignment = self._attempt, self._attempt.assignment
+        attempt = self._attempt
         with attempt.metrics.phase("merge"):
-            runs = list(open_inputs(attempt, assignment.key_range.open))
-        attempt.size = sum(run.size for run in runs)
-        attempt.metrics.count("shuffle.out", 0, attempt.size)
+            runs = self._keys.runs = list(open_inputs(attempt, attempt.assignment.key_range.open))
+        size = attempt.size = attempt.size or sum(run.size for run in runs)
         merger = Merger(runs, self._shuffle)
         with OWN_WORK:
             for block in merger.blocks():
-                attempt.metrics.count("reduce.in", len(block.values), block.nbytes)
-                attempt.metrics.figures["reduce.groups"] += len(block) - block.continues
-                self._low, self._high = self._high, merger.share_done * attempt.size
+                self._low, self._high = self._high, merger.share_done * size
                 attempt.reach(self._low)
                 yield block
 
@@ -91,9 +102,9 @@ class ReduceTask:
         if isinstance(reducer, Program) or reducer is identity:
             attempt.diverge()  # for the steps after it
         if isinstance(reducer, Program):
-            yield from reducer.reduce(blocks)
+            yield from reducer.reduce(self._keys.counted(blocks))
         elif reducer is identity:
-            yield from _with_first_keys(blocks)
+            yield from _with_first_keys(self._keys.within(whole_groups(blocks)))
         elif isinstance(reducer, Aggregator):
             yield from self._aggregate(reduction_of(reducer), blocks)
         elif isinstance(reducer, Join):
@@ -106,11 +117,11 @@ class ReduceTask:
         with Caller(reducer, "reducer", self._attempt) as caller:
             caller.setup()
             self._attempt.diverge()
-            for whole in whole_groups(blocks):
+            for whole in self._keys.within(whole_groups(blocks)):
                 yield from self._call(caller, whole)
             yield from caller.finish(self._collector)
 
-    def _call(self, caller: Caller, whole: PairBlock | Iterator[PairBlock]) -> Pairs:
+    def _call(self, caller: Caller, whole: Groups) -> Pairs:
         if not isinstance(whole, PairBlock):
             yield from self._call_streamed(caller, whole)
         elif len(whole) == 1 and len(whole.values) > _MOST_LISTED:
@@ -122,24 +133,27 @@ class ReduceTask:
     def _call_listed(self, caller: Caller, block: PairBlock) -> Pairs:
         if block.bounds is not None and not block.counts.all():  # a combiner has dropped some keys
             block = block.take(np.flatnonzero(block.counts))
+            if not len(block):
+                return iter(())
         values = objects.in_groups(block.values, block.bounds)
         if block.bounds is not None:
             values = self._attempt.metrics.watch_each("values", values, at_once=None if caller.is_async else 1)
         are_plain = is_plain_column(block.keys) and is_plain_column(block.values)
-        return self._collect(caller, objects.to_list(block.keys), values, are_plain=are_plain)
+        return self._collect(caller, block, values, are_plain=are_plain)
 
     def _call_streamed(self, caller: Caller, group: Iterator[PairBlock]) -> Pairs:
-        keys, pieces = _open_group(group)
-        yield from self._collect(caller, keys, iter([self._streamer.open(pieces)]), are_plain=False)
-        self._streamer.move_on()
+        first, pieces = _open_group(group)
+        if pieces:
+            yield from self._collect(caller, first, iter([self._streamer.open(pieces)]), are_plain=False)
+            self._streamer.move_on()
 
-    def _collect(self, caller: Caller, keys: list[Any], values: Iterator[Iterator[Any]], *, are_plain: bool) -> Pairs:
-        cursor = self._attempt.cursor(keys, self._low, self._high)
+    def _collect(self, caller: Caller, block: PairBlock, values: Iterator[Iterator[Any]], *, are_plain: bool) -> Pairs:
+        cursor = self._attempt.cursor(objects.to_list(block.keys), self._low, self._high)
         with blaming(lambda: _current_key(cursor)):
-            unread = self._attempt.items_of(cursor)
-            yield from caller.collect(
-                self._collector, cursor, unread, values, plain_type=lambda: object if are_plain else None
-            )
+            for unread in self._keys.passes(block, cursor):
+                yield from caller.collect(
+                    self._collector, cursor, unread, values, plain_type=lambda: object if are_plain else None
+                )
 
     def _aggregate(self, reduction: Reduction, blocks: Iterator[PairBlock]) -> Pairs:
         def reduce(key: Any, states: Iterator[Any]) -> Iterator[Any]:
@@ -147,7 +161,7 @@ class ReduceTask:
 
         self._attempt.diverge()
         caller = Caller(reduce, "reducer", self._attempt)
-        for whole in whole_groups(blocks, self._shuffle.buffer_bytes // 8):
+        for whole in self._keys.within(whole_groups(blocks, self._shuffle.buffer_bytes // 8)):
             if not isinstance(whole, PairBlock):
                 yield from self._aggregate_large(reduction, whole)
             elif (results := reduction.result_kernel(whole)) is not None:
@@ -157,13 +171,15 @@ class ReduceTask:
             elif len(whole) == 1 and len(whole.values) > _MOST_LISTED:
                 yield from self._aggregate_large(reduction, iter([whole]))
             else:
-                yield from self._collect(caller, objects.to_list(whole.keys), reduction.groups(whole), are_plain=False)
+                yield from self._collect(caller, whole, reduction.groups(whole), are_plain=False)
                 self._attempt.safepoint()
 
     def _aggregate_large(self, reduction: Reduction, group: Iterator[PairBlock]) -> Pairs:
-        keys, pieces = _open_group(group)
-        with blaming(lambda: {"key": brief(keys[0])}):
-            pairs = list(self._collector.pairs([(keys[0], self._result_of_large(reduction, pieces))]))
+        first, pieces = _open_group(group)
+        assert pieces
+        [key] = objects.to_list(first.keys)
+        with blaming(lambda: {"key": brief(key)}):
+            pairs = list(self._collector.pairs([(key, self._result_of_large(reduction, pieces))]))
         yield from pairs
         self._attempt.safepoint()
 
@@ -189,21 +205,20 @@ def _current_key(cursor: Cursor) -> dict[str, str | None]:
     return {"key": brief(cursor.items[cursor.current])}
 
 
-def _open_group(pieces: Iterator[PairBlock]) -> tuple[list[Any], Iterator[PairBlock]]:
-    """Return a list of the group's one key, and the group's pieces. The list is empty if the group has no values."""
+def _open_group(pieces: Iterator[PairBlock]) -> tuple[PairBlock, Iterator[PairBlock] | None]:
+    """Return a group's first piece, which has its key, and those of its pieces that have values, if any do."""
     first = next(pieces)
-    keys = objects.to_list(first.keys)
     filled = (piece for piece in chain([first], pieces) if len(piece.values))
     head = next(filled, None)
-    return ([], filled) if head is None else (keys, chain([head], filled))
+    return first, None if head is None else chain([head], filled)
 
 
-def _with_first_keys(blocks: Iterator[PairBlock]) -> Pairs:
+def _with_first_keys(wholes: Iterator[Groups]) -> Pairs:
     """Yield the pairs unchanged, except that a group which spans blocks keeps the key of its first piece.
 
     Equal keys can differ, as 1 and 1.0 do, and the output must not depend on where blocks end.
     """
-    for whole in whole_groups(blocks):
+    for whole in wholes:
         if isinstance(whole, PairBlock):
             yield whole.pairs()
             continue

@@ -26,11 +26,15 @@ def store(path: str, pairs: Pairs) -> RunWriter:
     """Write the pairs or records to a run file, in the order given. Returns the closed writer."""
     with RunWriter(path) as run:
         for keys, values in pairs:
-            if isinstance(values, pa.RecordBatch):
-                run.write(PairBlock(pa.nulls(len(values)), values))
-            else:
-                write_pairs(run, pa.nulls(len(values)) if keys is None else keys, values)
+            store_block(run, keys, values)
     return run
+
+
+def store_block(run: RunWriter, keys: Column, values: Column) -> None:
+    if isinstance(values, pa.RecordBatch):
+        run.write(PairBlock(pa.nulls(len(values)), values))
+    else:
+        write_pairs(run, pa.nulls(len(values)) if keys is None else keys, values)
 
 
 def write_pairs(run: RunWriter, keys: Column, values: Column) -> None:
