@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
+from typing import Any
 
 from aiomr.faults import FaultPlanner, Injection
 from aiomr.history import History
@@ -29,6 +30,7 @@ class SimulatedJob:
     settings: RunSettings
     combines: bool = False
     deterministic: bool = True  # whether a map task that is redone gives the same output
+    sharing: dict[str, Any] = field(default_factory=dict, kw_only=True)  # further fields of its `JobSubmitted`
     lead: float = field(default=0.0, kw_only=True)  # the seconds before its input is known
     history: History = field(default_factory=lambda: History("simulation", simulated=True))
 
@@ -100,7 +102,7 @@ class SimulatedCluster:
         self._jobs.append((workload, FaultPlanner(settings.faults, self.scheduler.fleet.slots)))
         limits = (settings.speculation, settings.max_attempts, settings.task_timeout)
         submitted = e.JobSubmitted(job, workload.history, len(workload.reduces), *limits, combines=workload.combines)
-        self.feed(replace(submitted, splits_reduces=any(work.divisible for work in workload.reduces)))
+        self.feed(replace(submitted, splits_reduces=any(work.divisible for work in workload.reduces), **workload.sharing))
         self._keep_beating()
         return job
 
@@ -142,6 +144,10 @@ class SimulatedCluster:
             assert worker.running
             done, cpu = worker.running.curve.at(self.now)
             self.reply(worker, e.Progressed(worker.running.launch.attempt.id, done, worker.running.curve.size, 0, cpu))
+            stopped, speed = worker.running.curve.wakes(self.now) > self.now, worker.running.injection.speed
+            if stopped or speed < 1:
+                lost = self._heartbeat * (1 if stopped else 1 - speed)
+                self.reply(worker, e.Delayed(worker.running.launch.attempt.id, lost, stopped))
         self.feed(e.Tick())
         self._is_beating = False
         self._keep_beating()

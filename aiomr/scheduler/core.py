@@ -53,6 +53,8 @@ class Scheduler:
                     if running.attempt.kind != "map" and not running.task.end:  # only its worker knows its size
                         running.attempt.size = event.size
                 return []
+            case e.Delayed() if running := active.get(event.attempt):
+                running.pace.note_delay(now, event.seconds, event.stopped)
             case e.Succeeded() if running := active.get(event.attempt):
                 self._on_succeeded(running, event)
             case e.Failed() if running := active.get(event.attempt):

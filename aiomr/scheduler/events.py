@@ -91,6 +91,15 @@ class Progressed:
 
 
 @dataclass(frozen=True, slots=True)
+class Delayed:
+    """An attempt's process has been kept from running for `seconds` more, in a way that another worker would not be."""
+
+    attempt: int
+    seconds: float
+    stopped: bool  # as by SIGSTOP; otherwise it was waiting for a core
+
+
+@dataclass(frozen=True, slots=True)
 class SplitAnswered:
     """A worker has answered a `ProposeSplit`. If it agreed, its range has already shrunk."""
 
@@ -142,6 +151,7 @@ Event: TypeAlias = (
     | InputClosed
     | JobCancelled
     | Progressed
+    | Delayed
     | SplitAnswered
     | Succeeded
     | Failed

@@ -16,7 +16,7 @@ from aiomr.errors import InputError
 from aiomr.formats.base import Pairs
 from aiomr.formats.memory.stored import store
 from aiomr.history import Skipped
-from aiomr.scheduler.events import Progressed, SplitAnswered
+from aiomr.scheduler.events import Delayed, Progressed, SplitAnswered
 from aiomr.shipping.shipment import Loader
 from aiomr.shuffle.metrics import Metrics
 from aiomr.storage.files import File, OutputFolder
@@ -70,7 +70,10 @@ class WorkerAttempt:
         self._cursor = Cursor([], 0, 0)
         self._abandoned = threading.Event()
         self._injector = assignment.injection and FaultInjector(
-            assignment.injection, self._abandoned, own_process=own_process
+            assignment.injection,
+            self._abandoned,
+            lambda seconds, stopped: send(Delayed(assignment.attempt, seconds, stopped)),
+            own_process=own_process,
         )
         self._cpu_before = _cpu_seconds()
 

@@ -21,6 +21,7 @@ from aiomr.formats.base import Format, Segment, Source
 from aiomr.history import Kind, Skipped
 from aiomr.job import Job
 from aiomr.scheduler.events import (
+    Delayed,
     Failed,
     Progressed,
     ProposeSplit,
@@ -183,11 +184,11 @@ class Log:
 
 
 Request: TypeAlias = Assignment | ProposeSplit
-Reply: TypeAlias = WorkerReady | Progressed | SplitAnswered | Succeeded | Failed | Log
+Reply: TypeAlias = WorkerReady | Progressed | Delayed | SplitAnswered | Succeeded | Failed | Log
 
 _LENGTH = struct.Struct("<Q")
 _CLASSES: list[Any] = [
-    *(Assignment, ProposeSplit, WorkerReady, Progressed, SplitAnswered, Succeeded, Failed, Log),
+    *(Assignment, ProposeSplit, WorkerReady, Progressed, Delayed, SplitAnswered, Succeeded, Failed, Log),
     *(SplitRange, KeyRange, Input, Output, Failure, Segment, Injection, Skipped, WorkerLost, Watch),
 ]
 _FIELDS = {cls: (code, [each.name for each in fields(cls)]) for code, cls in enumerate(_CLASSES)}

@@ -16,6 +16,7 @@ BATCH = 500
 HAPPENINGS = [
     *("backup", "split", "retry", "merge", "reserve", "refusal", "late success"),
     *("killed by speculation", "lost", "random mapper redone", "output lost with its node"),
+    *("reduce split", "reduce slice", "map slice", "rejoined"),
     *("succeeded", "failed", "cancelled"),
 ]
 

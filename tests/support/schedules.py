@@ -29,6 +29,7 @@ class Referee(SimulatedCluster):
         self.slots, self.homes = {}, {}  # the nodes and workers that the scheduler has been told of
         self.running = {}  # by worker
         self.discarded = set()
+        self.cuts = {}  # where each reduce attempt that was split now ends
         self.cursed = set()  # nodes on which workers do not start
         self._arrivals = defaultdict(float)
 
@@ -37,7 +38,12 @@ class Referee(SimulatedCluster):
         return super().submit(workload)
 
     def reply(self, sender, event):
+        if isinstance(event, e.Succeeded) and self._is_piece(event.attempt) and self.rng.random() < 0.1:
+            event = e.Failed(event.attempt, "it read its partition", must_be_whole=True)
         self._later(("from", sender and sender.id), partial(self.feed, event))
+
+    def _is_piece(self, attempt):
+        return attempt in self.cuts or self.launches[attempt].low is not None
 
     def carry_out(self, instruction):
         if isinstance(instruction, e.Launch):
@@ -84,6 +90,8 @@ class Referee(SimulatedCluster):
                 self.seen["late success"] += self.launches[event.attempt].attempt.outcome != "committed"
             case e.SplitAnswered():
                 self.seen["refusal"] += event.end is None
+                if event.cut:
+                    self.cuts[event.attempt] = event.cut
 
     def _check(self, instruction):
         match instruction:
@@ -100,7 +108,8 @@ class Referee(SimulatedCluster):
                 launch = self.running[instruction.worker]
                 assert launch.attempt.id == instruction.attempt
                 assert len(self._rivals(launch)) == 1, "a split was proposed while a backup ran"
-                assert self.workloads[launch.job].settings.speculation.split
+                workload = self.workloads[launch.job]
+                assert workload.settings.speculation.split or "slice_seconds" in workload.sharing
             case e.Discard():
                 assert instruction.attempt.id not in self.discarded
                 self.discarded.add(instruction.attempt.id)
@@ -120,10 +129,13 @@ class Referee(SimulatedCluster):
         rivals, controls = self._rivals(launch), workload.settings.speculation
         self.seen[attempt.origin] += 1
         self.seen[attempt.kind] += 1
+        self.seen[f"{attempt.kind} {attempt.origin}"] += 1
+        self.seen["rejoined"] += "its partition" in attempt.reason
         assert attempt.id not in self.launches and attempt.worker not in self.running
         assert self.homes[attempt.worker] == attempt.node
         assert len(rivals) == (attempt.origin == "backup")
         self.launches[attempt.id] = self.running[attempt.worker] = launch
+        assert sum(each.job == launch.job for each in self.running.values()) <= workload.sharing.get("max_workers", 99)
         busy = sum(each.attempt.node == attempt.node for each in self.running.values())
         assert busy <= self.slots[attempt.node] + 1
         self.seen["reserve"] += busy > self.slots[attempt.node]
@@ -160,14 +172,20 @@ class Referee(SimulatedCluster):
         committed = workload.history.committed
         assert not self.discarded & {attempt.id for attempt in committed}
         assert {launch.attempt.id for launch in outputs} <= {attempt.id for attempt in committed}
-        tasks = {attempt.task for attempt in workload.history.attempts if attempt.kind != "merge"}
+        tasks = {attempt.task for attempt in workload.history.attempts if attempt.kind == "map"}
+        tasks |= {launch.attempt.task for launch in outputs}
         assert sorted(attempt.task for attempt in committed if attempt.kind != "merge") == sorted(tasks)
         maps = [self.launches[attempt.id] for attempt in committed if attempt.kind == "map"]
         self._check_tiling(workload, maps)
         if not workload.reduces:
             assert outputs == sorted(maps, key=lambda launch: (launch.index, launch.attempt.start))
             return
-        assert [launch.index for launch in outputs] == list(range(len(workload.reduces)))
+        reached = (0, None)
+        for launch in outputs:
+            assert (launch.index, launch.low) == reached, "the pieces have a gap or an overlap, or are out of order"
+            high = self.cuts.get(launch.attempt.id, launch.high)
+            reached = (launch.index + (high is None), high)
+        assert reached == (len(workload.reduces), None)
         for launch in outputs:
             assert self._versions_of(self._maps_behind(launch)) == self._versions_of(maps), "versions were mixed"
 
@@ -227,7 +245,9 @@ def _workload(rng):
         speculation=speculation, max_attempts=rng.choice([1, 4, 8, 8]), task_timeout=4, faults=tuple(_faults(rng))
     )
     maps, reduces = _works(rng, rng.randint(0, 6)), _works(rng, rng.randint(0, 3))
-    return SimulatedJob(maps, reduces, settings, combines=rng.random() < 0.6, deterministic=rng.random() < 0.5)
+    chances = {"priority": rng.choice([-1, 1]), "max_workers": rng.choice([1, 2]), "slice_seconds": 0.5}
+    sharing = {name: value for name, value in chances.items() if rng.random() < 0.15}
+    return SimulatedJob(maps, reduces, settings, rng.random() < 0.6, rng.random() < 0.5, sharing=sharing)
 
 
 def _submit(cluster, rng, workload):
