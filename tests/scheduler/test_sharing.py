@@ -49,7 +49,8 @@ def test_equals_share_evenly():
 def test_more_jobs_than_workers_take_turns():
     seconds = [history.seconds for history in play(*[(0, [30], {})] * 4)]
 
-    assert min(seconds) > 45 and max(seconds) < 62
+    on_the_reserve, *others = sorted(seconds)
+    assert on_the_reserve < 31 and max(others) - min(others) < 5
 
 
 def test_a_higher_priority_takes_every_worker():

@@ -10,7 +10,7 @@ from support.helpers import listed, pairs
 
 import aiomr
 from aiomr import Job, Speculation, items
-from aiomr.policies import Split
+from aiomr.scheduler.speculation import Split
 from aiomr.steps import fuse
 
 KEYS = [(f"key {number:03}", number) for number in range(60)]
