@@ -1,12 +1,13 @@
-"""The codecs: ratio and speed, job times, the readers against their libraries, splitting, and many small files.
+"""The codecs: ratio and speed, job times, the readers against their libraries, splitting, sharing and small files.
 
-Cases: codecs, jobs, readers, splitting, small-files. Run with `python -m benchmarks.compression [CASE...]`.
+Cases: codecs, jobs, readers, splitting, sharing, small-files. Run with `python -m benchmarks.compression [CASE...]`.
 """
 
 import io
 import lzma
 import struct
 import tempfile
+import time
 from collections import Counter
 from functools import partial
 from pathlib import Path
@@ -26,6 +27,7 @@ from benchmarks.harness import WORKERS, alternate, seconds, table
 
 CODECS = ["lz4", "snappy", "zstd", "zstd:9", "gzip", "gzip:6", "deflate", "lzo", "bzip2", "xz"]
 SLOW_TO_PACK = {"gzip:6", "lzo", "bzip2", "xz"}  # packing with these is timed once, to keep the run short
+NAP = 0.04  # seconds
 SAMPLE = 0.16  # of the text, where every codec has to pack it several times
 
 
@@ -213,6 +215,38 @@ def splitting(scale, repeats):
     table(["codec", "one worker", "two workers", "speed-up"], rows)
 
 
+def sleeping(line):
+    time.sleep(NAP)
+    yield line, 1
+
+
+def sharing(scale, repeats):
+    """Files that can be unpacked only from their start, against the plain file and against an even share."""
+    plain = data.made("text.txt", scale)
+    counts = Counter(plain.read_text().split())
+    with aiomr.Pool(workers=2) as pool:
+        runs = {name: partial(pool.run_sync, WORDCOUNT, packed(name, scale)) for name in ("none", "gzip:6", "zstd")}
+        runs["none"]()
+        times = alternate({name: timed(run, counts, lambda r: r.to_dict()) for name, run in runs.items()}, repeats)
+    print(f"Word count of one file on two warm workers, {plain.stat().st_size / 1e6:.0f} MB once unpacked\n")
+    table(["codec", "seconds", "against plain"], [[name, each, each / times["none"]] for name, each in times.items()])
+
+    job, rows = aiomr.Job(sleeping, aiomr.Sum()), []
+    with aiomr.Pool(workers=8) as pool, tempfile.TemporaryDirectory() as folder:
+        pool.run_sync(LENGTHS, plain)
+        for name, sizes in {"one gzip file": [400], "three of uneven size": [280, 100, 20]}.items():
+            files = [Path(folder, f"{size}.gz") for size in sizes]
+            lines = [[f"line {n} of {size}" for n in range(max(int(size * scale), 1))] for size in sizes]
+            for file, own in zip(files, lines):
+                file.write_bytes(codecs.get("gzip").compress("\n".join(own).encode()))
+            expected = Counter(line for own in lines for line in own)
+            run = timed(partial(pool.run_sync, job, files), expected, lambda r: r.to_dict())
+            taken, even = alternate({name: run}, repeats)[name], expected.total() * NAP / 8
+            rows.append([name, taken, even, taken / even])
+    print(f"A mapper that sleeps {NAP * 1000:.0f} ms for each of {expected.total()} lines, on eight warm workers\n")
+    table(["input", "seconds", "even share", "against even"], rows)
+
+
 def small_files(scale, repeats):
     plain, count = data.made("text.txt", scale * SAMPLE), max(int(10_000 * scale), 1)
     lines, expected = plain.read_bytes().splitlines(keepends=True), Counter(map(len, lines_in(plain)))
@@ -233,7 +267,14 @@ def small_files(scale, repeats):
     table(["input", "seconds"], times.items())
 
 
-CASES = {"codecs": codec_speeds, "jobs": jobs, "readers": readers, "splitting": splitting, "small-files": small_files}
+CASES = {
+    "codecs": codec_speeds,
+    "jobs": jobs,
+    "readers": readers,
+    "splitting": splitting,
+    "sharing": sharing,
+    "small-files": small_files,
+}
 
 if __name__ == "__main__":
     arguments = harness.arguments(__doc__)

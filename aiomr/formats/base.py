@@ -57,6 +57,21 @@ def _raise(bad: BadRecord) -> NoReturn:
     raise bad
 
 
+@dataclass(frozen=True)
+class Extract:
+    """Some whole records of a compressed file, which the host has unpacked into a scratch file.
+
+    A segment or a span that has one counts its positions from the extract's start.
+    """
+
+    path: str  # of the scratch file, or "" once that has been dropped
+    offset: int  # where it starts in the unpacked file
+    size: int
+    lines: int  # the number of line endings before it
+    stored: int  # how many of the compressed bytes it stands for
+    problem: str = ""  # why the file cannot be read beyond it
+
+
 @dataclass
 class Span:
     """The part of a file that `Format.read` is to read: the records that begin in `start <= position < end`.
@@ -74,6 +89,7 @@ class Span:
         reject: Takes a `BadRecord`. It raises, or returns if the record may be skipped.
         detail: What the source noted about this part of the file when the job was planned.
         log: For aiomr's own formats of lines, how far to read a file that may grow during the job.
+        extract: For aiomr's own formats of lines, the unpacked records to read in place of the file.
     """
 
     path: str
@@ -84,6 +100,12 @@ class Span:
     reject: Callable[[BadRecord], None] = _raise
     detail: Any = None
     log: Log | None = None
+    extract: Extract | None = None
+
+    @property
+    def opens_file(self) -> bool:
+        """Whether the position 0 is the file's very start, where a byte-order mark may stand."""
+        return not (self.extract and self.extract.offset)
 
     @property
     def file(self) -> File:
@@ -93,7 +115,8 @@ class Span:
     def for_head(self) -> Span:
         """Return a span of the whole file, for a reader that must look at its first lines."""
         log = self.log and replace(self.log, is_binding=False)
-        return replace(self, start=0, end=self.size, form="records", log=log)
+        size = self.file.size() if self.extract else self.size
+        return replace(self, size=size, start=0, end=size, form="records", log=log, extract=None)
 
     def convert(self, records: list[Any]) -> Any:
         """Return a list of Python objects in the form that the mapper takes."""
@@ -141,11 +164,16 @@ class Segment:
     version: int = 0  # changes whenever a user's file is written
     detail: Any = None  # for the source's own use
     log: LogMark | None = None  # set if the file may grow while the job runs
+    extract: Extract | None = None  # set if the host has unpacked this part of the file
 
     @property
     def width(self) -> int:
         """The segment's share of its split's range. An empty file takes up room too, so that it has one task."""
         return max(self.end - self.start, 1)
+
+    def with_extract_at(self, path: str) -> Segment:
+        """Return the segment with its extract, if it has one, in another scratch file. "" stands for none."""
+        return replace(self, extract=replace(self.extract, path=path)) if self.extract else self
 
 
 @dataclass(frozen=True)
@@ -159,6 +187,8 @@ class Planning:
     in_thread: Callable[[Callable[[], Any]], Awaitable[Any]]
     in_callers_thread: Callable[[Callable[[], Any]], Awaitable[Any]]  # where the caller is blocked; else in any thread
     limit: int | None = None  # on the number of records
+    host_feeds: float = 0  # how many workers one thread of the host can unpack for, or 0 if it should not unpack
+    note_planned: Callable[[float], None] = lambda share: None  # takes the share of the input that is in splits so far
 
     def within_limit(self, records: int) -> int:
         """How many records to take from a source that has this many."""
@@ -198,6 +228,10 @@ class Source:
 
     def read(self, span: Span) -> Iterator[Chunk]:
         """Yield the records of a span. It runs in a worker."""
+        raise NotImplementedError
+
+    def restore(self, segment: Segment) -> Iterator[bytes]:
+        """Yield the bytes of a segment's extract again, a piece at a time. Some pieces may be empty."""
         raise NotImplementedError
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import starmap
 from typing import Any, Unpack
 
@@ -14,7 +15,14 @@ from aiomr.formats.base import BadRecord, Chunk, Pairs, PathArgument, Span
 from aiomr.formats.lines.fields import tab_separated
 from aiomr.formats.lines.format import StreamFormat, StreamOptions
 from aiomr.formats.lines.reader import with_lf
-from aiomr.formats.lines.records import DelimitedReader, RecordBlock, StartedReader
+from aiomr.formats.lines.records import (
+    DelimitedReader,
+    RecordBlock,
+    StartedReader,
+    after_last_delimiter,
+    before_last_start,
+)
+from aiomr.formats.lines.sharing import Cutter
 from aiomr.formats.whole import WHOLE_FILE, joined
 from aiomr.halving import in_halves
 from aiomr.storage.files import File
@@ -66,6 +74,15 @@ class text(StreamFormat):
 
     def may_grow(self, path: File) -> bool:
         return super().may_grow(path) and not self.whole_files and (self._delimiter or b"\n").endswith(b"\n")
+
+    @property
+    def can_share(self) -> bool:
+        return super().can_share and not self.whole_files
+
+    def cutter(self, span: Span) -> Cutter:
+        if self._delimiter:
+            return partial(after_last_delimiter, self._delimiter)
+        return partial(before_last_start, self, self._record_start) if self._record_start else super().cutter(span)
 
     def read(self, span: Span) -> Iterator[Chunk]:
         if self.whole_files:

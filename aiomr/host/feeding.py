@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import asyncio
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Any
 
 from aiomr import shipping
-from aiomr.formats.base import Planning, Segment, Source
+from aiomr.formats.base import Format, Planning, Segment, Source
+from aiomr.history import Progress
 from aiomr.host import blocking
 from aiomr.host.coordinator import Coordinator
 from aiomr.host.preparation import Prepared
 from aiomr.job import Program
 from aiomr.scheduler import events as e
+from aiomr.storage.files import File
 from aiomr.worker.protocol import SplitRange
 
 _SPLITS_PER_STEP = 1000  # so that a huge input does not hold up the event loop
@@ -34,6 +38,10 @@ class Feeder:
         self._job, self._settings = prepared.fused.job, prepared.settings
         self._splits: list[list[Segment]] = []
         self._launched = asyncio.Event()
+        self._fused = prepared.fused
+        self._planned = 1.0  # the share of the input that is in splits, as far as that can be told
+        self._readers = Counter[str]()  # for each file to be dropped, how many unfinished splits need it
+        self._committed: dict[int, dict[int, int]] = {}  # for each such split, its finished ranges' sizes by start
 
     async def feed(self, sources: list[Source], files: list[list[Segment]]) -> None:
         """Add all the splits of `sources`, whose listings are `files`, and then close the job's input."""
@@ -52,25 +60,47 @@ class Feeder:
                         coordinator.in_thread,
                         in_callers_thread,
                         self._settings.limit,
+                        0 if whole else self._host_feeds(source, number),
+                        self._note_planned,
                     )
                     needs.update(source.needs())
                     async with aclosing(source.splits(files[number], planning)) as stream:  # type: ignore[type-var]
                         async for splits in stream:
                             await self._ship(needs)
                             await self._add(splits, number, divisible=not whole)
+            self._planned = 1.0
             coordinator.feed(e.InputClosed(self._id))
         finally:
             own.close()
 
+    def _host_feeds(self, source: Source, number: int) -> float:
+        """Estimate how many workers the host can keep busy by unpacking files for them."""
+        coordinator = self._coordinator
+        if coordinator.backend.in_process or coordinator.workers < 2 or not isinstance(source, Format):
+            return 0
+        # A batch mapper may be as quick as the unpacking, and other machines get the bytes through the network.
+        is_batched = any(step.is_batched for step in self._fused.map_steps(number)[:1])
+        return 1.5 if is_batched or coordinator.settings.backend != "local" else 4
+
+    def _note_planned(self, share: float) -> None:
+        self._planned = share
+
+    def of_whole_input(self, progress: Progress) -> Progress:
+        """Correct the scheduler's progress, which knows only of the splits so far, for the input still to come."""
+        return replace(progress, map=progress.map * self._planned, fraction=progress.fraction * self._planned)
+
     async def _add(self, splits: list[list[Segment]], source: int, *, divisible: bool) -> None:
         """Hand splits to the scheduler, and hold the source back until the workers need more."""
+        for index, split in enumerate(splits, len(self._splits)):
+            if files := _droppable(split):
+                self._readers.update(files)
+                self._committed[index] = {}
         for at in range(0, len(splits), _SPLITS_PER_STEP):
             if at:
                 await asyncio.sleep(0)
             self._splits += (some := splits[at : at + _SPLITS_PER_STEP])
-            sizes = [sum(segment.width for segment in split) for split in some]
-            self._coordinator.feed(e.SplitsAdded(self._id, sizes, source, divisible))
-        if splits and splits[-1][0].is_scratch:
+            self._coordinator.feed(e.SplitsAdded(self._id, list(map(_width, some)), source, divisible))
+        if splits and (splits[-1][0].is_scratch or self._readers):
             while self._coordinator.scheduler.queued_maps(self._id) >= self._coordinator.workers:
                 self._launched.clear()
                 await self._launched.wait()
@@ -79,7 +109,29 @@ class Feeder:
         """Return what a map attempt is to read. Its task has left the queue, which may make room for more input."""
         attempt = launch.attempt
         self._launched.set()
+        self._committed.get(launch.index, {}).pop(attempt.start, None)  # its output was lost, if it had any
         return SplitRange(attempt.source, self._splits[launch.index], attempt.start, attempt.start + attempt.size)
 
     def note_commit(self, commit: e.Commit) -> None:
-        """Take note that a range of a split has been mapped."""
+        """Take note that a range of a split has been mapped. Once the whole split has, drop its scratch input."""
+        if (ranges := self._committed.get(commit.index)) is None:
+            return
+        ranges[commit.attempt.start] = commit.attempt.size
+        if sum(ranges.values()) < _width(split := self._splits[commit.index]):
+            return
+        del self._committed[commit.index]
+        self._splits[commit.index] = [segment.with_extract_at("") for segment in split]
+        for path in _droppable(split):
+            self._readers[path] -= 1
+            if not self._readers[path]:
+                del self._readers[path]
+                self._coordinator.executor.submit(File(path).discard)
+
+
+def _width(split: list[Segment]) -> int:
+    return sum(segment.width for segment in split)
+
+
+def _droppable(split: list[Segment]) -> set[str]:
+    """Return the scratch files of a split that a task can do without, should it have to be redone."""
+    return {segment.extract.path for segment in split if segment.extract}

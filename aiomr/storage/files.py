@@ -47,6 +47,11 @@ class File(str):
     def remove(self) -> None:
         os.unlink(self)
 
+    def discard(self) -> None:
+        """Remove a scratch file if that can be done. Otherwise it goes with its folder."""
+        with suppress(OSError):
+            self.remove()
+
     def with_suffix(self, suffix: str) -> File:
         """The file whose name is this one's followed by `suffix`."""
         return File(self + suffix)

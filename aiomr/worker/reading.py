@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import os
+import weakref
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from itertools import accumulate
 
-from aiomr.formats.base import BadRecord, Chunk, Form, Segment, Span
+from aiomr.formats.base import BadRecord, Chunk, Extract, Form, Segment, Span
 from aiomr.history import Skipped
 from aiomr.scheduler.events import SplitAnswered
+from aiomr.storage.files import File
 from aiomr.storage.growth import Log, check_unchanged
 from aiomr.worker.attempt import WorkerAttempt
-from aiomr.worker.blame import Blamed
+from aiomr.worker.blame import OWN_WORK, Blamed
 from aiomr.worker.cursor import Cursor
 
 
@@ -42,19 +46,22 @@ class RangeReader:
                 continue
             self._shift = base - segment.start
             first, last = max(start - self._shift, segment.start), min(self._end - self._shift, segment.end)
-            self._span = Span(segment.path, segment.size, first, last, self._form, self._reject, segment.detail)
+            size = segment.extract.size if segment.extract else segment.size
+            self._span = Span(segment.path, size, first, last, self._form, self._reject, segment.detail)
             if segment.log:
                 self._span.log = Log(segment.path, segment.size, segment.log, attempt.assignment.number == 0)
             attempt.context.path = None if segment.is_scratch else segment.path
             attempt.context.span = None if segment.is_scratch else (first, last)
             yield from self._read(segment)
             if not segment.is_scratch:
-                attempt.metrics.count("map.in", 0, self._span.end - first)
+                attempt.metrics.count("map.in", 0, _stored(segment, self._span.end) - _stored(segment, first))
         attempt.reach(attempt.size)
 
     def _read(self, segment: Segment) -> Iterator[Chunk]:
         attempt = self._attempt
         _check_unchanged(segment)
+        if extract := segment.extract:
+            self._span.extract = extract if extract.path else self._restored(segment, extract)
         chunks = self._source.read(self._span)
         with closing(attempt.timed("read", chunks)) as timed:  # type: ignore[type-var]
             while not self._is_cut:
@@ -70,6 +77,19 @@ class RangeReader:
                 yield chunk
                 self.answer(chunk, None)
         _check_unchanged(segment)
+
+    def _restored(self, segment: Segment, extract: Extract) -> Extract:
+        """Unpack an extract again. The host dropped it when this task first committed, but that output was lost."""
+        folder = self._attempt.assignment.folder
+        with OWN_WORK:
+            os.makedirs(folder, exist_ok=True)
+            with (path := File(os.path.join(folder, "extract"))).create() as file:
+                for data in self._source.restore(segment):
+                    file.write(data)
+                    self._attempt.context.keep_alive()
+        # It is kept for as long as any chunk is, since a chunk reads it to give a line's number.
+        weakref.finalize(restored := replace(extract, path=str(path)), path.discard)
+        return restored
 
     def _reject(self, bad: BadRecord) -> None:
         self._attempt.skip(Skipped(self._attempt.context.path, bad.place, bad.record, str(bad)), bad)
@@ -109,6 +129,11 @@ class RangeReader:
 
     def _is_divisible(self, position: int) -> bool:
         return self._segments[bisect_right(self._bases, position) - 1].divisible
+
+
+def _stored(segment: Segment, position: int) -> int:
+    """Convert a position to a number of bytes as they are stored, which is what the statistics count."""
+    return segment.extract.stored * position // segment.extract.size if segment.extract else position
 
 
 def _check_unchanged(segment: Segment) -> None:

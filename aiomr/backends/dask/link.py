@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from aiomr.backends.dask.node import PIECE_BYTES, job_of, read_piece, write_piece
+from aiomr.formats.base import Segment
 from aiomr.worker import protocol
 from aiomr.worker.protocol import Assignment, Output, SplitRange
 
@@ -26,7 +27,7 @@ class Link:
         self._root = root  # of the node's scratch
         self._relay = relay
         self._uploads: dict[str, asyncio.Task[None]] = {}  # by the path on the node
-        self._broadcasts: dict[str, str] = {}  # path on the node -> path in the host
+        self._passing: dict[str, str] = {}  # for files that the host may drop, its path by the node's
 
     async def call(self, *call: object) -> Any:
         return protocol.unpack(await self._relay(protocol.pack(list(call))))
@@ -38,17 +39,25 @@ class Link:
         async def for_job(path: str) -> str:
             return await self._upload(path, os.path.join(job, hashlib.sha256(os.fsencode(path)).hexdigest()[:24]))
 
+        async def for_node(segment: Segment) -> Segment:
+            if not (segment.extract and (here := segment.extract.path)):
+                return replace(segment, path=await for_job(segment.path)) if segment.is_scratch else segment
+            self._passing[there := os.path.join(job, os.path.basename(here), "extract")] = here
+            try:
+                return segment.with_extract_at(await self._upload(here, there))
+            except FileNotFoundError:  # another attempt has finished the task meanwhile
+                return segment.with_extract_at("")
+
         async def for_pool(token: str, path: str) -> str:
-            self._broadcasts[there := os.path.join(self._root, token, "broadcast")] = path
+            self._passing[there := os.path.join(self._root, token, "broadcast")] = path
             return await self._upload(path, there)
 
         assert isinstance(assignment.submission, str)
         folder, assigned = os.path.join(job, os.path.basename(assignment.folder)), assignment.range
         if isinstance(assigned, SplitRange):
-            segments = [
-                replace(each, path=await for_job(each.path)) if each.is_scratch else each for each in assigned.segments
-            ]
-            assigned = replace(assigned, segments=segments)
+            if any(each.extract for each in assigned.segments):
+                await self._remove([])
+            assigned = replace(assigned, segments=[await for_node(each) for each in assigned.segments])
         return replace(
             assignment,
             submission=await for_job(assignment.submission),
@@ -82,11 +91,16 @@ class Link:
         return replace(output, paths=[assignment.result_file])
 
     async def remove(self, relative: str) -> None:
-        """Remove a job's folder or an attempt's, and the copies of any broadcasts that the host has dropped."""
-        dropped = [there for there, here in self._broadcasts.items() if not os.path.exists(here)]
+        """Remove a job's folder or an attempt's."""
+        await self._remove([os.path.join(self._root, relative)])
+
+    async def _remove(self, named: list[str]) -> None:
+        """Remove these folders, and the copies of any broadcasts and extracts that the host has dropped."""
+        within = tuple(folder + os.sep for folder in named)
+        dropped = [t for t, here in self._passing.items() if t.startswith(within) or not os.path.exists(here)]
         for there in dropped:
-            del self._broadcasts[there]
-        folders = {os.path.join(self._root, relative), *map(os.path.dirname, dropped)}
+            del self._passing[there]
+        folders = {*named, *map(os.path.dirname, dropped)}
         uploads = [self._uploads.pop(there) for there in list(self._uploads) if os.path.dirname(there) in folders]
         await asyncio.gather(*uploads, return_exceptions=True)
         await self.call("remove", list(folders))

@@ -17,7 +17,9 @@ from aiomr.formats.csv import reader, writer
 from aiomr.formats.csv.header import DELIMITERS, Dialect
 from aiomr.formats.csv.options import CsvOptions
 from aiomr.formats.lines.format import StreamFormat, StreamOptions
+from aiomr.formats.lines.sharing import Cutter
 from aiomr.formats.tables import rows
+from aiomr.formats.tables.folders import FolderColumns
 from aiomr.formats.tables.layout import Layout, Rows
 from aiomr.formats.tables.partitioning import TableFormat, partition_columns
 from aiomr.storage.files import File
@@ -124,9 +126,15 @@ class csv(StreamFormat, TableFormat):
         self.partition_by = partition_columns(partition_by, self._options.columns)
 
     def read(self, span: Span) -> Iterator[Chunk]:
-        # Without a header, `columns` names the file's columns, and selects nothing.
-        folders = self.folder_columns(span, self._options.columns if self._options.dialect.header else None)
+        folders = self._folders(span)
         return folders.added_to(reader.read(self, self._options, span, folders))
+
+    def cutter(self, span: Span) -> Cutter:
+        return reader.cutter(self, self._options, span, self._folders(span))
+
+    def _folders(self, span: Span) -> FolderColumns:
+        # Without a header, `columns` names the file's columns, and selects nothing.
+        return self.folder_columns(span, self._options.columns if self._options.dialect.header else None)
 
     @property
     def _layout(self) -> Layout:

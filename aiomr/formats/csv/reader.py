@@ -24,8 +24,9 @@ from aiomr.formats.csv import cells, escapes
 from aiomr.formats.csv.header import Layout
 from aiomr.formats.csv.options import CsvOptions
 from aiomr.formats.csv.quoting import Quoting
-from aiomr.formats.csv.rows import NO_QUOTING, Lines, Row, RowFinder, whole_lines
+from aiomr.formats.csv.rows import NO_QUOTING, Lines, Row, RowFinder, after_last_row, whole_lines
 from aiomr.formats.lines.format import StreamFormat
+from aiomr.formats.lines.sharing import Cutter
 from aiomr.formats.tables import rows
 from aiomr.formats.tables.folders import FolderColumns
 from aiomr.halving import in_halves
@@ -57,11 +58,10 @@ def read(source: StreamFormat, options: CsvOptions, span: Span, folders: FolderC
     head = _Head(source, span)
     if not source.is_transcoded and next(head.raw(), b"").startswith((b"\xff\xfe", b"\xfe\xff")):
         raise InputError("it starts with the byte-order mark of UTF-16, so pass encoding='utf-16'")
-    wanted = folders.others([*(options.columns or ()), *options.types])
-    layout = options.dialect.layout(head, wanted if options.dialect.header else options.columns or [])
+    wanted, layout = _layout(head, options, folders)
     if layout is None:
         return
-    delimiter = (layout.delimiter + " " * layout.is_spaced).encode() if options.dialect.quoting else None
+    delimiter = _delimiter(layout, options)
     above = b"".join(islice(head.raw(), layout.lines))
     try:
         source.decode(above)
@@ -78,6 +78,23 @@ def read(source: StreamFormat, options: CsvOptions, span: Span, folders: FolderC
     parser = _Parser(source, options, span, layout)
     for lines in RowFinder(source, span, delimiter, escape, layout.lines, head.end):
         yield from parser.chunks(lines)
+
+
+def cutter(source: StreamFormat, options: CsvOptions, span: Span, folders: FolderColumns) -> Cutter:
+    """Return the function that finds where a row of this span's file ends."""
+    _, layout = _layout(_Head(source, span), options, folders)
+    return partial(after_last_row, _delimiter(layout, options) if layout else None, options.dialect.escape or "")
+
+
+def _layout(head: _Head, options: CsvOptions, folders: FolderColumns) -> tuple[list[str], Layout | None]:
+    """Return the columns that the file must have, and its layout. That is None if it has no rows."""
+    wanted = folders.others([*(options.columns or ()), *options.types])
+    return wanted, options.dialect.layout(head, wanted if options.dialect.header else options.columns or [])
+
+
+def _delimiter(layout: Layout, options: CsvOptions) -> bytes | None:
+    """Return the delimiter as `Quoting` takes it."""
+    return (layout.delimiter + " " * layout.is_spaced).encode() if options.dialect.quoting else None
 
 
 def _utf8(source: StreamFormat, data: bytes) -> bytes:

@@ -17,7 +17,7 @@ from aiomr.formats.base import Span
 from aiomr.formats.csv import escapes
 from aiomr.formats.csv.quoting import Quoting, starts_inside
 from aiomr.formats.lines.format import StreamFormat
-from aiomr.formats.lines.reader import LineBlock
+from aiomr.formats.lines.reader import LineBlock, after_last_ending
 from aiomr.sizes import format_size
 
 NO_QUOTING = f"{escapes.ADVICE}. If quotes are just text in this file, pass quoting=False"
@@ -25,8 +25,16 @@ NO_QUOTING = f"{escapes.ADVICE}. If quotes are just text in this file, pass quot
 
 def whole_lines(block: LineBlock) -> bytes:
     """Return a block's lines with their own endings. A byte-order mark is dropped, and a missing last ending added."""
-    raw = block.raw if block.offset or block.reader.span.start else block.raw.removeprefix(BOM_UTF8)
+    raw = block.raw.removeprefix(BOM_UTF8) if block.opens_file else block.raw
     return raw if raw.endswith((b"\n", b"\r")) else raw + b"\n"
+
+
+def after_last_row(delimiter: bytes | None, escape: str, data: bytes, opens_file: bool) -> int:
+    """Return the offset after the last row that ends in `data`, which starts with a row."""
+    start, end = len(BOM_UTF8) * (opens_file and data.startswith(BOM_UTF8)), after_last_ending(data)
+    if not end or not (quoting := Quoting(data[start:end], delimiter, False, escape)).ends_inside:
+        return end
+    return start + int(ends[-1]) if len(ends := quoting.row_ends()) else 0
 
 
 class Row(NamedTuple):
@@ -78,7 +86,7 @@ class Lines:
     def positions(self, rows: list[Row]) -> list[int]:
         """Return the position of each row. The file must be plain."""
         start = self.block.offsets()[self.skipped]
-        if not start and self.block.raw.startswith(BOM_UTF8):
+        if not start and self.block.opens_file and self.block.raw.startswith(BOM_UTF8):
             start = len(BOM_UTF8)
         ends = self.quoting.line_ends().tolist()
         return [start + ends[row.line - 1] - 1 if row.line else self.block.positions()[self.skipped] for row in rows]
@@ -113,7 +121,8 @@ class RowFinder:
         """Yield the span's lines, without the header or the end of a row that began in an earlier span."""
         span, reader = self._span, self._source.lines(self._span)
         # Only a span that starts near the header pays for counting the lines before it.
-        above = self._header_lines - reader.before[0] if span.start < self._header_end else 0
+        is_near = span.extract.lines < self._header_lines if span.extract else span.start < self._header_end
+        above = self._header_lines - reader.before[0] if is_near else 0
         in_earlier_row = inside = self._starts_inside()
         for block in reader.blocks():
             lines = Lines(whole_lines(block), self._delimiter, self._escape, inside, block, block.end)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs as encodings
 import re
 from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import aclosing
 from dataclasses import replace
 from typing import Any, TypedDict
 
@@ -12,8 +13,9 @@ from aiomr import codecs
 from aiomr.codecs.lzop import INDEX_SUFFIX
 from aiomr.errors import InputError, InputNotFound, OutputError, UsageError, brief
 from aiomr.formats.base import Format, PathArgument, Planning, Segment, Span
+from aiomr.formats.lines import sharing
 from aiomr.formats.lines.pieces import Piece, decoding_advice, read_pieces, transcoded
-from aiomr.formats.lines.reader import LineReader
+from aiomr.formats.lines.reader import LineReader, after_last_ending
 from aiomr.sizes import parse_size
 from aiomr.storage import growth
 from aiomr.storage.files import File
@@ -88,8 +90,37 @@ class StreamFormat(Format):
                 return file
             return replace(file, log=growth.mark(file.path, file.size, self.max_record_size, planning.folder))
 
-        async for splits in super().splits(await planning.in_thread(lambda: list(map(marked, files))), planning):
-            yield splits
+        files, shared = await planning.in_thread(lambda: list(map(marked, files))), set[str]()
+        if planning.host_feeds and self.can_share:
+            shared = await planning.in_thread(lambda: sharing.worth_sharing(self, files, planning))
+        stream = sharing.shared_splits(self, files, shared, planning) if shared else super().splits(files, planning)
+        async with aclosing(stream):  # type: ignore[type-var]
+            async for splits in stream:
+                yield splits
+
+    @property
+    def can_share(self) -> bool:
+        """Whether `read` takes extracts. A user's subclass with its own way of reading knows nothing of them."""
+        return all(method.__module__.startswith("aiomr.") for method in (self.read, self.splittable))
+
+    def cutter(self, span: Span) -> sharing.Cutter:
+        """Return the function that finds where the unpacked bytes of this span's file can be cut into extracts."""
+        return lambda data, _: after_last_ending(data)
+
+    def unpacked_from(self, span: Span, offset: int) -> Iterator[Piece]:
+        """Yield the pieces of a whole file, emptied of the first `offset` bytes."""
+        for piece in self.pieces(span):
+            yield piece._replace(data=piece.data[offset:])
+            offset = max(offset - len(piece.data), 0)
+
+    def restore(self, segment: Segment) -> Iterator[bytes]:
+        assert segment.extract
+        left = segment.extract.size
+        for piece in self.unpacked_from(Span(segment.path, segment.size, 0, segment.size), segment.extract.offset):
+            yield piece.data[:left]
+            if (left := left - len(piece.data)) <= 0:
+                return
+        raise InputError(f"{segment.path} unpacks to less than it did before. Run the job again, on a copy if need be")
 
     def may_grow(self, path: File) -> bool:
         """Whether the file can be read up to any line ending, so that lines may be added while a job runs."""
@@ -103,16 +134,20 @@ class StreamFormat(Format):
         return not self.is_transcoded and (codec is None or codec.splittable(path))
 
     def is_plain(self, path: File) -> bool:
-        """Whether `pieces` gives the file's own bytes, so that an offset among them is a position."""
+        """Whether the file is neither compressed nor transcoded."""
         return not self.is_transcoded and self.codec_for(path) is None
+
+    def has_offsets(self, span: Span) -> bool:
+        """Whether `pieces` gives bytes as they are stored, so that an offset among them is a position."""
+        return bool(span.extract) or self.is_plain(span.file)
 
     def pieces(self, span: Span) -> Iterator[Piece]:
         """Yield the decompressed bytes from the span's start to the file's end. Cut them at lines before `decode`."""
         pieces = read_pieces(span, self.codec_for(span.file), refuse_binary=self._goes_by_extension)
-        return transcoded(pieces, self.encoding, self.errors) if self.is_transcoded else pieces
+        return transcoded(pieces, self.encoding, self.errors) if self.is_transcoded and not span.extract else pieces
 
     def lines(self, span: Span) -> LineReader:
-        return LineReader(span, self.max_record_size, self.pieces, self.is_plain(span.file))
+        return LineReader(span, self.max_record_size, self.pieces, self.has_offsets(span))
 
     def decode(self, data: bytes) -> str:
         """Decode whole lines that came from `pieces` or `lines`. Raises a ValueError that says what to do."""

@@ -15,8 +15,9 @@ from typing import BinaryIO
 
 from aiomr.codecs.base import Block, Codec, Damaged, checked, gathered
 from aiomr.errors import InputError
-from aiomr.formats.base import Span
+from aiomr.formats.base import Extract, Span
 from aiomr.formats.lines.recognition import recognise
+from aiomr.storage.files import File
 
 Piece = Block  # in a file that cannot be split, every position is 0, and `end` only shows progress
 
@@ -28,11 +29,19 @@ def read_pieces(span: Span, codec: Codec | None, *, refuse_binary: bool) -> Iter
     """Yield a span's pieces. With `refuse_binary`, a plain file that is recognised as a binary format is an error."""
     if span.start >= span.end and span.size:
         return iter(())
-    return _plain(span, refuse_binary) if codec is None else _keeping_crlf(_unpacked(span, codec))
+    if span.extract:
+        return _extracted(span, span.extract)
+    return _plain(span, span.file, refuse_binary) if codec is None else _keeping_crlf(_unpacked(span, codec))
 
 
-def _plain(span: Span, refuse_binary: bool) -> Iterator[Piece]:
-    with span.file.open() as file:
+def _extracted(span: Span, extract: Extract) -> Iterator[Piece]:
+    yield from _plain(span, File(extract.path), refuse_binary=False)
+    if extract.problem:
+        raise InputError(extract.problem)
+
+
+def _plain(span: Span, path: File, refuse_binary: bool) -> Iterator[Piece]:
+    with path.open() as file:
         # Every span checks, so that the job fails with this cause whichever task runs first.
         if refuse_binary and (kind := recognise(file)):
             raise InputError(f"{span.path} is not text: it is {kind.description}. {kind.advice}")

@@ -45,7 +45,7 @@ class LineReader:
     @cached_property
     def before(self) -> tuple[int, int]:
         """The number of lines, and of bytes, in earlier spans. They must all be read, so ask for this rarely."""
-        lines = size = 0
+        lines, size = self.span.extract.lines if self.span.extract else 0, 0
         if self.span.start:
             earlier = replace(self.span, start=0, end=self.span.start)
             for block in LineReader(earlier, self._longest, self._pieces, self.is_plain).blocks():
@@ -94,7 +94,7 @@ class LineReader:
                 is_skipping = not data.endswith((b"\n", b"\r"), 0, skipped)
                 offset += skipped if self.is_plain else 0
                 data = data[skipped:]
-            if cut := _after_first_ending(data) if is_past else _after_last_ending(data):
+            if cut := _after_first_ending(data) if is_past else after_last_ending(data):
                 raw = b"".join([*held, memoryview(data)[:cut]])
                 held, held_size = [], 0
                 yield (block := block_of(raw, end))
@@ -105,7 +105,7 @@ class LineReader:
             if (held_size := held_size + len(data) - cut) > longest + len(BOM_UTF8):
                 raise self._too_long(lines)
         raw, held = b"".join(held), []
-        if raw and (raw != BOM_UTF8 or offset or span.start):
+        if raw and (raw != BOM_UTF8 or offset or span.start or not span.opens_file):
             yield block_of(raw, span.end)
 
     def _too_long(self, index: int) -> InputError:
@@ -130,7 +130,12 @@ class LineBlock:
         """The lines, each ending in LF."""
         data = with_lf(self.raw)
         data = data if data.endswith(b"\n") else data + b"\n"
-        return data if self.offset or self.reader.span.start else data.removeprefix(BOM_UTF8)
+        return data.removeprefix(BOM_UTF8) if self.opens_file else data
+
+    @property
+    def opens_file(self) -> bool:
+        """Whether these are the file's first lines."""
+        return not (self.offset or self.reader.span.start) and self.reader.span.opens_file
 
     @cached_property
     def count(self) -> int:
@@ -170,6 +175,13 @@ def with_lf(data: bytes) -> bytes:
     return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
 
 
+def count_endings(data: bytes) -> int:
+    codes = np.frombuffer(data, np.uint8)
+    is_lf = codes == 10
+    lone_crs = np.count_nonzero((codes == 13) & ~np.append(is_lf[1:], False)) if b"\r" in data else 0
+    return int(np.count_nonzero(is_lf) + lone_crs)
+
+
 def _after_first_ending(data: bytes) -> int:
     """Return the offset after the first line ending, or 0. A regular expression is twenty times as slow."""
     lf = data.find(b"\n")
@@ -177,6 +189,6 @@ def _after_first_ending(data: bytes) -> int:
     return (lf if cr < 0 or cr + 1 == lf else cr) + 1
 
 
-def _after_last_ending(data: bytes) -> int:
+def after_last_ending(data: bytes) -> int:
     lf = data.rfind(b"\n")
     return max(lf, data.rfind(b"\r", lf + 1)) + 1

@@ -16,7 +16,7 @@ from aiomr.columns.arrays import Vector
 from aiomr.errors import InputError
 from aiomr.formats.base import Span
 from aiomr.formats.lines.format import StreamFormat
-from aiomr.formats.lines.reader import LineBlock, with_lf
+from aiomr.formats.lines.reader import LineBlock, after_last_ending, count_endings, with_lf
 from aiomr.sizes import format_size
 
 
@@ -91,7 +91,7 @@ class DelimitedReader:
     ) -> None:
         self._source, self._span, self._delimiter = source, span, delimiter
         self._is_exact, self._option = is_exact, option
-        self._has_positions = source.is_plain(span.file) and not is_exact
+        self._has_positions = source.has_offsets(span) and not is_exact
         self._lines = 0  # the number of line endings between the span's start and the next record
         self.offset = span.start  # of the next record, while no line ending has changed its length
         self.starts: Callable[[], Vector]  # gives such an offset for each record of the latest block
@@ -109,7 +109,7 @@ class DelimitedReader:
             if len(held) > longest + len(delimiter) + len(BOM_UTF8):
                 raise _too_long(self._place(self._lines), longest, self._option)
         last = bytes(held if self._is_exact else held.removesuffix(b"\n"))
-        if last and (self.offset or last != BOM_UTF8):
+        if last and (self.offset or last != BOM_UTF8 or not self._span.opens_file):
             yield self._block([last], last, self._span.end)
 
     def _own_bytes(self) -> Iterator[tuple[bytes, int]]:
@@ -132,13 +132,13 @@ class DelimitedReader:
                 return
 
     def _pass(self, data: bytes) -> None:
-        self._lines += _count_endings(data)
+        self._lines += count_endings(data)
         self.offset += len(data)
 
     def _block(self, records: list[bytes], data: bytes, end: int) -> RecordBlock:
         """Make a block of the records that were cut from `data`."""
         lines, offset, width = self._lines, self.offset, len(self._delimiter)
-        mark = len(BOM_UTF8) if not offset and records[0].startswith(BOM_UTF8) else 0
+        mark = len(BOM_UTF8) if not offset and self._span.opens_file and records[0].startswith(BOM_UTF8) else 0
         records[0] = records[0][mark:]
         self._pass(data)
 
@@ -148,7 +148,7 @@ class DelimitedReader:
             return arrays.offsets_of(lengths[:-1])
 
         def place(index: int) -> str:
-            return self._place(lines + _count_endings(data[: starts()[index]]))
+            return self._place(lines + count_endings(data[: starts()[index]]))
 
         def positions() -> list[int]:
             # A span can start only at a certain delimiter, so a record after any other shares the position before it.
@@ -170,11 +170,29 @@ class DelimitedReader:
         """The number of line endings before the span. All those bytes must be read, so it waits for an error."""
         start = self._span.start
         pieces = self._source.pieces(replace(self._span, start=0, end=start)) if start else ()
-        return sum(_count_endings(piece.data) for piece in takewhile(lambda piece: piece.position < start, pieces))
+        own = sum(count_endings(piece.data) for piece in takewhile(lambda piece: piece.position < start, pieces))
+        return own + (self._span.extract.lines if self._span.extract else 0)
 
 
-def _count_endings(data: bytes) -> int:
-    return int(np.count_nonzero(np.frombuffer(with_lf(data), np.uint8) == 10))
+def after_last_delimiter(delimiter: bytes, data: bytes, _opens_file: bool) -> int:
+    """Return the offset after the last record that ends in `data`, which starts with a record."""
+    text = data if b"\r" in delimiter else with_lf(data)
+    cut = len(text) - len(text.split(delimiter)[-1])  # a search from the right could find an overlapping match
+    if len(text) == len(data):
+        return cut
+    codes = np.frombuffer(data, np.uint8)
+    crlfs = np.flatnonzero((codes[:-1] == 13) & (codes[1:] == 10))
+    return cut + int(np.count_nonzero(crlfs - np.arange(len(crlfs)) < cut))
+
+
+def before_last_start(source: StreamFormat, pattern: re.Pattern[str], data: bytes, _opens_file: bool) -> int:
+    """Return the offset of the last whole line in `data` that matches `pattern`, or 0."""
+    cut = after_last_ending(data)
+    for line in reversed(data[:cut].splitlines(keepends=True)):
+        cut -= len(line)
+        if pattern.match(source.decode_loosely(line.rstrip(b"\r\n"))):
+            break
+    return cut
 
 
 class StartedReader:
@@ -239,7 +257,7 @@ class StartedReader:
                 raise _too_long(LineBlock.place(*self._first), longest, self._OPTION)
 
     def _block(self, records: list[bytes], firsts: list[tuple[LineBlock, int]], size: int, end: int) -> RecordBlock:
-        positions = partial(_positions, firsts) if self._source.is_plain(self._span.file) else None
+        positions = partial(_positions, firsts) if self._source.has_offsets(self._span) else None
         block = RecordBlock(records, end, lambda index: LineBlock.place(*firsts[index]), positions)
         return _checked(block, size, self._source.max_record_size, self._OPTION)
 
