@@ -80,7 +80,7 @@ class Feeder:
             return 0
         # A batch mapper may be as quick as the unpacking, and other machines get the bytes through the network.
         is_batched = any(step.is_batched for step in self._fused.map_steps(number)[:1])
-        return 1.5 if is_batched or coordinator.settings.backend != "local" else 4
+        return 1.5 if is_batched or coordinator.settings.backend != "local" else 6
 
     def _note_planned(self, share: float) -> None:
         self._planned = share

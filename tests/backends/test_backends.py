@@ -1,6 +1,7 @@
 """One conformance suite for every back end, then what only a cluster can go through."""
 
 import asyncio
+import gzip
 import signal
 import textwrap
 from collections import Counter
@@ -16,6 +17,7 @@ from support.processes import is_gone, noted_ids, stuck_in_c
 
 import aiomr
 from aiomr import Job, faults, items
+from aiomr.formats.lines import sharing
 
 pytestmark = pytest.mark.xdist_group("dask")
 
@@ -58,6 +60,14 @@ def test_files_to_parts(any_pool, pool, text, tmp_path):
     pool.run_sync(WORDCOUNT, text, output=tmp_path / "here", partitions=4)
     assert parts_of(tmp_path / "there") == parts_of(tmp_path / "here")
     assert sum(part.count(b"\n") for part in parts_of(tmp_path / "there")) == len(COUNTS)
+
+
+def test_one_gzip_file_in_many_rounds(any_pool, cluster, tmp_path, monkeypatch):
+    for name, size in {"_FIRST_ROUND": 10_000, "_LARGEST_ROUND": 10_000, "_BLOCK_BYTES": 1000}.items():
+        monkeypatch.setattr(sharing, name, size)
+    (path := tmp_path / "in.gz").write_bytes(gzip.compress("\n".join(LINES).encode()))
+    assert any_pool.run_sync(WORDCOUNT, path, faults=[faults.LostRun(task="map-0")]).to_dict() == COUNTS
+    assert not list(cluster.folder.rglob("extract*"))
 
 
 def test_records_under_a_limit_feed_another_job(any_pool, text):

@@ -197,7 +197,7 @@ def test_lost_output_is_redone_after_its_extract_was_dropped(pool, tmp_path, sma
     assert sum(attempt.task == "map-3" for attempt in result.history.attempts) > 1
 
 
-def test_scratch_is_bounded_and_progress_counts_what_is_still_packed(tmp_path, small_rounds, monkeypatch):
+def test_scratch_and_progress_keep_pace_with_the_mapping(tmp_path, small_rounds, monkeypatch):
     chance, sizes, create = random.Random(0), [], File.create
     path = packed(tmp_path / "a.zst", [chance.randbytes(500).hex() for _ in range(3000)])
     monkeypatch.setattr(sharing, "_FIRST_ROUND", 100_000)

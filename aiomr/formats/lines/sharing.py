@@ -34,7 +34,7 @@ _FIRST_ROUND, _LARGEST_ROUND, _GROWTH = 16 << 20, 128 << 20, 4
 _BLOCK_BYTES = 1 << 18
 _USUAL_RATIO = 4
 _EVEN_ENOUGH = 1.15
-_QUICKLY_UNPACKED = 4 << 20
+_UNNOTICED = 2 << 20  # so many bytes more for each worker are not worth weighing
 _READ_ATTEMPTS = 3
 
 
@@ -73,7 +73,7 @@ def worth_sharing(source: Stream, files: list[Segment], planning: Planning) -> s
         heapq.heapreplace(loads, loads[0] + sum(map(work, split)))
     # One thread can feed only so many workers. If more would be busy anyway, it would hold them back.
     feeds = 1.5 if any(codecs[file.path].name == "xz" for file in large) else planning.host_feeds
-    keeps_up = sum(map(work, large)) <= max(feeds * max(loads), _QUICKLY_UNPACKED)
+    keeps_up = sum(map(work, large)) <= feeds * (max(loads) + _UNNOTICED)
     return {file.path for file in large} if keeps_up and max(loads) > _EVEN_ENOUGH * share else set()
 
 
