@@ -175,7 +175,7 @@ class _Unpacker:
                     raise InputError("the job has ended")
                 held.append(block)
                 # Each search starts afresh, so in a long record the next one waits for twice as much.
-                if (size := size + len(block)) < min(2 * tried, most):
+                if (size := size + len(block)) < (min(2 * tried, most) if tried <= most else tried + most // 4):
                     continue
                 data = b"".join(held)
                 cut = cutter(data.removesuffix(b"\r"), is_first)  # an LF may follow
@@ -184,7 +184,10 @@ class _Unpacker:
                     if ready:
                         yield _Records(ready, reading.reached)
                     ready, is_first = data[:cut], False
-                elif size > most and size - data.count(b"\r\n") > most:
+                    continue
+                # Readers count a CRLF as one byte. It is counted by the block, so that the GIL is soon free again.
+                blocks = range(0, size, _BLOCK_BYTES)
+                if size > most and size - sum(data.count(b"\r\n", at, at + _BLOCK_BYTES + 1) for at in blocks) > most:
                     problem = "a record is too long. If the file really has such records, raise max_record_size="
                     break
         except InputError as error:
