@@ -102,7 +102,9 @@ class SimulatedCluster:
         self._jobs.append((workload, FaultPlanner(settings.faults, self.scheduler.fleet.slots)))
         limits = (settings.speculation, settings.max_attempts, settings.task_timeout)
         submitted = e.JobSubmitted(job, workload.history, len(workload.reduces), *limits, combines=workload.combines)
-        self.feed(replace(submitted, splits_reduces=any(work.divisible for work in workload.reduces), **workload.sharing))
+        self.feed(
+            replace(submitted, splits_reduces=any(work.divisible for work in workload.reduces), **workload.sharing)
+        )
         self._keep_beating()
         return job
 

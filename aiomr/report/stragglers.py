@@ -24,6 +24,7 @@ from aiomr.report.figures import (
 )
 from aiomr.report.markup import Content, Html, tag
 
+_CUTS = ("split", "slice")
 _MOST_LINES = 100  # a chart has this many for ordinary attempts, and as many again for backups, splits and failures
 _MOST_LABELS = 4
 _MOST_OTHER_EVENTS = 1000  # besides the backups, which are all listed
@@ -117,7 +118,7 @@ def events(history: History) -> Html | None:
     """List the backups, splits and failures, each with its reason and with how its task ended."""
     backups = [attempt for attempt in history.attempts if attempt.origin == "backup"]
     timed = [(each.started, each, "backup", each.reason) for each in backups]
-    others = [(each.started, each, "split", each.reason) for each in history.attempts if each.origin == "split"]
+    others = [(each.started, each, each.origin, each.reason) for each in history.attempts if each.origin in _CUTS]
     others += [
         (each.started + each.seconds, each, each.outcome, each.error)
         for each in history.attempts

@@ -6,6 +6,7 @@ One key can take a reducer minutes, so a proposal is answered in a thread of its
 from __future__ import annotations
 
 import threading
+import time
 from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import suppress
@@ -33,6 +34,8 @@ class KeyRangeReader:
         self.is_piece = assigned.is_piece  # of a partition, whose other keys belong to other tasks
         self.is_divisible = assigned.is_divisible
         self.runs: list[Run] = []
+        self.seconds_at_stake = 0.0  # spent on writing the part, which a split would make the host do again
+        self._began = time.monotonic()
         self._cut: bytes | None = None
         self._block: PairBlock | None = None  # the latest to be handed out
         self._cursor: Cursor | None = None  # over that block's keys, if they are reduced one by one
@@ -123,6 +126,8 @@ class KeyRangeReader:
         """Choose where the range should end for the attempt to shrink to about `size`, if it can end any sooner."""
         attempt, block, cursor = self._attempt, self._block, self._cursor
         if not self.is_divisible or block is None or not 0 < size < attempt.size:
+            return None
+        if not self.is_piece and self.seconds_at_stake > (time.monotonic() - self._began) * (1 - size / attempt.size):
             return None
         if cursor:
             cursor.interrupt()

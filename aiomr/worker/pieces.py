@@ -20,6 +20,7 @@ _HELD_BYTES = 8 << 20
 # Above this rate of output a copy would cost more than 1% of the task's time. Little is lost by keeping such a task
 # whole: much of its time goes on writing the part, which pieces could not share.
 _BYTES_PER_SECOND = 8 << 20
+_FASTEST_WRITING = 100 << 20  # bytes per second, for a format that holds rows back and so seems to take no time
 
 
 def write_divisibly(output: Format, keys: KeyRangeReader, folder: OutputFolder, pairs: Pairs) -> list[File]:
@@ -45,7 +46,9 @@ def _while_whole(pairs: Pairs, copy: _Copy, keys: KeyRangeReader) -> Pairs:
             copy.add(block)
         if keys.is_piece:
             return
+        before = time.monotonic()
         yield block
+        keys.seconds_at_stake += max(time.monotonic() - before, _size_of(block) / _FASTEST_WRITING)
 
 
 def _size_of(block: tuple[Column, Column]) -> int:
