@@ -77,7 +77,7 @@ class Fault:
 
 @dataclass(frozen=True, kw_only=True)
 class SlowAttempt(Fault):
-    """Make an attempt slow.
+    """Make an attempt slow, as if its process were starved of a core.
 
     Args:
         speed: The share of the time for which it works. It sleeps for the rest.
@@ -115,7 +115,7 @@ class SlowWorker(SlowAttempt):
 
 @dataclass(frozen=True, kw_only=True)
 class Stall(Fault):
-    """Make an attempt stop making progress.
+    """Make an attempt stop making progress, as if its process were stopped.
 
     Args:
         at: The share of its input after which it stops.

@@ -147,6 +147,40 @@ def inherited_state() -> list[str]:
     return state
 
 
+def is_stopped(pid: int) -> bool:
+    """Whether a process is stopped, as by SIGSTOP."""
+    if sys.platform == "linux":
+        with suppress(OSError, IndexError):
+            # The state follows the program's name, which may itself hold brackets.
+            return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] == b"T"
+    import psutil
+
+    with suppress(psutil.Error):
+        return bool(psutil.Process(pid).status() == psutil.STATUS_STOPPED)
+    return False
+
+
+def seconds_queued(pid: int) -> float:
+    """Return how long a process's main thread has waited for a core in all, or 0 if the system does not say."""
+    with suppress(OSError, IndexError, ValueError):
+        return int(Path(f"/proc/{pid}/schedstat").read_bytes().split()[1]) / 1e9
+    return 0.0
+
+
+def is_handicapped(pid: int) -> bool:
+    """Whether a process has fewer cores, a lower priority or another control group than this one."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            own = os.getpid()
+            return (
+                not os.sched_getaffinity(pid) >= os.sched_getaffinity(own)
+                or os.getpriority(os.PRIO_PROCESS, pid) > os.getpriority(os.PRIO_PROCESS, own)
+                or os.sched_getscheduler(pid) == os.SCHED_IDLE != os.sched_getscheduler(own)
+                or Path(f"/proc/{pid}/cgroup").read_bytes() != Path("/proc/self/cgroup").read_bytes()
+            )
+    return False
+
+
 def describe_exit(status: int) -> str:
     if status >= 0:
         return f"exited with status {status}"

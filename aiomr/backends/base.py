@@ -44,7 +44,7 @@ class Backend:
         raise NotImplementedError
 
     def poll(self) -> None:
-        """Look for frozen workers. It is called often while jobs run, and raises WorkerError if they cannot end."""
+        """Look for frozen or starved workers. It is called often, and raises WorkerError if the jobs cannot end."""
 
     async def admit(
         self, folder: str, inputs: Sequence[str], staging: str | None, environment: HostEnvironment

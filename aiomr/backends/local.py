@@ -43,7 +43,7 @@ class LocalBackend(Backend):
             await asyncio.wait([process.ended])
 
     def poll(self) -> None:
-        for process in self._processes.values():
+        for process in list(self._processes.values()):  # the listener may start a worker
             process.check(self.settings.worker_timeout)
 
     async def close(self) -> None:

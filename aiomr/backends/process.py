@@ -10,9 +10,10 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from aiomr import system
+from aiomr.backends.delays import DelayMonitor
 from aiomr.backends.pipes import Pipes
 from aiomr.backends.starting import Started, Starter, until_exit
-from aiomr.scheduler.events import WorkerLost, WorkerReady
+from aiomr.scheduler.events import Failed, Succeeded, WorkerLost, WorkerReady
 from aiomr.worker import protocol
 
 _LEAST_START_SECONDS = 60
@@ -30,13 +31,16 @@ class WorkerProcess:
         self._pipes: Pipes | None = None
         self._unframer = protocol.Unframer()
         self._is_ready = False
+        self._monitor: DelayMonitor | None = None  # while it has an attempt
         self._host = os.getpid()
         self._heard = time.monotonic()
         self.ended = asyncio.create_task(self._live())
 
     def send(self, request: protocol.Request) -> None:
-        if self._pipes:
+        if self._pipes and self._process:
             self._heard = time.monotonic()
+            if isinstance(request, protocol.Assignment):
+                self._monitor = DelayMonitor(request.attempt, self._process.pid, self._heard)
             self._pipes.write(protocol.frame(request))
 
     def kill(self, reason: str = "was killed") -> None:
@@ -44,21 +48,25 @@ class WorkerProcess:
         self._kill_group()
 
     def check(self, timeout: float) -> None:
-        """Kill the worker if it is frozen. Silence alone shows nothing: a long call may be holding the GIL."""
-        silence = time.monotonic() - self._heard
-        if silence > timeout and self._process and not self.kill_reason:
-            import psutil
-
-            with suppress(psutil.Error):
-                if psutil.Process(self._process.pid).status() == psutil.STATUS_STOPPED:
-                    self.kill(f"was frozen for {timeout:g} s (worker_timeout)")
-            if not self._is_ready and silence > _LEAST_START_SECONDS:
-                self.kill(f"was not ready after {silence:.0f} s")
+        """Report any delay to the worker's attempt, and kill the worker if it has been frozen for `timeout` seconds."""
+        if not self._process or self.kill_reason:
+            return
+        now = time.monotonic()
+        silence = now - self._heard
+        # Silence alone shows nothing: a long call may be holding the GIL.
+        if silence > timeout and system.is_stopped(self._process.pid):
+            self.kill(f"was frozen for {timeout:g} s (worker_timeout)")
+        elif not self._is_ready and silence > max(timeout, _LEAST_START_SECONDS):
+            self.kill(f"was not ready after {silence:.0f} s")
+        elif self._monitor and (delay := self._monitor.look(now, silence)):
+            self._listener(delay)
 
     def _on_data(self, data: bytes) -> None:
         self._heard = time.monotonic()
         for reply in self._unframer.feed(data):
             self._is_ready |= isinstance(reply, WorkerReady)
+            if isinstance(reply, Succeeded | Failed):
+                self._monitor = None
             self._listener(reply)
 
     def _kill_group(self) -> None:

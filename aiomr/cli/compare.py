@@ -45,7 +45,13 @@ def _parser() -> argparse.ArgumentParser:
         metavar="SETTING=A,B",
         help=f"such as combine=yes,no or workers=1,2; may be repeated. speculation also takes {', '.join(_POLICIES)}",
     )
-    add("--repeats", type=int, default=3, metavar="N", help="timed runs of each combination (default: 3)")
+    add("--repeats", type=int, metavar="N", help="timed runs of each combination (default: 3)")
+    add(
+        "--seeds",
+        type=_seeds,
+        metavar="N|A,B",
+        help="in place of --repeats: a number of seeds, or a list, with a run for each",
+    )
     add("--no-check", action="store_true", help="do not insist that all runs give the same output")
     add("--save", action="append", default=[], metavar="FILE", help="as .html, .svg or .csv; may be repeated")
     flags.add_run_flags(parser)
@@ -73,7 +79,14 @@ def main(argv: Sequence[str]) -> int:
         job, thread = load_job(arguments.job, jobs_own), LoopThread()
         try:
             found = thread.call(
-                compare(job, source, repeats=arguments.repeats, check=not arguments.no_check, **settings)
+                compare(
+                    job,
+                    source,
+                    repeats=arguments.repeats,
+                    seeds=arguments.seeds,
+                    check=not arguments.no_check,
+                    **settings,
+                )
             )
         finally:
             thread.stop()
@@ -81,6 +94,13 @@ def main(argv: Sequence[str]) -> int:
     for path in arguments.save:
         found.save(path)
     return 0
+
+
+def _seeds(given: str) -> int | list[int]:
+    try:
+        return [int(word) for word in given.removesuffix(",").split(",")] if "," in given else int(given)
+    except ValueError:
+        raise argparse.ArgumentTypeError("give a number of seeds, such as 10, or a list, such as 3,5,8") from None
 
 
 def _alternatives(given: str) -> tuple[str, dict[str, Any]]:

@@ -17,6 +17,7 @@ from aiomr.lab.cluster import SimulatedCluster, SimulatedJob
 from aiomr.lab.model import MOST_SECONDS, Node, Work
 from aiomr.lab.replay import Recording
 from aiomr.scheduler import events as e
+from aiomr.scheduler.fleet import USUAL_STARTUP
 from aiomr.scheduler.speculation import Speculation
 from aiomr.settings import RunSettings
 
@@ -40,7 +41,7 @@ def simulate(
     max_attempts: int = 4,
     task_timeout: float = 600,
     combines: bool = False,
-    startup: float = 0.25,
+    startup: float = USUAL_STARTUP,
     heartbeat: float | None = None,
 ) -> History:
     """Run the real scheduler on made-up tasks in virtual time, and return the job's History, even if it failed.
@@ -120,7 +121,7 @@ class Workload:
     _: KW_ONLY
     nodes: Iterable[Node] | None = None
     combines: bool = False
-    startup: float = 0.25
+    startup: float = USUAL_STARTUP
     heartbeat: float | None = None
 
     def __post_init__(self) -> None:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
 
 from aiomr.scheduler.events import Instruction, KillWorker, StartWorker
+
+USUAL_STARTUP = 0.01  # seconds to fork a worker from a template process that is already running
 
 
 @dataclass(eq=False, slots=True)
@@ -21,6 +24,7 @@ class NodeState:
     busy: int = 0  # how many slots are in use
     reserve_busy: bool = False
     failed_starts: int = 0  # in a row
+    warm_since: float = math.inf  # when its first worker was ready
 
     @property
     def workers(self) -> int:
@@ -44,7 +48,7 @@ class Fleet:
         self.vacant: dict[str, NodeState] = {}  # the nodes that have a vacancy
         self.node_of: dict[int, NodeState] = {}  # for each live worker
         self.slots = 0
-        self.startup = 0.3  # seconds that the latest worker took to start
+        self.startup = USUAL_STARTUP  # seconds that the latest replacement or reserve worker took to start
         self.start_failure = ""  # what became of the last worker that never got ready
         self.complaint: str | None = None  # why there are no workers, once every node has failed to start any
         self._instruct = instruct
@@ -92,7 +96,10 @@ class Fleet:
 
     def ready(self, worker: int, now: float) -> None:
         if (node := self.node_of.get(worker)) is not None:
-            self.startup = now - node.starting.pop(worker)
+            # A node's first workers wait for Python and its libraries to load, which later ones need not do.
+            if (began := node.starting.pop(worker)) >= node.warm_since:
+                self.startup = now - began
+            node.warm_since = min(node.warm_since, now)
             node.failed_starts, self.complaint = 0, None
             node.idle.insert(0, worker)
             self._update_vacant(node)

@@ -8,6 +8,7 @@ _LEAST_OBSERVED = 0.25  # seconds before a rate means anything
 _LEAST_WINDOW = 1.0  # seconds over which a rate is averaged; the window grows with the attempt's age
 _TRACE_POINTS = 64
 _WAITING_CPU = 0.1  # an attempt that uses less than this share of a core is waiting for something
+_COLLAPSE = 4  # a rate has collapsed when it has fallen by this factor
 _COLLAPSE_STEPS = 4  # fewer advances than this could be a pause or two, and show no new rate
 
 
@@ -48,8 +49,6 @@ class Pace:
         self._delays: deque[tuple[float, float]] = deque()  # (time, seconds lost) over the window
 
     def observe(self, now: float, done: float, ticks: int, cpu: float) -> None:
-        if cpu - self.cpu > _WAITING_CPU * (now - self.heard):
-            self.stopped = 0.0
         self.cpu, self.heard = cpu, now
         if done <= self.done and ticks == self.ticks:
             return
@@ -81,21 +80,24 @@ class Pace:
 
     def delay_share(self, now: float) -> float:
         """Return the share of its recent time for which its process was kept from running."""
+        if not self._delays:
+            return 0.0
         window = self._window(now)
         lost = sum(seconds for time, seconds in self._delays if time > now - window)
         return min(lost / max(min(window, now - self.started), 2 * _LEAST_OBSERVED), 1.0)
 
-    def rate_before_collapse(self, factor: float) -> float | None:
-        """Return its earlier average rate, if that is at least `factor` times the rate that it has now settled at."""
+    def rate_before_collapse(self) -> float | None:
+        """Return its earlier average rate, if it has since settled at a far lower one."""
         # The trace is used because the window holds too few points of an attempt that advances seldom.
         end, done = self.trace[-1]
-        longest, start = 0.0, end
-        for steps, (time, before) in enumerate(reversed(self.trace[1:-1]), 1):
+        longest, start, least = 0.0, end, self._window(end) / 2
+        for steps, (time, before) in enumerate(self.trace[-2:0:-1], 1):
             longest, start = max(longest, start - time), time
             # The longest gap is left out, so that one long wait or call is not taken for a lower rate.
-            if steps >= _COLLAPSE_STEPS and (span := end - start - longest) >= self._window(end) / 2:
+            if steps >= _COLLAPSE_STEPS and (span := end - start - longest) >= least:
                 past = before / max(start - self.started, _LEAST_OBSERVED)
-                return past if past >= factor * (done - before) / span else None
+                # A small past may be only the first of many bursts, whose wait had not yet begun.
+                return past if before >= done - before and past >= _COLLAPSE * (done - before) / span else None
         return None
 
     def measured_rate(self) -> float | None:

@@ -35,10 +35,15 @@ __all__ = [
     "TaskView",
 ]
 
+_STARVED = 1 / 3  # the `delay_share` from which an attempt counts as starved; one equal competitor causes 1/2
+
 
 @dataclass(frozen=True)
 class Default:
     """Back up a task that is slower than the median, if the backup would clearly finish first. Split other long tasks.
+
+    A slow reduce task is split where it can be, since costly keys are the usual cause.
+    A task with no peers is backed up if its process is stopped or starved, or if its own rate has collapsed.
 
     Args:
         margin: A backup must be expected to finish this many times sooner than the original.
@@ -59,41 +64,82 @@ class Default:
     def __call__(self, stage: Stage) -> Iterator[Action]:
         for task in sorted(stage.running, key=lambda task: task.attempt.remaining, reverse=True):
             attempt = task.attempt
-            if attempt.rate is None:
-                continue
             if task.backup:
-                if _no_better(task.backup, attempt):
-                    yield DropBackup(task.name, "it was as slow as the original, so the input itself is costly")
+                if reason := _reason_to_drop(task, task.backup):
+                    yield DropBackup(task.name, reason)
             elif reason := self._reason_for_backup(task, stage):
-                yield Backup(task.name, reason, reserve=attempt.cpu_share < self.idle_cpu)
+                leaves_a_core = attempt.cpu_share < self.idle_cpu or attempt.stopped > 0 or _is_starved(attempt)
+                yield Backup(task.name, reason, reserve=leaves_a_core)
             elif task.can_split and attempt.remaining > self.least_gain:
                 left = "no end in sight" if not attempt.rate else f"{attempt.remaining:.1f} s of input left"
-                yield Split(task.name, f"{task.name} had {left} while a worker was idle", _fair_share(task))
+                yield Split(task.name, f"{task.name} had {left} while a worker was idle", _fair_share(task, stage))
 
     def _reason_for_backup(self, task: TaskView, stage: Stage) -> str | None:
         attempt = task.attempt
+        # A backup did not help a costly task, so it gets another only once it has run far longer.
+        if task.costly_since is not None and attempt.elapsed < 3 * task.costly_since:
+            return None
+        if attempt.stopped and attempt.rate == 0:
+            return f"it stalled at {attempt.progress:.0%}, as its process was stopped"
+        if task.median_rate is None and (reason := self._reason_without_peers(task, stage)):
+            return reason
         if attempt.rate is None or task.fresh_seconds is None or attempt.awaiting:
             return None
-        # A backup did not help a costly task, so it gets another only if it cannot be split and has run far longer.
-        if task.costly_since is not None and (task.can_split or attempt.elapsed < 3 * task.costly_since):
+        # Slowness in a reduce task usually comes from its keys. A split helps either way, and wastes nothing.
+        is_skewed = stage.kind == "reduce" and attempt.rate > 0 and not _is_starved(attempt)
+        if task.can_split and (is_skewed or task.costly_since is not None):
             return None
         fresh = stage.startup + task.fresh_seconds
         if not attempt.rate:
             return f"it stalled at {attempt.progress:.0%}; a backup should take {fresh:.1f} s"
         if not task.median_rate or attempt.rate >= stage.slow_fraction * task.median_rate:
             return None
+        return self._if_beaten(attempt, fresh, f"it ran at {attempt.rate / task.median_rate:.0%} of the median rate")
+
+    def _reason_without_peers(self, task: TaskView, stage: Stage) -> str | None:
+        attempt = task.attempt
+        if _is_starved(attempt) and not attempt.stopped:
+            trouble = f"it was kept from running for {attempt.delay_share:.0%} of the time"
+            if not attempt.rate:  # it is in a long call, or gets too little time to show a rate
+                return trouble if attempt.elapsed > 2 * self.least_gain and not attempt.finishing else None
+            return self._if_beaten(
+                attempt, stage.startup + attempt.size * (1 - attempt.delay_share) / attempt.rate, trouble
+            )
+        # Later input may simply be costlier. One backup that is no quicker settles that for good.
+        if attempt.rate and attempt.rate_before and task.costly_since is None and not attempt.awaiting:
+            trouble = f"its rate fell to {attempt.rate / attempt.rate_before:.0%} of what it had been"
+            return self._if_beaten(attempt, stage.startup + attempt.size / attempt.rate_before, trouble)
+        return None
+
+    def _if_beaten(self, attempt: AttemptView, fresh: float, trouble: str) -> str | None:
+        """Return the reason for a backup that would take `fresh` seconds, if that would clearly finish first."""
         if attempt.remaining <= self.margin * fresh + self.least_gain:
             return None
-        return (
-            f"it ran at {attempt.rate / task.median_rate:.0%} of the median rate, with {attempt.remaining:.1f} s "
-            f"to go; a backup should take {fresh:.1f} s"
-        )
+        return f"{trouble}, with {attempt.remaining:.1f} s to go; a backup should take {fresh:.1f} s"
 
 
-def _fair_share(task: TaskView) -> float:
+def _is_starved(attempt: AttemptView) -> bool:
+    return attempt.delay_share >= _STARVED
+
+
+def _reason_to_drop(task: TaskView, backup: AttemptView) -> str | None:
+    original = task.attempt
+    if _no_better(backup, original):
+        return "it was as slow as the original, so the input itself is costly"
+    if task.median_rate is None and not original.delay_share and original.done >= backup.done:
+        if backup.rate_before and original.rate:
+            return "it slowed down as the original had, so the input itself is costly"
+        if original.rate is None:
+            return "the original was running freely again"
+    return None
+
+
+def _fair_share(task: TaskView, stage: Stage) -> float:
     """Return the share of its unread input that a task should give up for both parts to finish together."""
     rate, median = task.attempt.rate, task.median_rate
     if not rate or not median or rate >= median or task.costly_since is not None:
+        return 0.5
+    if stage.kind == "reduce" and not _is_starved(task.attempt):  # its keys will be as slow on any worker
         return 0.5
     return min(median / (median + rate), 0.75)  # no more, because the input may be what is slow
 

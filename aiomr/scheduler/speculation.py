@@ -25,6 +25,10 @@ class AttemptView:
         awaiting: Whether its code is async and its worker responds, so that slowness only means waiting.
         worker: The id of its worker, as in the history.
         node: The name of its worker's node.
+        stopped: How long its process has now been stopped, as by SIGSTOP or an injected `Stall`; 0 if it is not.
+        delay_share: The share of its recent time for which its process was stopped, or starved of a core that
+            another worker could have had. Waiting for I/O or a timer does not count.
+        rate_before: Its own earlier rate, if it has since settled at under a quarter of that; otherwise None.
     """
 
     size: float
@@ -36,6 +40,9 @@ class AttemptView:
     awaiting: bool = False
     worker: int = 0
     node: str = ""
+    stopped: float = 0.0
+    delay_share: float = 0.0
+    rate_before: float | None = None
 
     @property
     def progress(self) -> float:
@@ -91,6 +98,7 @@ class Stage:
         workers: How many workers the whole pool has.
         startup: Seconds until a backup could begin.
         slow_fraction: The job's `Speculation.slow_fraction`.
+        kind: "map", "merge" or "reduce".
     """
 
     running: Sequence[TaskView]
@@ -102,6 +110,7 @@ class Stage:
     workers: int
     startup: float
     slow_fraction: float
+    kind: str = "map"
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,7 @@ from aiomr.scheduler.state import SLOW_NODE, AttemptState, JobState, StageState
 _PATIENCE_WAITING = 0.5  # if it is off the CPU
 _PATIENCE_BUSY = 1.5  # if it is using the CPU, or sends no reports
 _PATIENCE_ASYNC = 5.0  # if it is async and sends no reports; long, because a backup would repeat every call
+_PATIENCE_STOPPED = 0.5  # if its process is known to be stopped, whatever its peers do
 
 
 def _median_without(ordered: list[float], own: float | None) -> float | None:
@@ -59,6 +60,7 @@ def view_stage(job: JobState, stage: StageState, now: float, fleet: Fleet) -> sp
         workers=fleet.slots,
         startup=0.0 if fleet.vacant else fleet.startup,
         slow_fraction=job.spec.speculation.slow_fraction,
+        kind=stage.kind,
     )
 
 
@@ -66,10 +68,12 @@ def _view(running: AttemptState, now: float, usual_silence: float, patience: flo
     pace = running.pace
     least = _PATIENCE_WAITING if pace.is_waiting() else _PATIENCE_BUSY
     rate = pace.rate(now, usual_silence, max(patience, least, 2 * pace.longest_silence))
+    if pace.stopped >= _PATIENCE_STOPPED:
+        rate = 0.0
     size = running.attempt.size
     finishing = now - pace.advanced if 0 < size <= pace.done else 0.0
     is_async = (running.attempt.kind, running.attempt.source) in running.job.spec.async_stages
-    awaiting = is_async and now - pace.heard < _PATIENCE_ASYNC
+    awaiting = is_async and not pace.stopped and now - pace.heard < _PATIENCE_ASYNC
     return AttemptView(
         size,
         min(pace.done, size),
@@ -80,6 +84,9 @@ def _view(running: AttemptState, now: float, usual_silence: float, patience: flo
         awaiting,
         worker=running.attempt.worker,
         node=running.attempt.node,
+        stopped=pace.stopped,
+        delay_share=pace.delay_share(now),
+        rate_before=pace.rate_before_collapse(),
     )
 
 

@@ -31,7 +31,7 @@ class FaultInjector:
         self,
         injection: Injection,
         abandoned: threading.Event,
-        report: Callable[[float, bool], None] = lambda seconds, stopped: None,
+        report: Callable[[float, bool], None],
         *,
         own_process: bool,
     ) -> None:
@@ -51,6 +51,7 @@ class FaultInjector:
         if injection.stall_at is not None and share_done >= injection.stall_at:
             self._injection = replace(injection, stall_at=None)
             self._sleep(injection.stall_seconds or math.inf, stopped=True)
+            self._report(0.0, False)  # it runs again
         if injection.speed < 1 and (worked := time.monotonic() - self._awake_since) >= _WORK_SLICE:
             self._sleep(worked * (1 / injection.speed - 1), stopped=False)
 
