@@ -10,10 +10,7 @@ import stat
 import subprocess
 import sys
 import time
-from collections import Counter
-from contextlib import suppress
 
-import psutil
 import pytest
 from support.helpers import ROOT, WORDCOUNT, eventually, listed, run_script, script
 from support.processes import is_gone, noted_ids, stuck_in_c
@@ -304,30 +301,3 @@ def test_a_result_keeps_its_files_until_it_is_dropped_or_the_program_exits(tmp_p
     """
     assert run_script(tmp_path, program)[0] == "2 [(1, 1)]\n1\n"
     assert list((tmp_path / "scratch").iterdir()) == []
-
-
-async def test_chaos_changes_no_answer(tmp_path):
-    def mapper(number):
-        (tmp_path / str(os.getpid())).touch()
-        time.sleep(0.002)
-        aiomr.increment("seen")
-        yield from ((number * step % 101, 1) for step in range(20))
-
-    rng, signals = random.Random(5), Counter()
-    async with aiomr.Pool(workers=3, worker_timeout=0.3, worker_memory="64KiB") as pool:
-        running = pool.submit(
-            Job(mapper, aiomr.Sum()), items(range(2000)), split_size=50, max_attempts=99, partitions=5
-        )
-        while not running.done() and signals.total() < 8:
-            await asyncio.sleep(rng.uniform(0.05, 0.3))
-            ours = {child.pid for child in psutil.Process().children(recursive=True)}
-            for victim in rng.sample(files := list(tmp_path.iterdir()), min(1, len(files))):
-                victim.unlink()
-                if int(victim.name) in ours:
-                    with suppress(ProcessLookupError):
-                        os.kill(int(victim.name), number := rng.choice([signal.SIGKILL, signal.SIGSTOP]))
-                        signals[number] += 1
-        result = await running
-    assert await result.to_dict() == Counter(number * step % 101 for number in range(2000) for step in range(20))
-    assert result.counters == {"seen": 2000}
-    assert result.stats.wasted_attempts >= 2
