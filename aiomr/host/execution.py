@@ -74,7 +74,8 @@ class Execution:
         self._discards: set[asyncio.Task[None]] = set()
 
     def progress(self) -> Progress | None:
-        return self._coordinator.scheduler.progress(self._id, time.monotonic())
+        progress = self._coordinator.scheduler.progress(self._id, time.monotonic())
+        return progress and self._feeder.of_whole_input(progress)
 
     async def run(self) -> ResultFiles:
         is_kept = False

@@ -221,4 +221,5 @@ def test_scratch_and_progress_keep_pace_with_the_mapping(tmp_path, small_rounds,
 
     assert len(sizes) > 50
     assert max(sizes) < 20
+    assert all(mapped <= made / len(sizes) + 0.25 for made, mapped in seen)
     assert seen[-1][1] == 1
