@@ -167,15 +167,14 @@ def stopped(options):
 
     def job(stop_at):
         def reducer(key, values):
-            if key == stop_at and aiomr.context().task == "reduce-0" and aiomr.context().attempt == 0:
+            if key == stop_at and aiomr.context().attempt == 0:
                 os.kill(os.getpid(), signal.SIGSTOP)
             time.sleep(cost)
             yield key, sum(values)
 
         return aiomr.Job(own_key, reducer)
 
-    # A task is stopped early because, with an idle worker, it would soon be split and no longer be the only one.
-    cases = {"never": None, "at its first key": 0, "after a tenth of its keys": 20}
+    cases = {"never": None, "at its first key": 0, "half-way": 100, "at its last key": 199}
     seen = {name: [] for name in cases}
     with warm_pool() as pool:
         expected = dict.fromkeys(keys, 1)

@@ -100,12 +100,12 @@ class Pace:
                 return past if before >= done - before and past >= _COLLAPSE * (done - before) / span else None
         return None
 
-    def measured_rate(self) -> float | None:
+    def measured_rate(self, least: float = _LEAST_OBSERVED) -> float | None:
         """Return the input consumed per second up to its latest progress, or None if it is too early to say."""
         if not self._recent:
             return None
         (start, before, _), (end, after, _) = self._recent[0], self._recent[-1]
-        return (after - before) / (end - start) if end - start >= _LEAST_OBSERVED else None
+        return (after - before) / (end - start) if end - start >= least else None
 
     @property
     def advanced(self) -> float:

@@ -36,6 +36,7 @@ __all__ = [
 ]
 
 _STARVED = 1 / 3  # the `delay_share` from which an attempt counts as starved; one equal competitor causes 1/2
+_MOST_HELPERS = 7  # with more idle workers than this, it is quicker to make large pieces that are split in turn
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class Default:
         check_fields(self, margin=Number(), least_gain=Number(), idle_cpu=Number())
 
     def __call__(self, stage: Stage) -> Iterator[Action]:
+        unread_seconds = sum(task.attempt.remaining for task in stage.running if task.can_split and task.attempt.rate)
         for task in sorted(stage.running, key=lambda task: task.attempt.remaining, reverse=True):
             attempt = task.attempt
             if task.backup:
@@ -72,7 +74,11 @@ class Default:
                 yield Backup(task.name, reason, reserve=leaves_a_core)
             elif task.can_split and attempt.remaining > self.least_gain:
                 left = "no end in sight" if not attempt.rate else f"{attempt.remaining:.1f} s of input left"
-                yield Split(task.name, f"{task.name} had {left} while a worker was idle", _fair_share(task, stage))
+                yield Split(
+                    task.name,
+                    f"{task.name} had {left} while a worker was idle",
+                    _fair_share(task, stage, unread_seconds),
+                )
 
     def _reason_for_backup(self, task: TaskView, stage: Stage) -> str | None:
         attempt = task.attempt
@@ -134,12 +140,18 @@ def _reason_to_drop(task: TaskView, backup: AttemptView) -> str | None:
     return None
 
 
-def _fair_share(task: TaskView, stage: Stage) -> float:
-    """Return the share of its unread input that a task should give up for both parts to finish together."""
+def _fair_share(task: TaskView, stage: Stage, unread_seconds: float) -> float:
+    """Return the share of its unread input that a task should give up for all the parts to finish together.
+
+    `unread_seconds` is the time left in all the stage's tasks that could be split.
+    """
     rate, median = task.attempt.rate, task.median_rate
+    if stage.kind == "reduce" and rate and not _is_starved(task.attempt):
+        # Its keys will be as slow on any worker. A new task cannot be split until it has shown a rate, so this one
+        # hands each of the idle workers that fall to it an equal piece, in successive rounds.
+        helpers = stage.idle * task.attempt.remaining / unread_seconds
+        return 1 / (1 + min(max(round(helpers), 1), _MOST_HELPERS))
     if not rate or not median or rate >= median or task.costly_since is not None:
-        return 0.5
-    if stage.kind == "reduce" and not _is_starved(task.attempt):  # its keys will be as slow on any worker
         return 0.5
     return min(median / (median + rate), 0.75)  # no more, because the input may be what is slow
 

@@ -99,6 +99,7 @@ class Stage:
         startup: Seconds until a backup could begin.
         slow_fraction: The job's `Speculation.slow_fraction`.
         kind: "map", "merge" or "reduce".
+        idle: How many of the pool's workers are free.
     """
 
     running: Sequence[TaskView]
@@ -111,6 +112,7 @@ class Stage:
     startup: float
     slow_fraction: float
     kind: str = "map"
+    idle: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,7 +185,7 @@ class Speculation:
     Args:
         maps: Whether map tasks get backups.
         reduces: Whether reduce tasks get backups.
-        split: Whether a slow map task may hand part of its unread input to an idle worker.
+        split: Whether a long task may hand part of its unread input to an idle worker.
         cap_running: The cap on backups, as a share of the stage's running tasks.
         cap_total: The cap on backups, as a share of all the stage's tasks.
         min_backups: The cap on backups, as a number.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 from bisect import bisect_left
+from dataclasses import replace
 
 from aiomr.scheduler import speculation
 from aiomr.scheduler.fleet import Fleet
@@ -16,6 +17,7 @@ _PATIENCE_WAITING = 0.5  # if it is off the CPU
 _PATIENCE_BUSY = 1.5  # if it is using the CPU, or sends no reports
 _PATIENCE_ASYNC = 5.0  # if it is async and sends no reports; long, because a backup would repeat every call
 _PATIENCE_STOPPED = 0.5  # if its process is known to be stopped, whatever its peers do
+_GLIMPSE = 0.09  # seconds of progress that are enough to split a reduce task by, as a needless split wastes nothing
 
 
 def _median_without(ordered: list[float], own: float | None) -> float | None:
@@ -47,8 +49,9 @@ def view_stage(job: JobState, stage: StageState, now: float, fleet: Fleet) -> sp
         task = running.task
         attempt = _view(running, now, silence or 0.0, patience)
         backup = _view(task.active[1], now, silence or 0.0, patience) if len(task.active) > 1 else None
-        has_rest = may_split and task.divisible and attempt.size - attempt.done >= 2
-        can_split = has_rest and not backup and running.proposed is None and now >= running.next_proposal
+        can_split = may_split and running.can_split(now)
+        if can_split and attempt.rate is None and stage.kind == "reduce":
+            attempt = replace(attempt, rate=running.pace.measured_rate(_GLIMPSE))
         tasks.append(TaskView(task.name, attempt, backup, median, fresh, can_split, task.costly_since))
     return speculation.Stage(
         running=tasks,
@@ -61,6 +64,7 @@ def view_stage(job: JobState, stage: StageState, now: float, fleet: Fleet) -> sp
         startup=0.0 if fleet.vacant else fleet.startup,
         slow_fraction=job.spec.speculation.slow_fraction,
         kind=stage.kind,
+        idle=sum(node.vacancies for node in fleet.vacant.values()),
     )
 
 

@@ -1,5 +1,7 @@
 """Each policy, as a function from a stage to actions."""
 
+from dataclasses import replace
+
 import pytest
 
 from aiomr import Speculation, UsageError
@@ -106,3 +108,17 @@ def test_spark_waits_for_nine_tenths_and_three_times_the_median():
 def test_bad_controls_are_named(controls):
     with pytest.raises(UsageError, match=next(iter(controls))):
         Speculation(**controls)
+
+
+@pytest.mark.parametrize(("idle", "share"), [(0, 1 / 2), (1, 1 / 2), (3, 1 / 4), (50, 1 / 8)])
+def test_a_slow_reduce_task_is_shared_evenly_among_the_idle_workers(idle, share):
+    (action,) = Default()(replace(stage(task("t", attempt(1))), kind="reduce", idle=idle))
+    assert isinstance(action, Split) and action.share == share
+
+
+@pytest.mark.parametrize(
+    "seen",
+    [task("t", attempt(0)), task("t", attempt(1), can_split=False), task("t", replace(attempt(1), delay_share=0.9))],
+)
+def test_a_reduce_task_gets_a_backup_when_a_split_would_not_do(seen):
+    assert asked(Default(), replace(stage(seen), kind="reduce", idle=1)) == [(Backup, "t")]
