@@ -36,6 +36,7 @@ __all__ = [
 ]
 
 _STARVED = 1 / 3  # the `delay_share` from which an attempt counts as starved; one equal competitor causes 1/2
+_LEAST_ALONE = 0.5  # seconds before a task is judged without peers, since those that began with it may yet show a rate
 _MOST_HELPERS = 7  # with more idle workers than this, it is quicker to make large pieces that are split in turn
 
 
@@ -104,10 +105,12 @@ class Default:
 
     def _reason_without_peers(self, task: TaskView, stage: Stage) -> str | None:
         attempt = task.attempt
+        if attempt.elapsed < _LEAST_ALONE:
+            return None
         if _is_starved(attempt) and not attempt.stopped:
             trouble = f"it was kept from running for {attempt.delay_share:.0%} of the time"
             if not attempt.rate:  # it is in a long call, or gets too little time to show a rate
-                return trouble if attempt.elapsed > 2 * self.least_gain and not attempt.finishing else None
+                return None if attempt.finishing else trouble
             return self._if_beaten(
                 attempt, stage.startup + attempt.size * (1 - attempt.delay_share) / attempt.rate, trouble
             )
