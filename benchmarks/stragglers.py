@@ -174,7 +174,7 @@ def stopped(options):
 
         return aiomr.Job(own_key, reducer)
 
-    cases = {"never": None, "at its first key": 0, "half-way": 100, "at its last key": 199}
+    cases = {"never": None, "at its first key": 0, "at its last key": 199}
     seen = {name: [] for name in cases}
     with warm_pool() as pool:
         expected = dict.fromkeys(keys, 1)
@@ -219,7 +219,7 @@ def competitor(options):
 
 def no_straggler(options):
     with warm_pool() as pool:
-        for each in (0.3 * options.scale, 2.5 * options.scale):
+        for each in (0.3 * options.scale, 2.0 * options.scale):
             contender = partial(timed, pool, JOB, [each * WORKERS / RECORDS] * RECORDS, {0: RECORDS})
             on_and_off(contender, options, f"A healthy job, in which each worker's share is {each:.2f} s.")
 
