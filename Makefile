@@ -3,7 +3,7 @@ VENV ?= .venv
 INPUT ?= README.md docs/*.md
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench notebooks
 
 demo: $(VENV)/.has-core
 	@$(BIN)/python examples/top_words.py $(INPUT)
@@ -18,6 +18,9 @@ lint: $(VENV)/.has-test
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.headline $(ARGS)
+
+notebooks: $(VENV)/.has-test
+	$(BIN)/python examples/notebooks/refresh.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -61,6 +61,8 @@ def bars(labels: Sequence[str], panels: Sequence[Panel]) -> Html:
 
 def _panel(panel: Panel, labels: Sequence[Sequence[str]], left: float, edges: Sequence[int]) -> Iterator[Html]:
     ticks = _ticks(max([*panel.values, *(high for _, high in panel.spreads)]))
+    if all(isinstance(value, int) for value in panel.values) and not panel.spreads:  # counts have no fractions
+        ticks = ticks if ticks[1] >= 1 else list(map(float, range(math.ceil(ticks[-1]) + 1)))
     length, bottom = _WIDTH - _VALUES - left, edges[-1]
     scale = length / ticks[-1]
     yield _text(_MARGIN, 22, panel.title, font_weight="bold")

@@ -137,6 +137,7 @@ class Comparison:
             chart.Panel("Shuffled records: median", "records", column("shuffled_records"), compact, "#52c2ab"),
             chart.Panel("Shuffled bytes: median", "bytes", column("shuffled_bytes"), format_size, "#b0c77a"),
             chart.Panel("Backups: median", "attempts", column("backups"), _count, "#f7b93e"),
+            chart.Panel("Splits: median", "attempts", column("splits"), _count, "#c09cf5"),
             chart.Panel("Wasted time: median", "seconds", column("wasted_seconds"), duration, "#f26d6d"),
         ]
         return chart.bars(list(map(str, self.variants)), [time, *(each for each in others if any(each.values))])
