@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections import Counter
+from collections import Counter, defaultdict
 
 from aiomr.history import History, Stats
 from aiomr.report.figures import chart, compact, duration, long_table, meter, panel, percent
@@ -15,6 +15,7 @@ from aiomr.report.markup import Content, Html, table, tag
 from aiomr.sizes import format_size
 
 _MOST_COLUMNS = 200
+_NOTABLE_SECONDS = 0.3
 _MOST_KEYS = 8
 _MOST_SKIPPED = 1000
 
@@ -34,7 +35,9 @@ def flows(stats: Stats) -> Html | None:
     headings = ("Flow", "Records in", "Bytes in", "Records out", "Bytes out", "")
     listing = table(headings, rows, (None, *["number"] * 4, "wide"))
     note = "Combine spans both sides of the shuffle." * bool(stats.combine.records_in)
-    return panel("Records and bytes", note, listing) if rows else None
+    if stats.shuffle.records_out > stats.shuffle.records_in:
+        note += " Some of the shuffle was read more than once, as it is by the pieces of a split partition."
+    return panel("Records and bytes", note.strip(), listing) if rows else None
 
 
 def phases(stats: Stats) -> Html | None:
@@ -48,10 +51,12 @@ def partitions(history: History) -> Html | None:
     """Chart the size of each partition: in values or, where none were counted, as in a simulation, in bytes."""
     values: Counter[int] = Counter()
     stored: Counter[int] = Counter()
+    tasks: dict[int, list[float]] = defaultdict(list)  # the seconds of each piece of a partition
     for attempt in history.committed:
         if attempt.partition is not None:
             values[attempt.partition] += int(attempt.figures.get("reduce.in.records", 0))
             stored[attempt.partition] += attempt.size
+            tasks[attempt.partition].append(attempt.seconds)
     unit, known = ("values", values) if any(values.values()) else ("bytes", stored)
     if not any(known.values()):
         return None
@@ -63,7 +68,8 @@ def partitions(history: History) -> Html | None:
     for column, first in enumerate(range(0, len(sizes), per_column)):
         number = max(range(first, min(first + per_column, len(sizes))), key=sizes.__getitem__)
         size, on_disk = sizes[number], format_size(stored[number]) if number in stored else "not finished"
-        tip = tag("title", f"partition {number}: {size:,.0f} {unit} ({on_disk})")
+        took = f", {_time_of(tasks[number])}" if number in tasks else ""
+        tip = tag("title", f"partition {number}: {size:,.0f} {unit} ({on_disk}){took}")
         box = {
             "x": percent(column * width, 1),
             "y": percent(largest - size, largest),
@@ -77,8 +83,16 @@ def partitions(history: History) -> Html | None:
     marks.append(tag("line", tag("title", "the mean"), x1=0, x2="100%", y1=level, y2=level, class_="median"))
     marks += [tag("text", compact(at), x=-6, y=y, dy=4, text_anchor="end") for at, y in ((largest, 0), (0, "100%"))]
     note = f"The largest, number {sizes.index(largest)}, has {largest:,.0f} {unit}: {largest / mean:.2f}× the mean."
+    # Equal sizes would suggest an even load, though some keys may cost far more than others.
+    costliest = max(tasks, key=lambda number: sum(tasks[number]))
+    if sum(tasks[costliest]) > max(2 * statistics.median_low(map(sum, tasks.values())), _NOTABLE_SECONDS):
+        note += f" The slowest, number {costliest}, took {_time_of(tasks[costliest])}."
     note += f" Each column is the largest of {per_column}." * (per_column > 1)
     return panel("Partitions", note, tag("div", chart("Partition sizes", 180, marks), class_="plot"))
+
+
+def _time_of(pieces: list[float]) -> str:
+    return duration(sum(pieces)) + f" over {len(pieces):,} tasks" * (len(pieces) > 1)
 
 
 def hottest_keys(history: History) -> Counter[str]:

@@ -49,7 +49,10 @@ def progress(history: History) -> Html | None:
 
 
 def _chart(title: str, attempts: list[Attempt]) -> Html:
-    rates = [each.size / each.seconds for each in attempts if each.outcome == "committed" and each.size]
+    committed = [each for each in attempts if each.outcome == "committed" and each.size]
+    # The many pieces of one slow task would outvote its peers, and make it look ordinary.
+    whole = [each for each in committed if each.origin not in _CUTS]
+    rates = [each.size / each.seconds for each in whole or committed]
     ordinary = [each for each in attempts if style_of(each) == each.kind]
     unusual = _sample([each for each in attempts if style_of(each) != each.kind])
     shown = _sample(ordinary) + unusual
@@ -118,6 +121,7 @@ def events(history: History) -> Html | None:
     """List the backups, splits and failures, each with its reason and with how its task ended."""
     backups = [attempt for attempt in history.attempts if attempt.origin == "backup"]
     timed = [(each.started, each, "backup", each.reason) for each in backups]
+    others: list[tuple[float, Attempt, str, str]]
     others = [(each.started, each, each.origin, each.reason) for each in history.attempts if each.origin in _CUTS]
     others += [
         (each.started + each.seconds, each, each.outcome, each.error)
@@ -125,18 +129,23 @@ def events(history: History) -> Html | None:
         if each.outcome in ("failed", "lost") and each.lost_at is None
     ]
     others += [(each.lost_at, each, "lost", each.error) for each in history.attempts if each.lost_at is not None]
-    # The latest are kept, since it is they that end a job.
-    timed += sorted(others, key=lambda event: event[0])[-_MOST_OTHER_EVENTS:]
+    # The latest are kept, since it is they that end a job. Slices are routine, and must not crowd out the rest.
+    timed += sorted(others, key=lambda event: (event[2] != "slice", event[0]))[-_MOST_OTHER_EVENTS:]
     winners = {attempt.task: attempt for attempt in history.committed if attempt.lost_at is None}
     unfinished = "not finished yet" if history.state == "running" else "never finished"
     rows: list[list[Content]] = [
-        [duration(time), attempt.task, swatch(what, what), why, _result_of(attempt, what, winners, unfinished)]
+        [duration(time), attempt.task, _event(attempt, what), why, _result_of(attempt, what, winners, unfinished)]
         for time, attempt, what, why in sorted(timed, key=lambda event: event[0])
     ]
     left_out = len(others) - _MOST_OTHER_EVENTS
     note = f"Every backup is listed; {left_out:,} earlier splits and failures are not." * (left_out > 0)
     listing = long_table(("At", "Task", "Event", "Why", "Result"), rows, ("number", None, None, "wide"))
     return panel("Backups, splits and failures", note, listing) if rows else None
+
+
+def _event(attempt: Attempt, what: str) -> Html:
+    """Name an event, in the colour of its bar. A slice is routine, so it has the colour of its stage."""
+    return swatch(attempt.kind if what == "slice" else what, what)
 
 
 def _result_of(attempt: Attempt, what: str, winners: dict[str, Attempt], unfinished: str) -> str:

@@ -119,6 +119,8 @@ def _describe(bar: _Bar) -> str:
         return f"{len(bar.attempts):,} attempts, {first.task} to {last.task}\n{when}"
     where = f"worker {first.worker}" + f" of {first.node}" * (first.node != "local")
     lines = [f"{label_of(first)}: {first.outcome}", f"attempt {first.number} on {where}, {when}"]
+    if first.partition is not None:
+        lines.append(f"partition {first.partition}")
     if first.outcome == "running" and first.size:
         lines.append(f"{consumed(first) / first.size:.0%} of its input read so far")
     if first.lost_at is not None:

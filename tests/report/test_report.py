@@ -330,3 +330,23 @@ def test_chromium_lays_out_reports_side_by_side_as_in_a_notebook(eventful, hosti
         assert all(any(name["top"] < middle < name["bottom"] for middle in middles) for name in view["names"])
     assert found["zoomed"]["chart"]["width"] == pytest.approx(16 * found["large"]["chart"]["width"], rel=0.01)
     assert found["bystander"]["chart"] == found["small"]["chart"]
+
+
+def test_a_split_partition_is_one_column_and_its_cost_is_named():
+    history = aiomr.simulate([0.1], [8, 1, 1, 1], workers=4)
+
+    page = page_of(history)
+
+    partitions, pieces = section(page, "Partitions"), history.stats.splits + 1
+    assert pieces > 1 and [bar.get("height") for bar in partitions.iter("rect")] == ["100.000%"] * 4
+    assert re.search(rf"The slowest, number 0, took 8[.\d]* s over {pieces} tasks", text_of(partitions))
+    assert "reduce median 67M/s" in text_of(section(page, "Progress against the median")), "the rate of its peers"
+    tips = [tip.text for tip in section(page, "Timeline").iter("title") if " split: " in tip.text]
+    assert len(tips) == pieces - 1 and all("partition 0" in tip for tip in tips)
+
+
+def test_slices_are_counted_and_have_the_colour_of_their_stage():
+    page = page_of(aiomr.simulate([150], workers=1, heartbeat=1))
+
+    assert "2slices" in text_of(page) and bar_styles(page) == {"map": 3}
+    assert [each.get("class") for each in section(page, "Backups, splits and failures").iter("i")] == ["map"] * 2
