@@ -180,7 +180,7 @@ class SimulatedCluster:
         inputs = self._latest_inputs[1] if launch.inputs else frozenset()
         injection = planner.injection(attempt.task, attempt.number, worker.id) or _HEALTHY
         size = attempt.size or work.size  # a whole reduce task has no size until it runs
-        curve = ProgressCurve(work, size, self.now, self.nodes[worker.node].speed, injection)
+        curve = ProgressCurve(work, size, self.now, self.nodes[worker.node].speed, injection, attempt.start)
         worker.running = SimulatedAttempt(launch, work, curve, injection, inputs)
         self._busy[worker.id] = worker
         if inputs:

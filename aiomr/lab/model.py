@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
 from aiomr.checks import POSITIVE_COUNT, Number, check_fields
@@ -39,6 +41,31 @@ class Work:
         check_fields(self, size=POSITIVE_COUNT, spills=POSITIVE_COUNT)
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class UnevenWork(Work):
+    """A task of a replay, some parts of whose input cost more than others.
+
+    Reading up to each of `positions` takes as long as reading up to the matching one of `evened` would if the cost
+    were spread evenly. Both rise from 0 to `size`. A position repeats where the task spent time without advancing.
+    """
+
+    positions: Sequence[float]
+    evened: Sequence[float]
+
+    def to_even(self, position: float) -> float:
+        return _interpolate(position, self.positions, self.evened) if position > 0 else 0
+
+    def from_even(self, position: float) -> float:
+        return _interpolate(position, self.evened, self.positions)
+
+
+def _interpolate(x: float, xs: Sequence[float], ys: Sequence[float]) -> float:
+    after = bisect_right(xs, x)
+    if after == len(xs):
+        return ys[-1]
+    return ys[after - 1] + (ys[after] - ys[after - 1]) * (x - xs[after - 1]) / (xs[after] - xs[after - 1])
+
+
 @dataclass(frozen=True, slots=True)
 class Node:
     """A machine, for `aiomr.simulate`.
@@ -72,9 +99,11 @@ class ProgressCurve:
     that it would take a healthy worker.
     """
 
-    def __init__(self, work: Work, size: int, began: float, node_speed: float, injection: Injection) -> None:
+    def __init__(
+        self, work: Work, size: int, began: float, node_speed: float, injection: Injection, start: int = 0
+    ) -> None:
         self.size = size  # shrinks when the task is split
-        self._work = work
+        self._work, self._start = work, start
         self._began = began + LAUNCH_SECONDS
         self._node_speed, self._speed = node_speed, node_speed * injection.speed
         self._spill_size, self._spill_effort = work.size / work.spills, work.seconds / work.spills
@@ -89,6 +118,8 @@ class ProgressCurve:
             awake -= min(max(awake - self._effort_for(self._stall_at) / self._speed, 0), self._stall_seconds)
         spills, effort = divmod(awake * self._speed, self._spill_effort)
         done = self._spill_size * (spills + min(effort / self._reading_effort, 1))
+        if isinstance(self._work, UnevenWork):
+            done = max(self._work.from_even(self._work.to_even(self._start) + done) - self._start, 0)
         return min(round(done, 3), self.size), awake * self._speed / self._node_speed
 
     def reaches(self, position: float) -> float:
@@ -97,7 +128,8 @@ class ProgressCurve:
 
     @property
     def ends(self) -> float:
-        return self._time_of(max(self._work.seconds * self.size / self._work.size, self._effort_for(self.size)))
+        effort = self._work.seconds * self._evened(self.size) / self._work.size
+        return self._time_of(max(effort, self._effort_for(self.size)))
 
     def wakes(self, now: float) -> float:
         """Return when it can next answer a message: `now`, or the end of the stall that it is in."""
@@ -105,8 +137,14 @@ class ProgressCurve:
             return now
         return max(now, self.reaches(self._stall_at))
 
+    def _evened(self, position: float) -> float:
+        """Return how many bytes of average cost are as much work as its first `position` bytes."""
+        if isinstance(self._work, UnevenWork):
+            return self._work.to_even(self._start + position) - self._work.to_even(self._start)
+        return position
+
     def _effort_for(self, position: float) -> float:
-        spills, rest = divmod(min(position, self.size), self._spill_size)
+        spills, rest = divmod(self._evened(min(position, self.size)), self._spill_size)
         return spills * self._spill_effort + rest / self._spill_size * self._reading_effort
 
     def _time_of(self, effort: float) -> float:

@@ -8,10 +8,12 @@ from collections.abc import Iterator
 from aiomr.errors import UsageError
 from aiomr.faults import Crash, Fault, LostRun, SlowAttempt, Stall
 from aiomr.history import Attempt, History
-from aiomr.lab.model import LAUNCH_SECONDS, Node, Work
+from aiomr.lab.model import LAUNCH_SECONDS, Node, UnevenWork, Work
 from aiomr.scheduler.recording import restored
 from aiomr.scheduler.speculation import Speculation
 
+_TOO_BRIEF = 0.3  # a task of under this many seconds has too few progress reports to show where its cost lies
+_THINNED = 1 / 16  # a trace may leave out reports over this share of an attempt's age, so only a longer gap is a pause
 _SURELY_SPLIT = 1.0  # a task that runs for this many seconds beside an idle worker is split, if it can be
 
 
@@ -72,15 +74,39 @@ class Recording:
         ends = sorted((piece.started + piece.seconds for pieces in tasks for piece in pieces), reverse=True)
         workers = max(self._history.workers, 1)
         idle_from = ends[workers - 1] if len(ends) >= workers else 0.0
-        could_split = self._history.speculation.get("split", False)
+        setting = self._history.speculation
+        # The other built-in policies never ask for a split, so their runs do not show whether a task would refuse one.
+        could_split = setting.get("split", False) and (setting.get("policy") or {}).get("name", "Default") == "Default"
         works = []
         for pieces in tasks:
             first = pieces[0]
             beside_idle = first.started + first.seconds - max(idle_from, first.started)
             refused = could_split and len(pieces) == 1 and first.origin != "backup" and beside_idle > _SURELY_SPLIT
-            seconds = max(sum(piece.seconds - LAUNCH_SECONDS for piece in pieces), 1e-6)
-            works.append(Work(seconds, size=max(int(sum(piece.size for piece in pieces)), 1), divisible=not refused))
+            works.append(_work(pieces, divisible=not refused, in_steps=not self._history.simulated))
         return works
+
+
+def _work(pieces: list[Attempt], *, divisible: bool, in_steps: bool) -> Work:
+    """Join the pieces of a task. Their progress reports show where in its input the cost lies.
+
+    A real task advances `in_steps`, a record or a key at a time, and the scheduler is slower to judge one that does.
+    """
+    seconds = max(sum(piece.seconds - LAUNCH_SECONDS for piece in pieces), 1e-6)
+    size = int(sum(piece.size for piece in pieces))
+    if seconds < _TOO_BRIEF or not size:
+        return Work(seconds, size=max(size, 1), divisible=divisible)
+    positions, times = [0.0], [0.0]
+    for piece in pieces:
+        start, spent = positions[-1], times[-1]
+        for time, done in [*piece.trace, (piece.started + piece.seconds, piece.size)]:
+            elapsed = min(time - piece.started, piece.seconds)
+            if in_steps:
+                positions.append(positions[-1])
+                times.append(max(spent + elapsed * (1 - _THINNED), times[-1]))
+            positions.append(max(start + min(done, piece.size), positions[-1]))
+            times.append(max(spent + elapsed, times[-1]))
+    evened = [size * time / times[-1] for time in times]
+    return UnevenWork(seconds, size=size, divisible=divisible, positions=positions, evened=evened)
 
 
 def _number(attempt: Attempt) -> int:

@@ -43,6 +43,23 @@ def test_split_tasks_are_joined_again():
     assert replay.seconds == pytest.approx(8, rel=0.02)
 
 
+def test_cost_stays_where_it_was_in_the_input():
+    real = simulate([0.1], [8], speculation=False)
+    [task] = [each for each in real.attempts if each.kind == "reduce"]
+    task.trace = [(task.started + 1, task.size / 2), (task.started + 7, task.size / 2)]  # one key takes 6 s
+
+    alone, shared = simulate(real), simulate(real, workers=8, speculation=True)
+
+    assert alone.seconds == pytest.approx(real.seconds, rel=0.01)
+    assert shared.stats.splits and 6 < shared.seconds < 7.5
+
+
+def test_run_under_a_policy_that_never_splits_can_be_replayed_with_splits():
+    real = simulate([0.1], [8, 1], workers=4, speculation=Speculation(policy=aiomr.policies.Late()))
+
+    assert simulate(real, speculation=True).seconds < real.seconds / 2
+
+
 def test_task_that_would_not_split_stays_whole():
     assert simulate(simulate([Work(8, divisible=False), 1])).seconds == pytest.approx(8, rel=0.02)
 

@@ -3,6 +3,7 @@
 import random
 
 import pytest
+from support.schedules import Referee
 
 from aiomr import Speculation, faults, simulate
 from aiomr.history import History
@@ -12,7 +13,6 @@ from aiomr.scheduler import events as e
 from aiomr.scheduler.core import Scheduler
 from aiomr.scheduler.fleet import USUAL_STARTUP, Fleet
 from aiomr.settings import RunSettings
-from tests.support.schedules import Referee
 
 SIZE, BEAT = 1000, 0.05
 
