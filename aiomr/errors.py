@@ -17,6 +17,10 @@ class UsageError(Error, ValueError, TypeError):
     """A job, a setting or a call cannot work as written."""
 
 
+class PoolClosed(UsageError):
+    """The pool was closed before the job ended, or before it was submitted."""
+
+
 class InputError(Error):
     """An input cannot be read."""
 

@@ -152,11 +152,12 @@ class Progress:
         phase: "map", "reduce" or "done".
         map: The share of the map phase that is done, from 0 to 1.
         reduce: The share of the reduce phase that is done.
-        fraction: The share of the whole job or pipeline that is done.
+        fraction: The share of the whole job or pipeline that is done. It is 0 while the input's length is unknown.
         seconds: The time since it began.
         tasks_done: How many tasks have finished.
         tasks_running: How many are running.
         tasks_total: How many are known so far. It grows as input is read and tasks are split.
+        records: How many records of the current job's input have been mapped, by tasks that have finished.
 
     Example:
         await aiomr.run(job, "logs/", progress=lambda progress: print(f"{progress.fraction:.0%}"))
@@ -170,6 +171,7 @@ class Progress:
     tasks_done: int
     tasks_running: int
     tasks_total: int
+    records: int = 0
 
 
 @dataclass
@@ -268,6 +270,17 @@ class History:
             wasted_cpu_seconds=sum(attempt.cpu_seconds for attempt in wasted),
             bytes_saved_on_nodes=sums["node.in.bytes"] - sums["node.out.bytes"],
         )
+
+    def shorten(self, count: int) -> None:
+        """Keep only the latest `count` attempts, and any still running. The counters and figures stay exact."""
+        old = [attempt for attempt in self.attempts[:-count] if attempt.outcome == "committed"]
+        running = [attempt for attempt in self.attempts[:-count] if attempt.outcome == "running"]
+        for attempt in old[1:]:
+            for totals, more in ((old[0].figures, attempt.figures), (old[0].counters, attempt.counters)):
+                totals.update({name: totals.get(name, 0) + amount for name, amount in more.items()})
+            old[0].skipped += attempt.skipped
+            old[0].cpu_seconds += attempt.cpu_seconds
+        self.attempts = [*old[:1], *running, *self.attempts[-count:]]
 
     def to_pandas(self) -> pandas.DataFrame:
         """Return a DataFrame with a row for each attempt, of this job and of those before it in a pipeline.

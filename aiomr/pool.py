@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import asyncio
+import math
+import sys
 import weakref
-from collections.abc import Generator
-from contextlib import suppress
-from typing import Any, Self, Unpack
+from collections.abc import AsyncGenerator, Generator
+from contextlib import aclosing, suppress
+from typing import Any, Literal, Self, Unpack
 
-from aiomr.errors import UsageError, WorkerError
-from aiomr.host.blocking import LoopThread
+from aiomr.checks import Number
+from aiomr.errors import PoolClosed, UsageError, WorkerError
+from aiomr.host.blocking import CallQueue, LoopThread, call_on
 from aiomr.host.coordinator import Coordinator, to_the_end
+from aiomr.host.outlet import Outlet, in_portions
 from aiomr.host.running import Running, Sources
+from aiomr.host.status import PoolStatus
 from aiomr.job import Chainable
 from aiomr.result import Result, SyncResult
 from aiomr.settings import Options, PoolOptions, PoolSettings, RunOptions, RunSettings, divide, documents
@@ -22,7 +27,7 @@ class Pool:
     """Worker processes that stay ready between jobs, and that concurrent jobs share.
 
     A pool starts on `async with`, on `await pool`, or with its first job, and belongs to the event loop that started
-    it. Under a plain `with` it runs a loop of its own, and jobs are run with `run_sync`.
+    it. Other threads use it through `run_sync` and `stream_sync`. Under a plain `with` it runs a loop of its own.
 
     Example:
         async with aiomr.Pool(workers=4) as pool:
@@ -34,7 +39,8 @@ class Pool:
         self._coordinator: Coordinator | None = None
         self._opening: asyncio.Task[None] | None = None
         self._closing: asyncio.Task[None] | None = None
-        self._running: set[Running] = set()
+        self._is_closed = False  # to new jobs
+        self._running: dict[Running, None] = {}
         self._thread: LoopThread | None = None
 
     @documents(RunOptions)
@@ -45,11 +51,14 @@ class Pool:
         """
         return self._submit(job, source, options, is_awaited=False)
 
-    def _submit(self, job: Chainable, source: Sources, options: RunOptions, *, is_awaited: bool) -> Running:
+    def _submit(
+        self, job: Chainable, source: Sources, options: RunOptions, *, is_awaited: bool, outlet: Outlet | None = None
+    ) -> Running:
         self._check_loop()
-        running = Running(self._open, job, source, RunSettings.parse(options), self._settings, is_awaited=is_awaited)
-        self._running.add(running)
-        running.add_done_callback(lambda: self._running.discard(running))
+        settings = RunSettings.parse(options)
+        running = Running(self._open, job, source, settings, self._settings, is_awaited=is_awaited, outlet=outlet)
+        self._running[running] = None
+        running.add_done_callback(self._running.pop)
         return running
 
     @documents(RunOptions)
@@ -66,14 +75,79 @@ class Pool:
 
     @documents(RunOptions)
     def run_sync(self, job: Chainable, source: Sources, **options: Unpack[RunOptions]) -> SyncResult:
-        """Like `run`, but block until the job has ended. The pool must have been opened by a plain `with`."""
-        if not self._thread:
-            raise UsageError(
-                "pool.run_sync() is for a pool opened by `with aiomr.Pool() as pool`; else await pool.run()"
-            )
-        if self._coordinator:
-            self._coordinator.refuse_fork()
-        return self._thread.call(self.run(job, source, **options)).blocking()
+        """Like `run`, but block until the job has ended. Any thread may call it, except that of the pool's loop."""
+        return call_on(self._loop_to_wait_for("run"), self.run(job, source, **options)).blocking()
+
+    @documents(RunOptions)
+    async def stream(self, job: Chainable, source: Sources, **options: Unpack[RunOptions]) -> AsyncGenerator[Any, None]:
+        """Run a job, and yield its pairs or records as they are finished, in the order of its Result.
+
+        Each comes exactly once. A job with a reducer gives a partition at a time. A slow consumer holds the source
+        back, so that may be endless. Closing the generator cancels the job. The arguments are those of `run`.
+
+        Example:
+            async for page in pool.stream(aiomr.Map(fetch), aiomr.items(urls)):
+                print(page)
+        """
+        async with aclosing(self._blocks(job, source, options)) as blocks:
+            async for block in blocks:
+                for records in in_portions(block):
+                    for record in records:
+                        yield record
+                    await asyncio.sleep(0)
+
+    @documents(RunOptions)
+    def stream_sync(self, job: Chainable, source: Sources, **options: Unpack[RunOptions]) -> Generator[Any, None, None]:
+        """Like `stream`, but a plain generator. Any thread may use it, except that of the pool's loop."""
+        loop, blocks = self._loop_to_wait_for("stream"), self._blocks(job, source, options)
+        calls = CallQueue(is_served=True)
+        try:
+            while not loop.is_closed():
+                if (block := call_on(loop, anext(blocks, None), calls)) is None:
+                    return
+                for records in in_portions(block):
+                    yield from records
+            raise PoolClosed("the pool was closed before the stream had been read to its end")
+        finally:
+            if loop is asyncio._get_running_loop():  # the garbage collector may close a generator in any thread
+                loop.create_task(blocks.aclose())
+            elif loop.is_running() and not sys.is_finalizing():
+                call_on(loop, blocks.aclose())
+
+    async def _blocks(self, job: Chainable, source: Sources, options: RunOptions) -> AsyncGenerator[Any, None]:
+        if options.get("output") is not None:
+            raise UsageError("a stream gives its records to its consumer, so it takes no output=. Use run() for that")
+        running = self._submit(job, source, options, is_awaited=True, outlet=(outlet := Outlet()))
+        running.add_done_callback(lambda _: outlet.put(None))
+        try:
+            async for block in outlet.blocks():
+                yield block
+            await running
+        finally:
+            running.cancel()
+            await to_the_end(outlet.close_after(running))
+
+    def status(self) -> PoolStatus:
+        """Return the pool's `state`, its `workers` and how many are `busy`, and its `jobs`. Any thread may call it.
+
+        Each job has a `name`, a `state`, a `priority`, its number of `workers`, and its `progress`.
+        """
+        loop = self._coordinator and self._coordinator.loop
+        if not loop or not loop.is_running() or loop is asyncio._get_running_loop() or self._is_forked:
+            return self._status()
+
+        async def status() -> PoolStatus:
+            return self._status()
+
+        return call_on(loop, status())
+
+    def _status(self) -> PoolStatus:
+        if self._closing and self._closing.done():
+            return PoolStatus("closed", 0, 0, [])
+        jobs = [running._status() for running in self._running if not running.done()]
+        state: Literal["new", "open", "closing"] = "closing" if self._is_closed else "open" if self._opening else "new"
+        workers = self._coordinator.scheduler.fleet.slots if self._coordinator else 0
+        return PoolStatus(state, workers, sum(job.workers for job in jobs), jobs)
 
     async def start(self) -> Self:
         """Start the workers, and wait until they are ready."""
@@ -88,12 +162,24 @@ class Pool:
             raise
         return self
 
-    async def close(self) -> None:
-        """Cancel any jobs still running, and stop the workers. Results stay readable."""
+    async def close(self, drain: float = 0) -> None:
+        """Refuse new jobs, stop those that are still running, and stop the workers. Results stay readable.
+
+        Whoever awaits a job that is stopped gets `PoolClosed`.
+
+        Args:
+            drain: How many seconds to wait for the running jobs first. It may be `math.inf`.
+        """
+        drain = Number().check("drain", drain)
         if self._is_forked:
             return
-        self._closing = self._closing or asyncio.create_task(self._close())
-        await to_the_end(self._closing)
+        self._is_closed = True
+        try:
+            if drain and self._running:
+                await asyncio.wait(self._running, timeout=None if drain == math.inf else drain)
+        finally:
+            self._closing = self._closing or asyncio.create_task(self._close())
+            await to_the_end(self._closing)
 
     def __await__(self) -> Generator[Any, None, Self]:
         return self.start().__await__()
@@ -130,12 +216,27 @@ class Pool:
         if self._coordinator:
             self._coordinator.refuse_fork()
         loop = asyncio._get_running_loop()
-        if self._closing:
-            raise UsageError("this Pool has been closed; make a new one")
+        self._refuse_if_closed()
         if loop is None:
             raise UsageError("a Pool is used from async code. From a plain script, call aiomr.run_sync(...)")
         if self._coordinator and self._coordinator.loop is not loop:
             raise UsageError("this Pool belongs to another event loop; make one Pool for each loop")
+
+    def _refuse_if_closed(self) -> None:
+        if self._is_closed:
+            raise PoolClosed("this Pool has been closed; make a new one")
+
+    def _loop_to_wait_for(self, name: str) -> asyncio.AbstractEventLoop:
+        """Return the pool's loop, if this thread may block while that works."""
+        self._refuse_if_closed()
+        if not self._coordinator:
+            raise UsageError(f"pool.{name}_sync() needs a pool that has started, as in `with aiomr.Pool() as pool`")
+        self._coordinator.refuse_fork()
+        if (loop := self._coordinator.loop) is asyncio._get_running_loop():
+            raise UsageError(f"pool.{name}_sync() would block the pool's own event loop; use pool.{name}() here")
+        if loop.is_closed():
+            raise PoolClosed("this Pool's event loop has ended; make a new Pool")
+        return loop
 
     async def _open(self) -> Coordinator:
         if not self._coordinator or not self._opening:
@@ -151,7 +252,7 @@ class Pool:
     async def _close(self) -> None:
         running = list(self._running)
         for each in running:
-            each.cancel()
+            each._stop(PoolClosed(f"the pool was closed before the job {each.name!r} ended, so it was stopped"))
         await asyncio.gather(*running, return_exceptions=True)
         if self._coordinator and self._opening:
             self._on_drop.detach()

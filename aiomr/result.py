@@ -164,7 +164,7 @@ class BaseResult:
         left, head = COUNT.check("n", count), list[Any]()
         blocks = self._columns()
         while len(head) < left and (block := next(blocks, None)):
-            head += _records(*(None if side is None else side[: min(left - len(head), len(side))] for side in block))
+            head += records_of(*(None if side is None else side[: min(left - len(head), len(side))] for side in block))
         return head
 
     def _files(self) -> Sequence[StoredFile]:
@@ -185,13 +185,13 @@ class BaseResult:
             raise
 
     def _lists(self) -> Iterator[Iterable[Any]]:
-        return starmap(_records, self._columns())
+        return starmap(records_of, self._columns())
 
     def _to_dict(self) -> dict[Any, Any]:
         table: dict[Any, Any] = {}
         count = 0
         for keys, values in self._columns():
-            pairs = _records(keys, values)
+            pairs = records_of(keys, values)
             for record in pairs if keys is None else ():
                 if not isinstance(record, tuple) or len(record) != 2:
                     raise UsageError(
@@ -235,7 +235,7 @@ class BaseResult:
         return frame
 
 
-def _records(keys: Column | None, values: Column) -> Iterable[Any]:
+def records_of(keys: Column | None, values: Column) -> Iterable[Any]:
     """Convert a block to Python objects. Pairs are zipped only as they are taken, which is quicker."""
     if keys is not None:
         return zip(objects.to_list(keys), objects.to_list(values))

@@ -44,6 +44,12 @@ def _output(value: Any) -> Any:
     return value
 
 
+def _name(value: Any) -> str:
+    if not isinstance(value, str) or not value:
+        raise ValueError("give some text")
+    return value
+
+
 def _codec(name: Any) -> str:
     if name != "none":
         codecs.get(name)
@@ -181,6 +187,15 @@ class RunSettings(_Settings):
     task_timeout: float = _timeout(600, "How many seconds an attempt may make no progress before it is redone.")
     skip_bad_records: int = _setting(0, COUNT, "How many records the mapper or the reader may fail on.")
     concurrency: int = _setting(32, POSITIVE_COUNT, "How many async calls each worker makes at once.")
+    name: str | None = _setting(
+        None, _name, "What logs, reports and status() call the job.", unset="its functions' names", metavar="NAME"
+    )
+    priority: float = _setting(
+        0, Number(-1e9, 1e9), "A job gets workers before those of a lower priority do.", has_flag=False
+    )
+    max_workers: int | None = _setting(
+        None, POSITIVE_COUNT, "The most workers that the job may use at once.", unset="all of them", has_flag=False
+    )
     faults: tuple[Fault, ...] = _setting((), _faults, "Faults to inject, from aiomr.faults.", has_flag=False)
     progress: bool | Callable[[Progress], object] = _setting(
         False, _progress, "True shows a bar. A function gets a Progress ten times a second.", has_flag=False
@@ -222,7 +237,7 @@ SETTINGS = RunSettings.declared() | PoolSettings.declared()
 
 
 class RunOptions(TypedDict, total=False):
-    """The keywords of `Pool.run`, `Pool.run_sync` and `Pool.submit`."""
+    """The keywords of `Pool.run`, `Pool.submit`, `Pool.stream` and their blocking twins."""
 
     output: str | os.PathLike[str] | Format | None
     overwrite: bool
@@ -236,6 +251,9 @@ class RunOptions(TypedDict, total=False):
     task_timeout: float | None
     skip_bad_records: int
     concurrency: int
+    name: str | None
+    priority: float
+    max_workers: int | None
     faults: Fault | Sequence[Fault] | None
     progress: bool | Callable[[Progress], object] | None
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeGuard
 
 from aiomr.aggregators.base import Aggregator
 from aiomr.errors import UsageError, brief
@@ -15,6 +15,7 @@ from aiomr.job import (
     Job,
     Join,
     Pipeline,
+    Program,
     TotalOrder,
     batched,
     check_function,
@@ -191,16 +192,26 @@ def _any_async(steps: Sequence[Step]) -> bool:
     return any(is_async(step.fn) for step in steps)
 
 
-def fuse(work: Chainable) -> list[FusedJob]:
-    """Give each step to the job that follows it or, if none does, to the last job."""
+def _is_only_a_mapper(member: Chainable) -> TypeGuard[Job]:
+    return isinstance(member, Job) and member.reducer is None and not isinstance(member.mapper, Mapping | Program)
+
+
+def fuse(work: Chainable, *, is_streamed: bool = False) -> list[FusedJob]:
+    """Give each step to the job that follows it or, if none does, to the last job.
+
+    In a stream, a map-only job that another follows counts as a step, since the next could not wait for its end.
+    """
     if not isinstance(work, Chainable):
         hint = "aiomr.Job(mapper, reducer) or aiomr.Map(function)"
         raise UsageError(f"the first argument must be an aiomr.Job or a step, as in {hint}, not {brief(work)}")
     jobs: list[FusedJob] = []
     steps: list[Step] = []
     count = 0
-    for member in work.members if isinstance(work, Pipeline) else (work,):
-        if isinstance(member, Job):
+    members = work.members if isinstance(work, Pipeline) else (work,)
+    for at, member in enumerate(members, 1):
+        if is_streamed and _is_only_a_mapper(member) and any(isinstance(later, Job) for later in members[at:]):
+            steps += FusedJob(member).map_steps(0)
+        elif isinstance(member, Job):
             jobs.append(FusedJob(member, tuple(steps)))
             steps.clear()
         else:

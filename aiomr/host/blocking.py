@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 import queue
 import threading
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
@@ -80,21 +80,28 @@ class LoopThread:
         self._loop.call_soon_threadsafe(stop)
         self._thread.join()
 
-    def call(self, work: Coroutine[Any, Any, T]) -> T:
-        """Run `work` and wait for it. If the wait is interrupted, cancel it and wait for it to clean up."""
-        calls, ended, tasks = CallQueue(is_served=True), threading.Event(), list[asyncio.Task[T]]()
+    def call(self, work: Awaitable[T]) -> T:
+        return call_on(self._loop, work)
 
-        def start() -> None:
-            callers_queue.set(calls)
-            tasks.append(self._loop.create_task(work))
-            tasks[0].add_done_callback(lambda _: ended.set())
-            tasks[0].add_done_callback(lambda _: calls.close())
 
-        self._loop.call_soon_threadsafe(start)
-        try:
-            calls.serve()
-        except BaseException:
-            self._loop.call_soon_threadsafe(lambda: tasks[0].cancel())
-            ended.wait()
-            raise
-        return tasks.pop().result()
+def call_on(loop: asyncio.AbstractEventLoop, work: Awaitable[T], calls: CallQueue | None = None) -> T:
+    """Run `work` on another thread's loop, and wait for it. If the wait is interrupted, cancel it and wait again.
+
+    Meanwhile this thread serves `calls`, or a new queue, for whatever `work` starts.
+    """
+    calls, ended, tasks = calls or CallQueue(is_served=True), threading.Event(), list[asyncio.Future[T]]()
+
+    def start() -> None:
+        callers_queue.set(calls)
+        tasks.append(asyncio.ensure_future(work))
+        tasks[0].add_done_callback(lambda _: ended.set())
+        tasks[0].add_done_callback(lambda _: calls.close())
+
+    loop.call_soon_threadsafe(start)
+    try:
+        calls.serve()
+    except BaseException:
+        loop.call_soon_threadsafe(lambda: tasks[0].cancel())
+        ended.wait()
+        raise
+    return tasks.pop().result()

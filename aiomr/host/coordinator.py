@@ -17,9 +17,10 @@ from weakref import WeakKeyDictionary
 from aiomr.backends.base import Backend, Listener
 from aiomr.backends.local import LocalBackend
 from aiomr.errors import Error, UsageError, WorkerError, as_exception
+from aiomr.host import journal
 from aiomr.scheduler import events as e
 from aiomr.scheduler.core import Scheduler
-from aiomr.settings import PoolSettings
+from aiomr.settings import PoolSettings, RunSettings
 from aiomr.shipping.broadcasts import Broadcast
 from aiomr.storage.scratch import Scratch, ScratchFolder
 from aiomr.worker.protocol import Assignment, Log
@@ -33,10 +34,12 @@ class JobLink(Protocol):
     """The coordinator's view of a job that is running."""
 
     context: Context
+    name: str
 
     def assignment_for(self, launch: e.Launch) -> Assignment: ...
     def explain(self, lost: e.WorkerLost, attempt: int) -> e.WorkerLost: ...
     def commit(self, commit: e.Commit) -> None: ...
+    def deliver(self, committed: e.Committed) -> None: ...
     def discard(self, instruction: e.Discard) -> None: ...
     def conclude(self, outcome: e.JobSucceeded | e.JobFailed | BaseException) -> None: ...
 
@@ -75,6 +78,10 @@ class Coordinator:
         return (
             self.settings.workers if self.backend.in_process and self.settings.workers else self.scheduler.fleet.slots
         )
+
+    def workers_for(self, settings: RunSettings) -> int:
+        """How many workers a job's work should be divided among."""
+        return min(self.workers, settings.max_workers or self.workers)
 
     async def open(self) -> None:
         await self.backend.open()
@@ -130,6 +137,8 @@ class Coordinator:
             try:
                 if isinstance(event, e.WorkerLost) and (watched := self.scheduler.watched_on(event.worker)):
                     event = self.jobs[watched[0]].explain(event, watched[1])
+                if isinstance(event, e.WorkerLost) and event.worker in self.scheduler.fleet.node_of:
+                    self._log_loss(event)
                 for instruction in self.scheduler.step(event, time.monotonic()):
                     self._carry_out(instruction)
             except Exception as error:  # a fault of ours must end the jobs, not leave them hanging
@@ -139,6 +148,12 @@ class Coordinator:
             self._changed.set()
             if self.jobs:
                 self._keep_ticking()
+
+    def _log_loss(self, lost: e.WorkerLost) -> None:
+        number = self.scheduler.job_on(lost.worker)
+        job = None if number is None else self.jobs[number]
+        context, name = (job.context.copy(), job.name) if job else (Context(), None)
+        context.run(journal.log, logging.WARNING, name, f"worker {lost.worker} {lost.reason}")
 
     def _log(self, log: Log) -> None:
         def handle() -> None:
@@ -162,11 +177,15 @@ class Coordinator:
             case e.KillWorker():
                 self.backend.kill(instruction.worker)
             case e.Launch():
-                self.backend.send(instruction.attempt.worker, self.jobs[instruction.job].assignment_for(instruction))
+                job = self.jobs[instruction.job]
+                self.backend.send(instruction.attempt.worker, job.assignment_for(instruction))
+                job.context.copy().run(journal.log_launch, job.name, instruction.attempt)
             case e.ProposeSplit():
                 self.backend.send(instruction.worker, instruction)
             case e.Commit():
                 self.jobs[instruction.job].commit(instruction)
+            case e.Deliver():
+                self.jobs[instruction.job].deliver(instruction.committed)
             case e.Discard():
                 self.jobs[instruction.job].discard(instruction)
             case e.JobSucceeded() | e.JobFailed():

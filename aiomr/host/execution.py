@@ -25,6 +25,7 @@ from aiomr.history import History, Kind, Progress
 from aiomr.host.coordinator import Coordinator, to_the_end
 from aiomr.host.failures import error_for
 from aiomr.host.feeding import Feeder
+from aiomr.host.outlet import Outlet
 from aiomr.host.preparation import Prepared
 from aiomr.host.publishing import publish
 from aiomr.result import ResultFiles
@@ -51,15 +52,17 @@ class Execution:
         sources: list[Source],
         history: History,
         environment: HostEnvironment,
+        outlet: Outlet | None,
     ) -> None:
         job, settings = prepared.fused.job, prepared.settings
         self._fused, self._label = prepared.fused, prepared.label
         self.context = copy_context()  # the caller's, in which the job's log records are handled
         self._coordinator, self._job, self._sources, self._settings = coordinator, job, sources, settings
-        self._history, self._environment = history, environment
+        self._history, self._environment, self._outlet = history, environment, outlet
+        self.name = history.name
         self._id = next(coordinator.job_ids)
         self._code, self._output = prepared.code, prepared.output
-        self._partitions = 0 if job.reducer is None else settings.partitions or coordinator.workers
+        self._partitions = 0 if job.reducer is None else settings.partitions or coordinator.workers_for(settings)
         self._work, self._kept = coordinator.scratch.new_folder(), coordinator.scratch.new_folder()
         self._committer: Committer | None = None
         self._submission: str | Submission = ""
@@ -77,11 +80,21 @@ class Execution:
         progress = self._coordinator.scheduler.progress(self._id, time.monotonic())
         return progress and self._feeder.of_whole_input(progress)
 
+    @property
+    def workers(self) -> int:
+        """How many workers it has now."""
+        return self._coordinator.scheduler.workers_of(self._id)
+
     async def run(self) -> ResultFiles:
-        is_kept = False
+        is_kept = self._outlet is not None
+        if self._outlet:
+            on_taken = partial(_tell_taken, self._coordinator, self._id)
+            self._outlet.connect(self._kept, self._classes, on_taken, holds_records=self._fused.gives_records)
         try:
             files = await self._prepare()
             winners = await self._schedule(files)
+            if self._outlet:
+                return ResultFiles()
             if self._committer and self._output:
                 publishing = partial(publish, self._committer, self._output, winners, self._history)
                 await to_the_end(self._coordinator.in_thread(publishing))
@@ -181,6 +194,9 @@ class Execution:
             combines=settings.combine and self._job.combines_in_any_order,
             async_stages=self._async_stages(),
             splits_reduces=self._splits_reduces(),
+            is_streamed=self._outlet is not None,
+            priority=settings.priority,
+            max_workers=settings.max_workers or math.inf,
         )
         coordinator.feed(submitted)
         feeding = asyncio.create_task(self._feed(files))
@@ -269,6 +285,10 @@ class Execution:
         if commit.attempt.kind == "map":
             self._feeder.note_commit(commit)
 
+    def deliver(self, committed: e.Committed) -> None:
+        assert self._outlet
+        self._outlet.put(committed)
+
     def conclude(self, outcome: e.JobSucceeded | e.JobFailed | BaseException) -> None:
         if not self._outcome.done():
             self._outcome.set_result(outcome)
@@ -308,3 +328,7 @@ class Execution:
         await asyncio.gather(*self._discards)
         await self._coordinator.backend.remove(self._work.path)
         await self._coordinator.in_thread(remove)
+
+
+def _tell_taken(coordinator: Coordinator, job: int, index: int) -> None:
+    coordinator.feed(e.OutputTaken(job, index))

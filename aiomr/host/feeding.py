@@ -53,7 +53,7 @@ class Feeder:
                 for number, (source, mapper) in enumerate(zip(sources, self._job.mappers)):
                     whole = isinstance(mapper, Program)
                     planning = Planning(
-                        coordinator.workers,
+                        coordinator.workers_for(self._settings),
                         self._settings.split_size,
                         whole,
                         self._folder,
@@ -76,7 +76,11 @@ class Feeder:
     def _host_feeds(self, source: Source, number: int) -> float:
         """Estimate how many workers the host can keep busy by unpacking files for them."""
         coordinator = self._coordinator
-        if coordinator.backend.in_process or coordinator.workers < 2 or not isinstance(source, Format):
+        if (
+            coordinator.backend.in_process
+            or coordinator.workers_for(self._settings) < 2
+            or not isinstance(source, Format)
+        ):
             return 0
         # A batch mapper may be as quick as the unpacking, and other machines get the bytes through the network.
         is_batched = any(step.is_batched for step in self._fused.map_steps(number)[:1])

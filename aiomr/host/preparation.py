@@ -27,6 +27,7 @@ class Prepared:
     settings: RunSettings
     output: Format | None
     code: Packed
+    is_streamed: bool = False
 
 
 def prepare(

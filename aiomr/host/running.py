@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import logging
 import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from aiomr.errors import Error, UsageError, as_exception, brief
 from aiomr.formats.base import Format, Source
 from aiomr.formats.sources import SourceLike, as_source
 from aiomr.history import History, Progress
+from aiomr.host import journal
 from aiomr.host.coordinator import Coordinator, to_the_end
 from aiomr.host.execution import Execution
+from aiomr.host.outlet import Outlet
 from aiomr.host.preparation import Prepared, limited, prepare
+from aiomr.host.status import JobStatus
 from aiomr.job import Chainable, Job
 from aiomr.report import bars
 from aiomr.result import Result
@@ -29,10 +33,11 @@ from aiomr.storage.commit import Committer
 Sources: TypeAlias = SourceLike | Mapping[str, SourceLike]
 
 
-class Running:
-    """A job that `Pool.submit` has started. Await it for the `Result`.
+class Running(asyncio.Future[Result]):
+    """A job that `Pool.submit` has started. It is an `asyncio.Future` of the job's `Result`.
 
-    Cancelling the task that awaits it cancels the job too. `history` fills in while the job runs.
+    So it works with `asyncio.wait`, `as_completed` and `gather`, and cancelling the task that awaits it cancels the job
+    too. It is done only once the job has cleaned up. `history` fills in while the job runs, and `name` is its name.
 
     Example:
         running = pool.submit(job, "logs/*.gz")
@@ -50,8 +55,13 @@ class Running:
         pool: PoolSettings,
         *,
         is_awaited: bool,
+        outlet: Outlet | None = None,
     ) -> None:
-        self._jobs = fuse(job)
+        super().__init__()
+        self._jobs = fuse(job, is_streamed=outlet is not None)
+        self.name = settings.name or " | ".join(job.name for job in self._jobs)
+        self._outlet = outlet
+        self._stopped_by: Error | None = None
         self._settings = settings
         self._environment = HostEnvironment.capture()
         self._execution: Execution | None = None
@@ -68,24 +78,31 @@ class Running:
             prepared = prepare(self._jobs, sources, settings, pool, is_awaited=is_awaited)
         except Error as error:  # it is raised where the job is awaited, like any other failure
             prepared = error
+        journal.log(logging.INFO, self.name, "it has started")
         self._task = asyncio.create_task(self._run(start, prepared, sources))
         self._task.add_done_callback(self._note_end)
 
     def __await__(self) -> Generator[Any, None, Result]:
         self._refuse_fork()
-        return self._task.__await__()
+        return super().__await__()
 
-    def cancel(self) -> bool:
+    def __repr__(self) -> str:
+        return f"<Running {self.name!r}, {self.history.state}>"
+
+    def cancel(self, msg: Any = None) -> bool:
         """Kill the job's attempts and remove its files. Awaiting it then raises CancelledError, once that is done."""
-        return self._task.cancel()
+        self._stopped_by = None
+        return self._task.cancel(msg)
 
-    def done(self) -> bool:
-        """Whether the job has ended, in any way, and has cleaned up."""
-        return self._task.done()
+    def _stop(self, error: Error) -> None:
+        """Cancel the job, for a reason that is none of its caller's doing. Awaiting it then raises `error`."""
+        if not self._task.cancelling() and self._task.cancel():
+            self._stopped_by = error
 
-    def add_done_callback(self, callback: Callable[[], object]) -> None:
-        """Have `callback()` called on the event loop once the job is done."""
-        self._task.add_done_callback(lambda _: callback())
+    def _status(self) -> JobStatus:
+        workers = self._execution.workers if self._execution else 0
+        state: Literal["running", "waiting"] = "running" if workers else "waiting"
+        return JobStatus(self.name, state, self._settings.priority, workers, self._snapshot())
 
     async def progress(self, interval: float = 0.1) -> AsyncIterator[Progress]:
         """Yield the job's `Progress` every `interval` seconds until it ends. A slow consumer just sees fewer."""
@@ -93,11 +110,14 @@ class Running:
             self._refuse_fork()
             if (now := self._snapshot()).phase != "done":  # which is said once, when the job can be awaited
                 yield now
-            await asyncio.wait([self._task], timeout=interval)
+            await asyncio.wait([self], timeout=interval)
         yield self._snapshot()
 
     def _new_history(self, earlier: list[History]) -> History:
-        name, *later = (job.name for job in self._jobs[len(earlier) :])
+        names = [job.name for job in self._jobs]
+        if given := self._settings.name:
+            names = [f"{given} ({name})" for name in names] if len(names) > 1 else [given]
+        name, *later = names[len(earlier) :]
         return History(name, earlier=earlier, later=later)
 
     def _refuse_fork(self) -> None:
@@ -105,13 +125,23 @@ class Running:
             raise UsageError("this job belongs to the process that this one was forked from; await it there")
 
     def _note_end(self, task: asyncio.Task[Result]) -> None:
-        if task.cancelled():  # perhaps before the scheduler had heard of it
-            self.history.state = "cancelled"
+        if not task.cancelled():
+            self.set_exception(error) if (error := task.exception()) else self.set_result(task.result())
+            ending = f"failed: {self.history.error or error}" if error else "succeeded"
+        else:
+            self.history.state, ending = "cancelled", "was cancelled"  # perhaps before the scheduler had heard of it
+            if self._stopped_by:
+                self._stopped_by.history, ending = self.history, "was stopped, because its pool closed"
+                self.set_exception(self._stopped_by)
+                self.exception()  # so that asyncio does not complain if nobody awaits it
+            else:
+                super().cancel()
+        journal.log(logging.INFO, self.name, f"after {time.monotonic() - self._began:.2f} s it {ending}")
 
     def _snapshot(self) -> Progress:
         if self.history.state == "succeeded" and self._position == len(self._jobs) - 1 and not self._execution:
             tasks = len(self.history.committed)
-            self._latest = Progress("done", 1.0, 1.0, 1.0, 0.0, tasks, 0, tasks)
+            self._latest = Progress("done", 1.0, 1.0, 1.0, 0.0, tasks, 0, tasks, self.history.stats.map.records_in)
         elif now := self._execution and self._execution.progress():
             # Lost work, and items that are still arriving, would otherwise move the bar backwards.
             self._latest = replace(
@@ -145,7 +175,9 @@ class Running:
                 sources[0].counts_items = counts_items  # `split_size` keeps its unit
                 skips_left = prepared.settings.skip_bad_records - len(result.skipped)
                 prepared.settings = replace(prepared.settings, skip_bad_records=skips_left)
-            self._execution = Execution(coordinator, prepared, sources, self.history, self._environment)
+            outlet = self._outlet if prepared is jobs[-1] else None
+            prepared.is_streamed = outlet is not None
+            self._execution = Execution(coordinator, prepared, sources, self.history, self._environment, outlet)
             try:
                 kept = await self._execution.run()
             finally:

@@ -13,6 +13,7 @@ from typing import Any
 
 from aiomr.history import Kind, Progress
 from aiomr.scheduler import events as e
+from aiomr.scheduler.delivery import deliver
 from aiomr.scheduler.ledger import Ledger
 from aiomr.scheduler.recording import recorded
 from aiomr.scheduler.recovery import Recovery
@@ -22,6 +23,7 @@ from aiomr.scheduler.state import AttemptState, JobState, TaskState
 from aiomr.scheduler.stragglers import Stragglers
 
 _STARVED = 0.2  # seconds that a job with nothing running waits before it gets the reserve worker
+_SPLITS_AHEAD = 3  # of a stream's consumer, for each worker
 
 
 class Scheduler:
@@ -74,6 +76,9 @@ class Scheduler:
                 event.history.workers, event.history.partitions = self.fleet.slots, event.partitions
                 event.history.speculation = recorded(event.speculation)
                 self.fleet.try_again(now)
+                self._allow_after(self.jobs[event.job], 0)
+            case e.OutputTaken() if job := self.jobs.get(event.job):
+                self._allow_after(job, event.index)
             case e.SplitsAdded() if job := self.jobs.get(event.job):
                 job.add_splits(event)
             case e.InputClosed() if job := self.jobs.get(event.job):
@@ -99,11 +104,23 @@ class Scheduler:
         running = self._ledger.running_on.get(worker)
         return (running.job.spec.job, running.attempt.id) if running and running.task.deaths else None
 
+    def job_on(self, worker: int) -> int | None:
+        running = self._ledger.running_on.get(worker)
+        return running.job.spec.job if running else None
+
+    def workers_of(self, job: int) -> int:
+        return len(self.jobs[job].active) if job in self.jobs else 0
+
     def queued_maps(self, job: int) -> int:
         return len(self.jobs[job].queues["map"]) if job in self.jobs else 0
 
     def map_outputs(self, job: int) -> list[Any]:
         return [task.output.output for task in self.jobs[job].tasks["map"] if task.output]
+
+    def _allow_after(self, job: JobState, split: int) -> None:
+        """Keep a streamed map-only job only a little ahead of its consumer, which has reached `split`."""
+        if job.spec.is_streamed and not job.spec.partitions:
+            job.last_wanted = split + _SPLITS_AHEAD * max(self.fleet.slots, 1)
 
     def _on_succeeded(self, running: AttemptState, event: e.Succeeded) -> None:
         ledger, job, task, attempt = self._ledger, running.job, running.task, running.attempt
@@ -119,6 +136,8 @@ class Scheduler:
             ledger.kill(rival, "killed by speculation", f"attempt {attempt.number} finished first")
         if task.winner:
             self._recovery.replace_winner(job, task, differs=event.digest != task.digest)
+            if not ledger.is_live(job):
+                return
         task.winner, task.digest, task.divisible = attempt, event.digest, False
         job.winners[attempt.id] = task
         job.set_output(task, e.Committed(attempt.id, attempt.node, event.output, task.index))
@@ -132,6 +151,8 @@ class Scheduler:
             ledger.fail(job, f"{summary}: {last.error}", task)
         else:
             ledger.instruct(e.Commit(job.spec.job, attempt, task.index, event.output))
+            if job.spec.is_streamed:
+                deliver(ledger, job)
             self._advance(job)
 
     def _advance(self, job: JobState) -> None:

@@ -52,6 +52,7 @@ class JobSubmitted:
     async_stages: Collection[tuple[Kind, int]] = ()  # the kind and source of each stage whose code is async
     splits_reduces: bool = False  # whether its output is the same wherever its reduce tasks are cut
     slice_seconds: float = math.inf  # how often its map tasks must commit their work, whatever `speculation` says
+    is_streamed: bool = False  # whether its output is wanted task by task, through `Deliver`
     priority: float = 0
     max_workers: float = math.inf
 
@@ -71,6 +72,14 @@ class InputClosed:
     """A job will get no more splits."""
 
     job: int
+
+
+@dataclass(frozen=True, slots=True)
+class OutputTaken:
+    """The consumer of a streamed job has reached the output of the split or partition `index`."""
+
+    job: int
+    index: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,6 +158,7 @@ Event: TypeAlias = (
     | JobSubmitted
     | SplitsAdded
     | InputClosed
+    | OutputTaken
     | JobCancelled
     | Progressed
     | Delayed
@@ -227,6 +237,14 @@ class Commit:
 
 
 @dataclass(frozen=True, slots=True)
+class Deliver:
+    """Give the next output of a streamed job to its consumer. It can no longer be taken back."""
+
+    job: int
+    committed: Committed
+
+
+@dataclass(frozen=True, slots=True)
 class Discard:
     """Remove the files of an attempt that does not count."""
 
@@ -248,4 +266,6 @@ class JobFailed:
     detail: Any = None
 
 
-Instruction: TypeAlias = StartWorker | KillWorker | Launch | ProposeSplit | Commit | Discard | JobSucceeded | JobFailed
+Instruction: TypeAlias = (
+    StartWorker | KillWorker | Launch | ProposeSplit | Commit | Deliver | Discard | JobSucceeded | JobFailed
+)

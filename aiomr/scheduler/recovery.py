@@ -49,6 +49,7 @@ class Recovery:
         for task in others:
             job.remove_task(task)
         whole.end, whole.high, whole.weight, whole.divisible, whole.winner = 0, None, 1, False, None
+        whole.is_last = True
         self._retry(job, whole, why)
 
     def worker_lost(self, event: e.WorkerLost) -> None:
@@ -131,6 +132,10 @@ class Recovery:
             return
         # The mapper is not deterministic, so a pair may have moved between partitions, to be counted twice or never.
         why = f"{task.name} gave other output when it was redone"
+        if job.due > (0, 0):
+            advice = "Make the mapper deterministic, or use run() in place of stream()"
+            self._ledger.fail(job, f"{why}, after part of the output had been streamed. {advice}", task)
+            return
         for reduce in job.tasks["reduce"]:
             if reduce.output or reduce.active:
                 for running in list(reduce.active):

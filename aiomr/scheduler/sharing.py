@@ -5,6 +5,7 @@ A slice is a task that is told to stop early. What it has done commits, and the 
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 
 from aiomr.scheduler.ledger import Ledger
@@ -12,6 +13,7 @@ from aiomr.scheduler.splitting import Splitter
 from aiomr.scheduler.state import AttemptState, JobState
 
 _LONG_TASK = 60.0  # seconds after which a task is sliced, so that a retry or a backup repeats little
+_STREAM_SLICE = 0.25  # the same for the task whose output a stream is to give next
 _SETUPS = 20  # a slice lasts at least this many times as long as its `setup()`
 _TURN = 5.0  # seconds for which a job keeps a worker that others have as much right to
 _YOUNG = 1.0  # until a job has had this many seconds of work, those that have had less go before it
@@ -32,12 +34,12 @@ class Sharing:
         return min(job.worked + sum(now - running.pace.started for running in job.active.values()), _YOUNG)
 
     def slice_long_tasks(self, job: JobState) -> None:
-        period = min(job.spec.slice_seconds, _LONG_TASK) if job.spec.speculation.split else job.spec.slice_seconds
         for running in job.active.values():
-            pace, elapsed = running.pace, self._ledger.now - running.pace.started
-            is_nearly_done = pace.done > 0.9 * running.attempt.size
-            if elapsed >= period and running.attempt.kind == "map" and not is_nearly_done and self._can_slice(running):
-                self._splitter.slice(running, f"{running.task.name} had run for {elapsed:.1f} s")
+            if running.attempt.kind == "map" and self._can_slice(running):
+                elapsed, done = self._ledger.now - running.pace.started, running.pace.done
+                left, period = elapsed * (running.attempt.size - done) / done, _period(running)
+                if elapsed >= period and left > period / 10:
+                    self._splitter.slice(running, f"{running.task.name} had run for {elapsed:.1f} s")
 
     def free_workers(self) -> None:
         """Ask for a slice from other jobs for each job that is owed a worker."""
@@ -84,6 +86,16 @@ class Sharing:
         now = self._ledger.now
         has_paid_off = running.pace.done > 0 and now - running.pace.started >= _SETUPS * running.setup_seconds
         return has_paid_off and running.sliced_at < running.pace.started and running.can_split(now)
+
+
+def _period(running: AttemptState) -> float:
+    """Return how many seconds a map attempt may run before it should commit what it has."""
+    job, task = running.job, running.task
+    if not job.spec.is_streamed or job.spec.partitions or job.due != (task.index, task.start):
+        return min(job.spec.slice_seconds, _LONG_TASK if job.spec.speculation.split else math.inf)
+    # While a slice of async code waits for its last calls, it starts no others. So it should last for several calls.
+    is_async = ("map", task.stage.source) in job.spec.async_stages
+    return max(_STREAM_SLICE, 3 * running.pace.longest_silence * is_async)
 
 
 def _reluctance(running: AttemptState, held: Counter[JobState]) -> tuple[float, int, bool, float]:

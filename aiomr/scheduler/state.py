@@ -55,6 +55,7 @@ class TaskState:
     # Where a reduce task was cut from its neighbours. These decide its keys; `start` and `end` only estimate its size.
     low: bytes | None = None
     high: bytes | None = None
+    is_last: bool = True  # whether its range reaches the end of its split or partition
     weight: float = 1  # how much it counts in its phase's progress; a map task counts its size
     divisible: bool = False
     members: tuple[TaskState, ...] = ()  # for a merge task, the map tasks whose output it merges
@@ -71,6 +72,11 @@ class TaskState:
     winner: Attempt | None = None
     output: Committed | None = None  # None again once the winner's output is lost
     digest: int = 0
+
+    @property
+    def following(self) -> tuple[int, int]:
+        """The `index` and `start` of the task whose output comes next."""
+        return (self.index + 1, 0) if self.is_last else (self.index, self.end)
 
 
 @dataclass(eq=False, slots=True)
@@ -117,6 +123,11 @@ class JobState:
     weight: dict[Kind, float] = field(default_factory=lambda: dict.fromkeys(_KINDS, 0))  # of all tasks
     weight_done: dict[Kind, float] = field(default_factory=lambda: dict.fromkeys(_KINDS, 0))  # of those finished
     skipped: int = 0
+    records: int = 0  # that its finished map tasks have read
+    # For a streamed job. A task is known here by its `index` and `start`.
+    undelivered: dict[tuple[int, int], TaskState] = field(default_factory=dict)  # those that have committed
+    due: tuple[int, int] = (0, 0)  # the task whose output is to be delivered next
+    last_wanted: float = math.inf  # later splits must wait for the consumer
     worked: float = 0.0  # the seconds that its attempts which have ended took
     last_served: int = 0  # the id of its latest attempt
     idle_since: float = 0.0  # when it last had an attempt running in a slot
@@ -152,7 +163,7 @@ class JobState:
         rest = self.add_task(task.stage.kind, task.index, source=task.stage.source, weight=0, first=True)
         rest.start, rest.end, rest.divisible, rest.costly_since = end, task.end, True, task.costly_since
         rest.weight = task.weight * (task.end - end) / (task.end - task.start)
-        rest.low, rest.high = cut, task.high
+        rest.low, rest.high, rest.is_last, task.is_last = cut, task.high, task.is_last, False
         task.end, task.high, task.weight = end, cut, task.weight - rest.weight
         return rest
 
@@ -186,7 +197,7 @@ class JobState:
             return next(((task, task.node) for task in self.queues["merge"] if task.node in nodes), None)
         else:
             queue = self.queues["reduce"]
-        if not queue or not nodes:
+        if not queue or not nodes or queue[0].index > self.last_wanted:
             return None
         return queue[0], next((node for node in nodes if node not in self.slow_nodes), next(iter(nodes)))
 
@@ -209,6 +220,10 @@ class JobState:
                 self.held_by.setdefault(output.node, {})[task] = None
             elif task.output:
                 del self.held_by[task.output.node][task]
+        if kind == "map" and task.winner:
+            self.records += step * int(task.winner.figures.get("map.in.records", 0))
+        if output and self.spec.is_streamed and kind == ("reduce" if self.spec.partitions else "map"):
+            self.undelivered[task.index, task.start] = task
         task.output = output
         task.stage.finished += step
         self.unfinished[kind] -= step
@@ -250,4 +265,5 @@ class JobState:
             tasks_done=sum(stage.finished for stage in self.stages.values()),
             tasks_running=len(leading),
             tasks_total=total,
+            records=self.records,
         )

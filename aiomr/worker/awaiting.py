@@ -74,6 +74,7 @@ class Awaiter:
         """
         loop, spooler, calls, drained = self._loop, self._spooler, deque[_Call](), asyncio.Event()
         numbered = enumerate(arguments, cursor.started)
+        cursor.ended = cursor.started
         most_calls = _CALLS_AHEAD * self._concurrency
         lanes_left, waiting = self._concurrency, 0
 
@@ -111,6 +112,7 @@ class Awaiter:
                         _forget_cancellation()
                     call.is_done = True
                     self.calls_ended += 1
+                    cursor.ended += 1  # type: ignore[operator]
                     if call is calls[0] and (waiting or call.error):
                         loop.stop()
                     if call.error and not on_error:

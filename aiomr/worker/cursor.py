@@ -23,6 +23,7 @@ class Cursor:
         self.items = items
         self._unread = iter(items)
         self.blamed: int | None = None  # async calls run ahead of the item being collected, so they set this
+        self.ended: int | None = None  # how many async calls have ended. Any other call ends before the next begins
         self._low, self._high = low, high
         self._stop = len(items)
         self._drained: list[Any] = []
@@ -54,7 +55,8 @@ class Cursor:
 
     @property
     def done(self) -> float:
-        return self._low + (self._high - self._low) * max(self.started - 1, 0) / max(len(self.items), 1)
+        ended = max(self.started - 1, 0) if self.ended is None else self.ended
+        return self._low + (self._high - self._low) * ended / max(len(self.items), 1)
 
     def interrupt(self) -> None:
         """End the loop after its current item. Another thread may call this."""

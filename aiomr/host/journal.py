@@ -1,0 +1,31 @@
+"""What the logger `aiomr` says about jobs. It is silent unless the program has set up logging."""
+
+from __future__ import annotations
+
+import logging
+
+from aiomr.errors import printable
+from aiomr.history import Attempt
+
+logger = logging.getLogger("aiomr")
+logger.addHandler(logging.NullHandler())
+
+_LAUNCHES = {
+    "retry": (logging.WARNING, "is retried"),
+    "backup": (logging.INFO, "gets a backup"),
+    "split": (logging.INFO, "is split off"),
+    "slice": (logging.DEBUG, "takes over from a slice"),
+}
+
+
+def log(level: int, job: str | None, message: str) -> None:
+    """Log one line, with the job's name in front of it and in the record's attribute `job`."""
+    if logger.isEnabledFor(level):
+        line = printable(message if job is None else f"{job}: {message}").replace("\n", r"\n")
+        logger.log(level, "%s", line, extra={"job": job})
+
+
+def log_launch(job: str, attempt: Attempt) -> None:
+    if attempt.origin in _LAUNCHES:
+        level, what = _LAUNCHES[attempt.origin]
+        log(level, job, f"{attempt.task} {what}: {attempt.reason}")

@@ -1,0 +1,62 @@
+"""Carry the output of a job that is streamed from its tasks to its consumer."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable, Iterable
+from typing import Any
+
+from aiomr.formats.base import Pairs
+from aiomr.formats.memory.stored import StoredFile, StoredPairs, StoredRecords
+from aiomr.result import records_of
+from aiomr.scheduler.events import Committed
+from aiomr.storage.scratch import ScratchFolder
+
+_ROWS_AT_ONCE = 4096  # a consumer that never waits holds the event loop for this many records
+
+
+class Outlet:
+    """A queue of committed files. It owns their folder, so that what has committed is given even if the job fails."""
+
+    def __init__(self) -> None:
+        self._queue = asyncio.Queue[Committed | None]()
+        self._folder: ScratchFolder | None = None
+
+    def connect(
+        self, folder: ScratchFolder, classes: set[type], on_taken: Callable[[int], None], *, holds_records: bool
+    ) -> None:
+        """Attach it to a job. `on_taken` is told of each split or partition that the consumer reaches."""
+        self._folder, self._classes, self._on_taken = folder, classes, on_taken  # pairs name the classes by token
+        self._reader = StoredRecords if holds_records else StoredPairs
+
+    def put(self, committed: Committed | None) -> None:
+        """Add a task's output, or with None the end."""
+        self._queue.put_nowait(committed)
+
+    async def blocks(self) -> AsyncIterator[Any]:
+        """Yield the output as blocks of columns, and remove each file once it has been read."""
+        while committed := await self._queue.get():
+            self._on_taken(committed.index)
+            blocks = self._read(committed)
+            while (block := await asyncio.to_thread(next, blocks, None)) is not None:
+                yield block
+
+    def _read(self, committed: Committed) -> Pairs:
+        for path in committed.output.paths:
+            yield from self._reader([StoredFile(path, committed.output.records, committed.output.size)]).pairs()
+            os.unlink(path)
+
+    async def close_after(self, job: asyncio.Future[Any]) -> None:
+        """Wait for the job to end, however it does, and remove what has not been read."""
+        await asyncio.gather(job, return_exceptions=True)
+        if self._folder:
+            await asyncio.to_thread(self._folder.remove)
+
+
+def in_portions(block: tuple[Any, Any]) -> Iterable[Iterable[Any]]:
+    """Convert a block to Python objects, a few thousand records at a time."""
+    keys, values = block
+    for at in range(0, len(values), _ROWS_AT_ONCE):
+        rows = min(_ROWS_AT_ONCE, len(values) - at)
+        yield records_of(None if keys is None else keys.slice(at, rows), values.slice(at, rows))

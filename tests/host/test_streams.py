@@ -1,0 +1,130 @@
+"""`pool.stream` and `pool.stream_sync`."""
+
+import asyncio
+import itertools
+import os
+import random
+import sqlite3
+import time
+from contextlib import aclosing, closing
+from dataclasses import dataclass
+
+import pytest
+from support.helpers import WORDCOUNT, eventually, listed, pairs
+
+import aiomr
+from aiomr import Job, Map, faults, items
+
+
+@dataclass(frozen=True)
+class Point:
+    x: int
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        Map(Point) | aiomr.Filter(lambda point: point.x % 3),
+        Job(lambda n: [(n % 7, n)]),
+        Job(lambda n: [(n % 7, n)], listed),
+        Job(lambda n: [(n % 7, n)], aiomr.Sum()) | Job(lambda pair: [pair[::-1]]) | Map(list),
+        Map(abs) | Job(lambda n: [(n, 1), (n, 2)]) | Map(sum) | Job(lambda n: [(n, n)]) | Job(pairs),
+        aiomr.Filter(lambda _: False),
+    ],
+)
+def test_a_stream_gives_what_the_result_holds(pool, work):
+    assert list(pool.stream_sync(work, items(range(5000)))) == list(pool.run_sync(work, items(range(5000))))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_crashes_and_backups_cause_no_gap_and_no_repeat(pool, seed):
+    trouble = [faults.Crash(probability=0.2, seed=seed), faults.Stall(task="map-2", at=0.5)]
+    stream = pool.stream_sync(Map(str), items(range(600)), split_size=40, faults=trouble, max_attempts=20)
+
+    assert list(stream) == list(map(str, range(600)))
+
+
+@pytest.mark.parametrize("backend", ["local", "inline"])
+async def test_a_long_task_gives_its_first_records_while_it_runs(tmp_path, backend):
+    def slow_until_seen(line):
+        if not (tmp_path / "seen").exists():
+            time.sleep(0.05)
+        return int(line)
+
+    (source := tmp_path / "numbers").write_text("".join(f"{n}\n" for n in range(20_000)))
+    found = []
+    async with aiomr.Pool(workers=1, backend=backend) as pool, asyncio.timeout(60):
+        async for number in pool.stream(Map(slow_until_seen), source, speculation=False):
+            found or (tmp_path / "seen").touch()
+            found.append(number)
+    assert found == list(range(20_000))
+
+
+def test_a_partition_is_given_before_the_later_ones_end(pool, tmp_path):
+    def waits(key, values):
+        while key and not (tmp_path / "seen").exists():
+            time.sleep(0.01)
+        yield key, sum(values)
+
+    job = Job(pairs, waits, partitioner=lambda key, _: key)
+    stream = pool.stream_sync(job, items([(1, 5), (0, 4)]), partitions=2, task_timeout=30, max_attempts=1)
+    assert next(stream) == (0, 4)
+    (tmp_path / "seen").touch()
+    assert list(stream) == [(1, 5)]
+
+
+def test_a_failure_is_raised_after_the_records_before_it():
+    found = []
+    with aiomr.Pool(workers=1) as pool, pytest.raises(aiomr.TaskFailed, match="ZeroDivisionError"):
+        found.extend(pool.stream_sync(Map(lambda n: 6 // n), items([1, 2, 3, 0, 6]), split_size=1))
+    assert found == [6, 3, 2]
+
+
+def test_versions_of_a_random_mapper_are_never_mixed():
+    job = Job(lambda _: [(random.random(), 1)], aiomr.Sum())
+    damage = faults.DamagedRun(task="map-0")  # in the last partition
+    with aiomr.Pool(workers=1) as pool, pytest.raises(aiomr.TaskFailed, match="had been streamed"):
+        list(pool.stream_sync(job, items(range(50)), partitions=2, faults=damage))
+
+
+async def test_a_slow_consumer_holds_an_endless_source_back_and_closing_cleans_up(tmp_path):
+    counter = itertools.count()
+    async with aiomr.Pool(workers=2, scratch=tmp_path) as pool:
+        async with aclosing(pool.stream(Map(abs), items(counter), split_size=10)) as stream:
+            assert await anext(stream) == 0
+            await asyncio.sleep(0.5)
+            assert next(counter) < 200
+        assert pool.status().jobs == []
+        assert [os.listdir(folder) for folder in tmp_path.iterdir()] == [[]]
+
+
+def test_a_dropped_stream_cancels_its_job(pool):
+    for _ in pool.stream_sync(Map(abs), items(itertools.count())):
+        break
+    eventually(lambda: not pool.status().jobs)
+
+
+def test_an_endless_stream_keeps_a_short_history_with_exact_counters(monkeypatch):
+    monkeypatch.setattr("aiomr.scheduler.delivery._KEPT_ATTEMPTS", 20)
+
+    def counted(number):
+        aiomr.increment("seen")
+        return 1 // (110 - number)
+
+    with aiomr.Pool(workers=1) as pool, pytest.raises(aiomr.TaskFailed) as raised:
+        list(pool.stream_sync(Map(counted), items(range(111)), split_size=1))
+    assert len(raised.value.history.attempts) < 45
+    assert raised.value.history.counters == {"seen": 110}
+
+
+def test_a_database_cursor_is_read_in_the_consumers_thread(pool):
+    with closing(sqlite3.connect(":memory:")) as database:
+        rows = database.execute(
+            "with recursive n(i) as (select 1 union select i + 1 from n limit 3000) select * from n"
+        )
+        assert list(pool.stream_sync(Map(sum), items(rows))) == list(range(1, 3001))
+
+
+def test_a_stream_takes_no_output(pool, tmp_path):
+    with pytest.raises(aiomr.UsageError, match="takes no output="):
+        next(pool.stream_sync(WORDCOUNT, items(["a"]), output=tmp_path / "out"))
