@@ -1,17 +1,24 @@
-"""A web service that counts the words of an upload, and streams its progress as server-sent events.
+"""A web service that runs a job on each upload, and answers with server-sent events.
 
     pip install "fastapi>=0.118" uvicorn aiofiles
     python examples/service.py [PORT]
+    curl --no-buffer --data-binary @README.md http://127.0.0.1:8000/lines
     curl --no-buffer --data-binary @README.md http://127.0.0.1:8000/words
+    curl http://127.0.0.1:8000/status
 
-The answer is some `progress` events, and then one `result` or `error`. All requests share one pool of warm
-workers. If the client leaves, its job is cancelled and its upload removed.
+`/lines` sends a `record` event for each line as soon as it is ready, and then `end`. `/words` sends `progress` events,
+and then the commonest words as a `result`. If a job fails, the last event is an `error`.
+
+All requests share one pool of warm workers. If a client leaves, its job is cancelled and its upload removed. On SIGTERM
+or Ctrl-C the service takes no more requests, and gives those that it has some time to finish.
 """
 
 import asyncio
 import json
+import logging
 import sys
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -20,12 +27,15 @@ import aiofiles
 import aiofiles.tempfile
 import uvicorn
 from fastapi import Depends, FastAPI, HTTPException, Request
-from fastapi.responses import StreamingResponse
+from fastapi.responses import JSONResponse, StreamingResponse
 from starlette.requests import ClientDisconnect
 
 import aiomr
 
 LARGEST_UPLOAD = 1 << 30
+DRAIN_SECONDS = 20
+
+logger = logging.getLogger("service")
 
 
 def words(line):
@@ -38,13 +48,18 @@ def by_count(pair):
     yield "commonest", (count, word)
 
 
-job = aiomr.Job(words, aiomr.Sum()) | aiomr.Job(by_count, aiomr.Top(20))
+def measure(line):
+    return {"words": len(line.split()), "characters": len(line)}
+
+
+words_job = aiomr.Job(words, aiomr.Sum()) | aiomr.Job(by_count, aiomr.Top(20))
+lines_job = aiomr.Map(measure)
 
 
 @asynccontextmanager
 async def lifespan(app):
-    async with aiomr.Pool() as pool:
-        yield {"pool": pool}
+    async with aiomr.Pool() as app.state.pool:
+        yield
 
 
 app = FastAPI(lifespan=lifespan)
@@ -65,8 +80,16 @@ async def upload(request: Request):
         yield path
 
 
-async def submitted(request: Request, path: Annotated[Path, Depends(upload)]):
-    running = request.state.pool.submit(job, path)
+# The jobs are dependencies too, so that each has stopped before its upload is removed.
+
+
+async def streamed(path: Annotated[Path, Depends(upload)]):
+    async with aclosing(app.state.pool.stream(lines_job, path, name="lines")) as records:
+        yield records
+
+
+async def submitted(path: Annotated[Path, Depends(upload)]):
+    running = app.state.pool.submit(words_job, path, name="words")
     try:
         yield running
     finally:
@@ -75,26 +98,75 @@ async def submitted(request: Request, path: Annotated[Path, Depends(upload)]):
             await (await running).close()
 
 
-def event(name, data):
-    return f"event: {name}\ndata: {json.dumps(data)}\n\n"
+def public_message(error):
+    """Say what went wrong. An error's own text names the server's files and quotes its code, so that is only logged."""
+    if isinstance(error, aiomr.PoolClosed):
+        return "the service is shutting down; try again"
+    logger.warning("a job failed", exc_info=error)
+    if isinstance(error, aiomr.TaskFailed) and error.place:
+        return f"the upload could not be processed at {error.place}"
+    return "the upload could not be processed"
 
 
-async def events(running):
-    async for progress in running.progress(interval=0.25):
-        yield event("progress", asdict(progress))
-    try:
-        result = await running
-    except aiomr.Error as error:
-        yield event("error", str(error))
-    else:
-        commonest = (await result.to_dict()).get("commonest", [])
-        yield event("result", {word: count for count, word in commonest})
+def respond(events):
+    """Make a response of (name, data) pairs. Its status has been sent by the time a job fails, so that is an event."""
+
+    def encode(name, data):
+        return f"event: {name}\ndata: {json.dumps(data)}\n\n"
+
+    async def body():
+        try:
+            async for name, data in events:
+                yield encode(name, data)
+        except aiomr.Error as error:
+            yield encode("error", public_message(error))
+
+    return StreamingResponse(body(), media_type="text/event-stream", headers={"Cache-Control": "no-cache"})
+
+
+@app.post("/lines")
+async def measure_lines(records: Annotated[AsyncIterator, Depends(streamed)]):
+    async def events():
+        async for record in records:
+            yield "record", record
+        yield "end", None
+
+    return respond(events())
 
 
 @app.post("/words")
 async def count_words(running: Annotated[aiomr.Running, Depends(submitted)]):
-    return StreamingResponse(events(running), media_type="text/event-stream", headers={"Cache-Control": "no-cache"})
+    async def events():
+        async for progress in running.progress(interval=0.25):
+            yield "progress", asdict(progress)
+        commonest = (await (await running).to_dict()).get("commonest", [])
+        yield "result", {word: count for count, word in commonest}
+
+    return respond(events())
+
+
+@app.get("/status")
+async def status():
+    return asdict(app.state.pool.status())
+
+
+@app.exception_handler(aiomr.PoolClosed)
+async def refuse(request, error):
+    return JSONResponse({"detail": public_message(error)}, 503)
+
+
+class Server(uvicorn.Server):
+    async def shutdown(self, sockets=None):
+        # uvicorn ends the lifespan only after the last response. Closing the pool meanwhile ends the responses of
+        # the jobs that take too long, and their clients are told why.
+        await asyncio.gather(app.state.pool.close(drain=DRAIN_SECONDS), super().shutdown(sockets))
+
+
+def server(port):
+    return Server(uvicorn.Config(app, "127.0.0.1", port, log_config=None, timeout_graceful_shutdown=DRAIN_SECONDS + 5))
 
 
 if __name__ == "__main__":
-    uvicorn.run(app, host="127.0.0.1", port=int(sys.argv[1]) if sys.argv[1:] else 8000)
+    logging.basicConfig(level=logging.INFO)
+    with suppress(KeyboardInterrupt):  # uvicorn raises the signal again once it has shut down
+        server(int(sys.argv[1]) if sys.argv[1:] else 8000).run()

@@ -73,5 +73,6 @@ def test_the_package_imports_each_dependency_and_no_other_library():
     assert imported_by("aiomr") - {"pandas", "polars"} | {"distributed"} == declared("avro", "dask", "lzo")
 
 
-def test_the_test_extra_lists_what_the_tests_import():
-    assert imported_by("tests") <= declared("avro", "dask", "lzo", "test")
+def test_the_test_extra_lists_what_the_tests_and_examples_import():
+    imported = imported_by("tests") | imported_by("examples")
+    assert imported - {"starlette"} <= declared("avro", "dask", "lzo", "test")  # FastAPI brings Starlette

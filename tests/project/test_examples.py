@@ -9,6 +9,7 @@ import re
 import statistics
 import subprocess
 import sys
+import time
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -243,6 +244,22 @@ def test_broadcast_join():
         ("SK", 7, -3, "Skylark"),
         ("ZZ", 1, 40, None),
     ]
+
+
+def test_the_api_is_called_again_after_a_failure():
+    words = ["a", "to", "café & tea!", ""]
+    assert printed_pairs("rate_limited_api", *words) == [(word, {"length": len(word)}) for word in words]
+
+
+def test_the_api_is_called_within_its_rate_however_short_the_tasks(pool, monkeypatch):
+    module, words = example("rate_limited_api"), ["a", "bb", "cc", "dd", "ee"]
+    monkeypatch.setattr(module, "RATE", 5)
+    with module.stand_in() as api:
+        began = time.monotonic()
+        answers = list(module.look_up(pool, api.url, words, split_size=1))
+    assert answers == [(word, {"length": len(word)}) for word in words]
+    # A busy machine can only make a call later.
+    assert all(number <= (at - began) * module.RATE for number, at in enumerate(api.times, 1))
 
 
 def exact_ranks(lines):
