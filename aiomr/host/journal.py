@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import traceback
 
 from aiomr.errors import printable
 from aiomr.history import Attempt
@@ -22,7 +23,13 @@ def log(level: int, job: str | None, message: str) -> None:
     """Log one line, with the job's name in front of it and in the record's attribute `job`."""
     if logger.isEnabledFor(level):
         line = printable(message if job is None else f"{job}: {message}").replace("\n", r"\n")
-        logger.log(level, "%s", line, extra={"job": job})
+        try:
+            logger.log(level, "%s", line, extra={"job": job})
+        except Exception:
+            # A filter may want a context variable that an idle worker's loss has no value for. Raising would stop
+            # the scheduler halfway through an event, so do as `logging` does when a handler fails.
+            if logging.raiseExceptions:
+                traceback.print_exc()
 
 
 def log_launch(job: str, attempt: Attempt) -> None:

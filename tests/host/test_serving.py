@@ -1,6 +1,7 @@
 """What a service needs of a pool: asyncio's conventions, sharing, closing, status and logs."""
 
 import asyncio
+import contextvars
 import dataclasses
 import json
 import logging
@@ -133,6 +134,20 @@ def test_the_logger_tells_each_jobs_story(pool, caplog):
     assert lines[0] == ("INFO", r"100%\nmine: it has started") and lines[-1][1].endswith("it succeeded")
     for level, words in [("WARNING", "SIGKILL"), ("WARNING", "map-0 is retried"), ("INFO", "map-1 gets a backup")]:
         assert any(level == each and words in line for each, line in lines)
+
+
+def test_each_line_is_logged_in_the_context_of_its_jobs_caller(pool, caplog, monkeypatch, capsys):
+    request, seen = contextvars.ContextVar("request"), []
+
+    def run(name):
+        request.set(name) if name else None
+        return list(pool.run_sync(Map(abs), items([-1]), faults=faults.Crash(task="map-0"), name=name))
+
+    monkeypatch.setattr(logging.getLogger("aiomr"), "filters", [lambda line: seen.append((line.job, request.get()))])
+    with caplog.at_level(logging.INFO, "aiomr"):
+        assert [contextvars.Context().run(run, name) for name in ("a", "b", None)] == [[1]] * 3
+    assert set(seen) == {("a", "a"), ("b", "b")}
+    assert "LookupError" in capsys.readouterr().err  # from the filter, which did the last job no harm
 
 
 def test_the_logger_is_silent_unless_logging_is_set_up(tmp_path):
