@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import reprlib
 import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from types import FrameType
 from typing import Any
+
+PACKAGE = os.path.dirname(__file__) + os.sep
 
 
 class Error(Exception):
@@ -46,6 +52,10 @@ class TaskFailed(Error):
 
     `path`, `place` (such as "line 12") and `record` locate a mapper's failure, and `key` a reducer's.
     `record` and `key` are shortened reprs. `step` names the step that failed, if it was one.
+
+    `full_record` and `full_key` are the objects themselves, and for a batch function `full_record` is the batch. From
+    a worker process they are copies, or None if they take more than 1 MiB to pickle. With `backend="inline"` there is
+    no such limit, and this error's traceback ends in the function that failed, for `pdb.post_mortem` and `%debug`.
     """
 
     task: str | None = None
@@ -54,6 +64,8 @@ class TaskFailed(Error):
     record: str | None = None
     key: str | None = None
     step: str | None = None
+    full_record: Any = None
+    full_key: Any = None
 
 
 class CorruptRun(Error):
@@ -86,6 +98,17 @@ def as_exception(raised: BaseException, what: str) -> Exception:
     error = Error(f"{what} raised {raised!r}")
     error.__cause__ = raised
     return error
+
+
+def clear_own_frames(frames: Iterable[FrameType]) -> None:
+    """Drop the variables of those frames that are aiomr's and have finished. The user's stay, for a debugger.
+
+    They hold open files and buffers, and often an exception that leads back to them, which would make a cycle.
+    """
+    for frame in frames:
+        if frame.f_code.co_filename.startswith(PACKAGE):
+            with suppress(RuntimeError):  # it is still running
+                frame.clear()
 
 
 _SHORT = reprlib.Repr()

@@ -196,6 +196,13 @@ class RunSettings(_Settings):
     max_workers: int | None = _setting(
         None, POSITIVE_COUNT, "The most workers that the job may use at once.", unset="all of them", has_flag=False
     )
+    memory_limit: int | None = _setting(
+        None,
+        parse_size,
+        "The resident size at which a worker is killed and the job fails, as in 2GiB.",
+        unset="no limit",
+        metavar="SIZE",
+    )
     faults: tuple[Fault, ...] = _setting((), _faults, "Faults to inject, from aiomr.faults.", has_flag=False)
     progress: bool | Callable[[Progress], object] = _setting(
         False, _progress, "True shows a bar. A function gets a Progress ten times a second.", has_flag=False
@@ -254,6 +261,7 @@ class RunOptions(TypedDict, total=False):
     name: str | None
     priority: float
     max_workers: int | None
+    memory_limit: int | str | None
     faults: Fault | Sequence[Fault] | None
     progress: bool | Callable[[Progress], object] | None
 

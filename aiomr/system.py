@@ -16,6 +16,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _MOUNTS = Path("/proc/self/mountinfo")
+_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 _AT_FDCWD = -100
 _RENAME_NOREPLACE = 1
 _RENAME_EXCHANGE = 2
@@ -179,6 +180,63 @@ def is_handicapped(pid: int) -> bool:
                 or Path(f"/proc/{pid}/cgroup").read_bytes() != Path("/proc/self/cgroup").read_bytes()
             )
     return False
+
+
+def resident_size(pid: int) -> int:
+    """Return how many bytes of a process are in memory, or 0 if it has gone."""
+    if sys.platform == "linux":
+        with suppress(OSError, IndexError):
+            return int(_read(f"/proc/{pid}/statm").split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        return 0
+    import psutil
+
+    with suppress(psutil.Error):
+        return int(psutil.Process(pid).memory_info().rss)
+    return 0
+
+
+def private_size(pid: int) -> int:
+    """Return how many of those bytes it shares with no other process. This is much slower to find out."""
+    import psutil
+
+    try:
+        process = psutil.Process(pid)
+        # Between vfork and exec, a child has its parent's very address space, and would be charged for all of it.
+        # If it has since called exec, the later look sees the new program, so the order of these matters.
+        if _is_in_vfork(parent := process.ppid()) and process.memory_info() == psutil.Process(parent).memory_info():
+            return 0
+        return int(process.memory_full_info().uss)
+    except psutil.Error:
+        return resident_size(pid)
+
+
+def _is_in_vfork(pid: int) -> bool:
+    """Whether a thread of the process may be waiting in vfork, which is a sleep that no signal interrupts."""
+    with suppress(OSError, IndexError):
+        threads = os.listdir(f"/proc/{pid}/task")
+        return any(_read(f"/proc/{pid}/task/{each}/stat").rpartition(b")")[2].split()[0] == b"D" for each in threads)
+    return False
+
+
+def descendants(pid: int) -> list[int]:
+    """Return the children of a process, their children, and so on."""
+    if not _LISTS_CHILDREN:
+        import psutil
+
+        with suppress(psutil.Error):
+            return [child.pid for child in psutil.Process(pid).children(recursive=True)]
+        return []
+    found = [pid]
+    for parent in found:
+        with suppress(OSError):
+            for thread in os.listdir(f"/proc/{parent}/task"):
+                found += map(int, _read(f"/proc/{parent}/task/{thread}/children").split())
+    return found[1:]
+
+
+def _read(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.readall()
 
 
 def describe_exit(status: int) -> str:

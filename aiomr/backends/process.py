@@ -11,10 +11,12 @@ from contextlib import ExitStack, suppress
 
 from aiomr import system
 from aiomr.backends.delays import DelayMonitor
+from aiomr.backends.memory import MemoryMonitor
 from aiomr.backends.pipes import Pipes
 from aiomr.backends.starting import Started, Starter, until_exit
 from aiomr.scheduler.events import Failed, Succeeded, WorkerLost, WorkerReady
 from aiomr.worker import protocol
+from aiomr.worker.notes import read_note
 
 _LEAST_START_SECONDS = 60
 
@@ -32,14 +34,28 @@ class WorkerProcess:
         self._unframer = protocol.Unframer()
         self._is_ready = False
         self._monitor: DelayMonitor | None = None  # while it has an attempt
+        self._memory: MemoryMonitor | None = None  # once it is ready
+        self._noted_in: str | None = None  # the folder of its attempt, if that keeps a note
+        self._passed_limit = False
+        self._held: list[protocol.Request] = []  # for the process that is taking this one's place
+        self._is_replaced = False
         self._host = os.getpid()
         self._heard = time.monotonic()
         self.ended = asyncio.create_task(self._live())
 
     def send(self, request: protocol.Request) -> None:
-        if self._pipes and self._process:
+        if self._held:
+            self._held.append(request)
+        elif self._pipes and self._process:
             self._heard = time.monotonic()
             if isinstance(request, protocol.Assignment):
+                watch = request.watch
+                if self._memory and not self._memory.start(request.job, watch.memory_limit if watch else None):
+                    # Only a new process is sure to be rid of what other jobs left. The scheduler need not know.
+                    self._held, self._is_replaced = [request], True
+                    self._kill_group()
+                    return
+                self._noted_in = request.folder if watch else None
                 self._monitor = DelayMonitor(request.attempt, self._process.pid, self._heard)
             self._pipes.write(protocol.frame(request))
 
@@ -64,10 +80,28 @@ class WorkerProcess:
     def _on_data(self, data: bytes) -> None:
         self._heard = time.monotonic()
         for reply in self._unframer.feed(data):
-            self._is_ready |= isinstance(reply, WorkerReady)
-            if isinstance(reply, Succeeded | Failed):
-                self._monitor = None
+            if self._passed_limit:  # a late success would have the dying worker given another job's attempt
+                return
+            if isinstance(reply, WorkerReady) and self._process:
+                self._is_ready, self._memory = True, MemoryMonitor(self._process.pid, self._on_excess)
+                if held := self._held:
+                    self._held = []
+                    for request in held:
+                        self.send(request)
+                    continue
+            elif isinstance(reply, Succeeded | Failed):
+                self._end_attempt()
+                self._noted_in = None
             self._listener(reply)
+
+    def _end_attempt(self) -> None:
+        self._monitor = None
+        if self._memory:
+            self._memory.stop()
+
+    def _on_excess(self) -> None:
+        self._passed_limit = True
+        self.kill("passed memory_limit, and was killed")
 
     def _kill_group(self) -> None:
         if self._process and os.getpid() == self._host:
@@ -77,10 +111,14 @@ class WorkerProcess:
     async def _live(self) -> None:
         try:
             status = await self._run()
+            while self._is_replaced and not self.kill_reason:
+                self._is_replaced, self._is_ready, self._unframer = False, False, protocol.Unframer()
+                status = await self._run()
             reason = self.kill_reason or ("ended" if status is None else system.describe_exit(status))
         except OSError as error:
             reason = self.kill_reason or f"could not be run ({error})"
-        self._listener(WorkerLost(self._worker, reason))
+        record, where = read_note(self._noted_in, to_skip=not self._passed_limit) if self._noted_in else (None, None)
+        self._listener(WorkerLost(self._worker, reason, record, where, self._passed_limit))
 
     async def _run(self) -> int | None:
         with ExitStack() as ours:
@@ -98,7 +136,8 @@ class WorkerProcess:
                 await until_exit(process.pid)
             finally:
                 self._kill_group()  # its children too, and before its id can be given to another process
-                self._process = self._pipes = None
+                self._end_attempt()
+                self._process = self._pipes = self._memory = None
                 status = await self._starter.reap(process)
         return status
 

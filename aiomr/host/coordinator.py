@@ -37,7 +37,6 @@ class JobLink(Protocol):
     name: str
 
     def assignment_for(self, launch: e.Launch) -> Assignment: ...
-    def explain(self, lost: e.WorkerLost, attempt: int) -> e.WorkerLost: ...
     def commit(self, commit: e.Commit) -> None: ...
     def deliver(self, committed: e.Committed) -> None: ...
     def discard(self, instruction: e.Discard) -> None: ...
@@ -135,8 +134,6 @@ class Coordinator:
             self._log(event)
         elif not self._is_closed and not self.is_forked:
             try:
-                if isinstance(event, e.WorkerLost) and (watched := self.scheduler.watched_on(event.worker)):
-                    event = self.jobs[watched[0]].explain(event, watched[1])
                 if isinstance(event, e.WorkerLost) and event.worker in self.scheduler.fleet.node_of:
                     self._log_loss(event)
                 for instruction in self.scheduler.step(event, time.monotonic()):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import linecache
 import pickle
 import textwrap
-from contextlib import suppress
+from types import TracebackType
+from typing import Any
 
-from aiomr.errors import Error, TaskFailed, UsageError, WorkerError, printable
+from aiomr.errors import PACKAGE, Error, TaskFailed, UsageError, WorkerError, printable
 from aiomr.scheduler.events import JobFailed
 from aiomr.worker.protocol import Failure
 
@@ -38,10 +40,32 @@ def error_for(failed: JobFailed, job: str | None, *, has_output: bool, is_inline
     error = TaskFailed(printable("\n".join([*lines, " ".join(advice)]).rstrip()))
     error.task, error.path, error.place = failed.task, failure.path, failure.place
     error.record, error.key, error.step = failure.record, failure.key, failure.step
-    if failure.exception:
-        with suppress(BaseException):  # it pickled, but does not load here; the message has its text and traceback
-            error.__cause__ = pickle.loads(failure.exception)
+    load = (lambda itself: itself) if is_inline else _loaded
+    error.full_record, error.full_key = (load(failure.whole) if shown else None for shown in (error.record, error.key))
+    if (cause := load(failure.exception)) is not None:
+        error.__cause__ = cause
+        if is_inline:  # a debugger opens at the innermost frame of the error that it is given
+            error.__traceback__ = _users_part(cause.__traceback__)
+    failure.exception = failure.whole = None  # so that they last only as long as the error
     return error
+
+
+def _loaded(pickled: bytes | None) -> Any:
+    with contextlib.suppress(BaseException):  # it pickled, but does not load here; the message has its text
+        return pickle.loads(pickled) if pickled else None
+    return None
+
+
+def _users_part(trace: TracebackType | None) -> TracebackType | None:
+    """Copy a traceback without aiomr's own frames."""
+    entries, copy = [], None
+    while trace:
+        entries.append(trace)
+        trace = trace.tb_next
+    for entry in reversed(entries):
+        if not entry.tb_frame.f_code.co_filename.startswith((PACKAGE, contextlib.__file__)):
+            copy = TracebackType(copy, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return copy
 
 
 def _frame(file: str, number: int, function: str, source: str) -> str:

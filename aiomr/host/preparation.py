@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from aiomr import codecs
 from aiomr.columns.inlining import unbound
+from aiomr.errors import UsageError
 from aiomr.formats.base import Form, Format, Source
 from aiomr.formats.limited import LimitedSource
 from aiomr.formats.memory.stored import StoredPairs
@@ -16,6 +17,8 @@ from aiomr.settings import PoolSettings, RunSettings
 from aiomr.shipping.shipper import Packed, ship, ship_within_host
 from aiomr.steps import FusedJob, Step
 from aiomr.worker.protocol import Plan
+
+_BARE_WORKER = 128 << 20  # bytes
 
 
 @dataclass
@@ -34,6 +37,7 @@ def prepare(
     jobs: list[FusedJob], sources: list[Source], settings: RunSettings, pool: PoolSettings, *, is_awaited: bool
 ) -> list[Prepared]:
     """Pickle each job of a pipeline. If the caller waits for it (`is_awaited`), an inline job shares its globals."""
+    _check_memory_limit(jobs, settings.memory_limit, pool)
     prepared: list[Prepared] = []
     readers = [source.reader() for source in sources]
     needs = [need for source in sources for need in source.needs()]
@@ -57,6 +61,21 @@ def prepare(
         prepared.append(Prepared(job, label, own, output, code))
         readers, needs = [StoredPairs()], [*code.classes]  # its pairs may be instances of any of these
     return prepared
+
+
+def _check_memory_limit(jobs: list[FusedJob], limit: int | None, pool: PoolSettings) -> None:
+    if limit is None:
+        return
+    if pool.backend == "inline":
+        raise UsageError('memory_limit= needs a worker process to kill, and backend="inline" has none. Drop either one')
+    shuffles = any(each.job.reducer is not None for each in jobs)
+    if limit < (least := _BARE_WORKER + pool.worker_memory * shuffles):
+        needs, remedy = f"{_BARE_WORKER >> 20}MiB for Python and its libraries", f"{-(-least >> 20)}MiB or more"
+        if shuffles:
+            needs += f", and {pool.worker_memory / 2**20:g}MiB for its shuffle"
+            remedy += ", or lower worker_memory="
+        given = f"{limit / 2**20:g}MiB" if limit >> 20 else f"{limit} bytes"
+        raise UsageError(f"a memory_limit of {given} is too low: a worker may need {needs}. Give {remedy}")
 
 
 def limited(sources: list[Source], job: FusedJob) -> list[Source]:

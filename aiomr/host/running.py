@@ -7,12 +7,13 @@ import inspect
 import logging
 import os
 import time
+import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
-from aiomr.errors import Error, UsageError, as_exception, brief
+from aiomr.errors import Error, TaskFailed, UsageError, as_exception, brief, clear_own_frames
 from aiomr.formats.base import Format, Source
 from aiomr.formats.sources import SourceLike, as_source
 from aiomr.history import History, Progress
@@ -126,7 +127,9 @@ class Running(asyncio.Future[Result]):
 
     def _note_end(self, task: asyncio.Task[Result]) -> None:
         if not task.cancelled():
-            self.set_exception(error) if (error := task.exception()) else self.set_result(task.result())
+            if isinstance(error := task.exception(), TaskFailed):
+                clear_own_frames(frame for frame, _ in traceback.walk_tb(error.__traceback__))
+            self.set_exception(error) if error else self.set_result(task.result())
             ending = f"failed: {self.history.error or error}" if error else "succeeded"
         else:
             self.history.state, ending = "cancelled", "was cancelled"  # perhaps before the scheduler had heard of it

@@ -55,6 +55,7 @@ class VariedOptions(TypedDict, total=False):
     name: Varied[str | None]
     priority: Varied[float]
     max_workers: Varied[int | None]
+    memory_limit: Varied[int | str | None]
     faults: Varied[Fault | Sequence[Fault] | None]
     progress: Varied[bool | Callable[[Progress], object] | None]
     workers: Varied[int | None]

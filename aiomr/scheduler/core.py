@@ -99,11 +99,6 @@ class Scheduler:
         """Return how far a job has got, or None if it is not running."""
         return self.jobs[job].progress(now) if job in self.jobs else None
 
-    def watched_on(self, worker: int) -> tuple[int, int] | None:
-        """Return the job and the attempt that a worker is running, if that attempt may be noting its records."""
-        running = self._ledger.running_on.get(worker)
-        return (running.job.spec.job, running.attempt.id) if running and running.task.deaths else None
-
     def job_on(self, worker: int) -> int | None:
         running = self._ledger.running_on.get(worker)
         return running.job.spec.job if running else None

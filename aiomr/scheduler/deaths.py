@@ -1,4 +1,4 @@
-"""Decide which records of a map task kill their workers."""
+"""Decide which records of a task kill their workers."""
 
 from __future__ import annotations
 
@@ -13,9 +13,11 @@ class Deaths:
     def __init__(self) -> None:
         self.killers: dict[int, str] = {}
         self._on_record = Counter[int]()
+        # Once a worker has passed the memory limit, the job will fail, and waits only to learn what this record is.
+        self.over_limit: int | None = None
 
-    def watch(self) -> Watch:
-        return Watch(list(self._on_record), dict(self.killers))
+    def watch(self, memory_limit: int | None) -> Watch:
+        return Watch(list(self._on_record), dict(self.killers), memory_limit, self.over_limit)
 
     def blames(self, record: int) -> bool:
         """Count a death on a record, and return whether that record is now to blame."""

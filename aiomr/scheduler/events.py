@@ -37,6 +37,7 @@ class WorkerLost:
     reason: str  # such as "exited with status 3"
     record: int | None = None  # the record that user code was working on, if its attempt had a `Watch`
     detail: Any = None  # where that record is, if it was a suspect; the scheduler only hands it on
+    passed_limit: bool = False  # it was killed for passing its job's `memory_limit`
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +56,7 @@ class JobSubmitted:
     is_streamed: bool = False  # whether its output is wanted task by task, through `Deliver`
     priority: float = 0
     max_workers: float = math.inf
+    memory_limit: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,13 +185,16 @@ class Committed:
 
 @dataclass(frozen=True, slots=True)
 class Watch:
-    """Tells a map attempt to note each record before user code gets it, because a worker has died on its task.
+    """Tells an attempt to note each record before user code gets it, because its worker may be killed there.
 
+    That is so once a worker has died on a map task, and for every attempt of a job that has a memory limit.
     Records are numbered from the start of the task's range, which no split moves.
     """
 
     suspects: list[int]  # a worker has died on each of these
     killers: dict[int, str]  # the records to skip, each with what it did to its workers
+    memory_limit: int | None = None
+    wanted: int | None = None  # if set, the attempt calls no user code, and only fails with this record's place
 
 
 @dataclass(frozen=True, slots=True)

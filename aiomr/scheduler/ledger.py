@@ -6,6 +6,7 @@ from itertools import count
 
 from aiomr.history import Attempt, Origin, Outcome, State
 from aiomr.scheduler import events as e
+from aiomr.scheduler.deaths import Deaths
 from aiomr.scheduler.fleet import Fleet, NodeState
 from aiomr.scheduler.pace import Pace
 from aiomr.scheduler.state import AttemptState, JobState, TaskState
@@ -51,7 +52,8 @@ class Ledger:
         task.stage.running[task.name] = task
         self.active[attempt.id] = self.running_on[worker] = job.active[attempt.id] = running
         inputs = job.reduce_inputs() if kind == "reduce" else [each.output for each in task.members if each.output]
-        watch = task.deaths.watch() if task.deaths else None
+        limit = job.spec.memory_limit
+        watch = (task.deaths or Deaths()).watch(limit) if task.deaths or limit else None
         self.instruct(e.Launch(job.spec.job, attempt, task.index, inputs, watch, task.low, task.high, task.divisible))
 
     def note_progress(self, running: AttemptState, done: float) -> None:

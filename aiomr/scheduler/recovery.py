@@ -49,7 +49,7 @@ class Recovery:
         for task in others:
             job.remove_task(task)
         whole.end, whole.high, whole.weight, whole.divisible, whole.winner = 0, None, 1, False, None
-        whole.is_last = True
+        whole.is_last, whole.deaths = True, None  # its keys are numbered anew
         self._retry(job, whole, why)
 
     def worker_lost(self, event: e.WorkerLost) -> None:
@@ -59,17 +59,39 @@ class Recovery:
         if running:
             self._ledger.end(running, "failed", error)
         self._fleet.forget(worker, self._ledger.now, reason)
-        if running:
+        if running and event.passed_limit:
+            self._passed_limit(running.job, running.task, event.record)
+        elif running:
             self._count_death(running, event, error)
         if node.is_broken:
             self._check_workers()
+
+    def _passed_limit(self, job: JobState, task: TaskState, record: int | None) -> None:
+        """Fail a job whose worker has passed its memory limit, but first have an attempt look up the record.
+
+        The record is never skipped. It may only have been the last straw, and then dropping it would be wrong.
+        """
+        deaths = task.deaths = task.deaths or Deaths()
+        if record is None or deaths.over_limit is not None:
+            self._fail_over_limit(job, task, None)
+            return
+        deaths.over_limit = record
+        for rival in list(task.active):
+            self._ledger.kill(rival, "cancelled", "another attempt passed memory_limit")
+        self._retry(job, task, "its worker passed memory_limit, so the input is read again only to name the record")
+
+    def _fail_over_limit(self, job: JobState, task: TaskState, detail: object) -> None:
+        limit = f"{(job.spec.memory_limit or 0) / 2**20:g}MiB"
+        summary = f"{task.name} failed: its worker passed the memory_limit of {limit}, and was killed"
+        self._ledger.fail(job, f"{summary}. Make the job hold less at once, or raise memory_limit", task, detail)
 
     def _count_death(self, running: AttemptState, event: e.WorkerLost, error: str) -> None:
         """Retry a task whose worker has died, without the record that is to blame if that may be skipped."""
         job, task, record, detail = running.job, running.task, event.record, None
         if task.stage.kind == "map":
+            record = record if task.deaths else None  # so that a memory limit does not change how deaths count
             deaths = task.deaths = task.deaths or Deaths()
-            if record is not None and deaths.blames(record):
+            if record is not None and deaths.over_limit is None and deaths.blames(record):
                 limit = job.spec.most_skipped
                 if record in deaths.killers or job.skipped + len(deaths.killers) < limit:
                     task.failures -= deaths.skip(record, error)
@@ -176,7 +198,9 @@ class Recovery:
     def _count_failure(self, job: JobState, task: TaskState, event: e.Failed) -> None:
         """Retry a task that has failed, or fail its job if another attempt cannot help or is not allowed."""
         task.failures += 1
-        if event.fatal:
+        if task.deaths and task.deaths.over_limit is not None:
+            self._fail_over_limit(job, task, event.detail)
+        elif event.fatal:
             self._ledger.fail(job, f"{task.name} failed: {event.error}", task, event.detail)
         elif event.signature in task.signatures:
             self._ledger.fail(job, f"{task.name} failed twice in the same place: {event.error}", task, event.detail)

@@ -85,12 +85,25 @@ class WorkerAttempt:
     def done(self) -> float:
         return self._cursor.done
 
+    @property
+    def only_locates(self) -> bool:
+        """Whether its job has failed already, and it runs only to say on which record."""
+        return self.assignment.watch is not None and self.assignment.watch.wanted is not None
+
+    def start_note(self, *, can_skip: bool = False) -> Note | None:
+        """Start noting records, if that is wanted. Those that cannot be skipped matter only under a memory limit."""
+        if (watch := self.assignment.watch) and (can_skip or watch.memory_limit):
+            self.note = Note(self.assignment.folder, watch, can_skip=can_skip)
+        return self.note
+
     def progress(self) -> Progressed:
         ticks = self.metrics.pulse()
         return Progressed(self.assignment.attempt, self.done, self.size, ticks, self.cpu_seconds, self.setup_seconds)
 
     def propose(self, end: int) -> None:
-        if self.on_proposal:
+        if self.only_locates:
+            self.send(SplitAnswered(self.assignment.attempt, None))
+        elif self.on_proposal:
             self.on_proposal(end)
         elif self.assignment.kind == "map":
             self.proposal = end
@@ -137,7 +150,7 @@ class WorkerAttempt:
             self._injector.inject(1.0)
             self._injector.spoil(runs)
 
-    def skip(self, skipped: Skipped, cause: BaseException, step: str | None = None) -> None:
+    def skip(self, skipped: Skipped, cause: BaseException, step: str | None = None, whole: object = None) -> None:
         """Pass over a bad record, or fail if no more may be."""
         limit = self.plan.most_skipped
         if shortage := shortage_in(cause):  # the machine is at fault, and another would have kept the record
@@ -147,7 +160,7 @@ class WorkerAttempt:
             return
         elif limit:
             cause = InputError(f"more than skip_bad_records={limit} records were bad: {skipped.error}")
-        raise Blamed(cause, path=skipped.path, place=skipped.place, record=skipped.record, step=step)
+        raise Blamed(cause, path=skipped.path, place=skipped.place, record=skipped.record, step=step, whole=whole)
 
     def timed(self, phase: str, steps: Iterable[T]) -> Iterator[T]:
         """Charge the time that `steps` takes to produce each item to `phase`."""

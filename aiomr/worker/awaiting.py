@@ -15,6 +15,7 @@ from typing import Any, Self
 
 from aiomr.errors import UsageError
 from aiomr.worker.cursor import Cursor
+from aiomr.worker.notes import Note
 from aiomr.worker.spool import Spool, Spooler
 
 _CALLS_AHEAD = 32  # times the concurrency: how far the others may run ahead of one slow call
@@ -66,6 +67,7 @@ class Awaiter:
         cursor: Cursor,
         checked: Callable[[Any], Iterable[Any]],
         on_error: Callable[[Exception], None] | None,
+        note: Note | None = None,
     ) -> Iterator[Spool]:
         """Call `function` on each of `arguments`, and yield the pairs of each call in order.
 
@@ -124,7 +126,7 @@ class Awaiter:
                 if not lanes_left and not self._is_closing:
                     loop.stop()
 
-        lanes = [loop.create_task(lane()) for _ in range(self._concurrency)]
+        lanes = [loop.create_task(note.following(lane()) if note else lane()) for _ in range(self._concurrency)]
         while lanes_left:
             loop.run_forever()
             while calls and (calls[0].is_done or not on_error):
@@ -132,8 +134,10 @@ class Awaiter:
                 cursor.blamed = call.index
                 if isinstance(call.error, Exception) and on_error and not isinstance(call.error, UsageError):
                     on_error(call.error)
-                elif call.error:
-                    raise call.error
+                elif error := call.error:
+                    for each in calls:
+                        each.error = None  # its traceback leads back to `calls`
+                    raise error
                 else:
                     yield call.pairs
                 call.pairs.release()

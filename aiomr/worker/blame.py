@@ -5,15 +5,17 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import sys
 import traceback
 from collections.abc import Callable
+from types import FrameType
+from typing import Any
 
-from aiomr.errors import CorruptRun, InputError, OutputError, UsageError
+from aiomr.errors import PACKAGE, CorruptRun, InputError, OutputError, UsageError, brief
 from aiomr.scheduler.events import Failed
 from aiomr.shipping import ValuePickler
 from aiomr.worker.protocol import Assignment, Failure
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _NO_FILES = (errno.EMFILE, errno.ENFILE)
 _LONGEST_MESSAGE = 8000
@@ -26,18 +28,33 @@ class Blamed(BaseException):
     It is a BaseException, so that user code which catches Exception around its values cannot swallow it.
     """
 
-    def __init__(self, error: BaseException, **where: str | None) -> None:
+    def __init__(self, error: BaseException, **where: Any) -> None:
         self.error = error
         self.where = where
+
+
+class Found(Blamed):
+    """Ends an attempt that ran only to find where a record is."""
+
+    def __init__(self, **where: Any) -> None:
+        super().__init__(LookupError("it ran only to name the record"), **where)
+
+
+def about_key(key: object) -> dict[str, Any]:
+    return {"key": brief(key), "whole": key}
+
+
+def without_whole(where: dict[str, Any]) -> dict[str, Any]:
+    return {name: fact for name, fact in where.items() if name != "whole"}
 
 
 class blaming:
     """A context manager that wraps an exception in `Blamed`, with the place that `locate()` returns.
 
-    That place is a dict with some of the keys path, place, record and key.
+    That place is a dict with some of the keys path, place, record and key, and under "whole" the record or key itself.
     """
 
-    def __init__(self, locate: Callable[[], dict[str, str | None]]) -> None:
+    def __init__(self, locate: Callable[[], dict[str, Any]]) -> None:
         self._locate = locate
 
     def __enter__(self) -> None:
@@ -99,6 +116,10 @@ def describe(raised: BaseException, assignment: Assignment, cpu_seconds: float) 
     error, where = (raised.error, raised.where) if isinstance(raised, Blamed) else (raised, {})
     if isinstance(error, MustBeWhole):
         return Failed(assignment.attempt, str(error), cpu_seconds=cpu_seconds, must_be_whole=True)
+    whole, where = where.get("whole"), without_whole(where)
+    if isinstance(raised, Found):
+        failure = Failure(whole=_pickled(whole), **where)
+        return Failed(assignment.attempt, str(error), detail=failure, cpu_seconds=cpu_seconds)
     summary = summarize(error)
     if isinstance(error, CorruptRun):
         for source in assignment.inputs:
@@ -110,22 +131,42 @@ def describe(raised: BaseException, assignment: Assignment, cpu_seconds: float) 
     frames = [
         [frame.filename, frame.lineno, frame.name, frame.line]
         for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith((_PACKAGE, contextlib.__file__))
+        if not frame.filename.startswith((PACKAGE, contextlib.__file__))
     ]
     is_own = not where and (isinstance(raised, Blamed) or not frames)
     if not fatal and (shortage_in(error) is error or (is_own and isinstance(error, OSError))):
         summary, fatal = _explain_trouble(error, assignment), getattr(error, "errno", None) in _NO_SPACE
     signature = f"{type(error).__qualname__} {where}" if where.get("record") or where.get("key") else None
-    failure = Failure(frames=frames[-30:], exception=_pickled(error), **where)
+    failure = Failure(frames=frames[-30:], exception=error, whole=whole, **where)
+    if isinstance(assignment.submission, str):  # so this is a worker process
+        failure.exception, failure.whole = _pickled_with_traceback(error), _pickled(whole)
     return Failed(assignment.attempt, summary, signature, fatal, None, failure, cpu_seconds)
 
 
-def _pickled(error: BaseException) -> bytes | None:
+def frames_behind(error: BaseException) -> set[FrameType]:
+    """Return the frames that an exception keeps alive: those of its traceback and its causes', and their callers."""
+    errors, frames = [error], set[FrameType]()
+    for each in errors:
+        linked = [each.__cause__, each.__context__, *(each.exceptions if isinstance(each, ExceptionGroup) else ())]
+        errors += [other for other in linked if other is not None and not any(other is seen for seen in errors)]
+        frame: FrameType | None
+        for frame, _ in traceback.walk_tb(each.__traceback__):
+            while frame and frame not in frames:
+                frames.add(frame)
+                frame = frame.f_back
+    return frames
+
+
+def _pickled_with_traceback(error: BaseException) -> bytes | None:
     with contextlib.suppress(Exception):  # the import fails if the task has used up its open files
         import tblib.pickling_support
 
         tblib.pickling_support.install(error)
+    return _pickled(error)
+
+
+def _pickled(value: object) -> bytes | None:
     with contextlib.suppress(Exception):  # the summary and the frames say enough on their own
-        if len(pickled := ValuePickler()(error)) <= _LARGEST_PICKLE:
+        if sys.getsizeof(value) <= _LARGEST_PICKLE and len(pickled := ValuePickler()(value)) <= _LARGEST_PICKLE:
             return pickled
     return None

@@ -19,6 +19,7 @@ from aiomr.formats.base import Pairs
 from aiomr.job import hook_of, is_async
 from aiomr.worker.attempt import WorkerAttempt
 from aiomr.worker.cursor import Cursor
+from aiomr.worker.notes import Note
 from aiomr.worker.spool import Spool, Spooler
 
 if TYPE_CHECKING:
@@ -63,6 +64,7 @@ class Caller(ExitStack):
         self._concurrency, self._sources = attempt.plan.concurrency, attempt.plan.source_texts
         self._spooler = self.enter_context(Spooler(attempt.assignment.folder))
         self._awaiter: Awaiter | None = None
+        self.note: Note | None = None  # if the attempt notes the records that this caller gets
         self._attempt, self._metrics = attempt, attempt.metrics
         self._metrics.watch("waiting pairs", lambda: (self._spooler.room, self._awaiter and self._awaiter.calls_ended))
         self.function = quickest(function)
@@ -87,7 +89,7 @@ class Caller(ExitStack):
 
     def hook(self, name: str, owner: Any = None) -> Any:
         """Call `setup` or `finish`, if the function, or else `owner`, has it."""
-        if (method := hook_of(self._owner if owner is None else owner, name)) is None:
+        if (method := hook_of(self._owner if owner is None else owner, name)) is None or self._attempt.only_locates:
             return None
         began = time.monotonic()
         returned = self.awaiter.one(method()) if is_async(method) else method()
@@ -142,7 +144,7 @@ class Caller(ExitStack):
         """Yield all that the calls yield, one item at a time."""
         outputs: Iterator[Iterable[Any]]
         if self.is_async:
-            outputs = self.awaiter.in_order(self.function, zip(*arguments), cursor, self.checked, on_error)
+            outputs = self.awaiter.in_order(self.function, zip(*arguments), cursor, self.checked, on_error, self.note)
         elif on_error:
             outputs = self._all_or_nothing(zip(*arguments), on_error)
         elif self._is_generator:

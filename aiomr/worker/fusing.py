@@ -144,6 +144,6 @@ class StepsCaller(Caller):
         (records,) = arguments
         each: Iterator[Iterable[Any]] = zip(records)  # all that one record has become so far
         if self._concurrent:
-            each = self.awaiter.in_order(self._concurrent.run, zip(each), cursor, iter, on_error)
+            each = self.awaiter.in_order(self._concurrent.run, zip(each), cursor, iter, on_error, self.note)
             records = chain.from_iterable(each)
         return chain.from_iterable(self._all_or_nothing(zip(each), on_error)) if on_error else self.function(records)

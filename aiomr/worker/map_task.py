@@ -21,7 +21,7 @@ from aiomr.worker.blame import blaming
 from aiomr.worker.feeds import InputFeed
 from aiomr.worker.mapping import through
 from aiomr.worker.protocol import Output
-from aiomr.worker.shuffling import shuffle_for, to_block
+from aiomr.worker.shuffling import key_at, shuffle_for, to_block
 
 
 class MapTask:
@@ -83,5 +83,5 @@ def _first_refused(reduction: Reduction, keys: Column, values: Column) -> dict[s
         try:
             reduction.lift(values.slice(row, 1))
         except Exception:
-            return {"key": objects.label(keys, row)}
+            return key_at(keys, row)
     return {}

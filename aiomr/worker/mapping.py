@@ -18,11 +18,10 @@ from aiomr.history import Skipped
 from aiomr.job import Program, is_async
 from aiomr.steps import Filter, MapperStep, Step
 from aiomr.worker.attempt import WorkerAttempt
-from aiomr.worker.blame import Blamed, blaming, shortage_in, summarize
+from aiomr.worker.blame import Blamed, blaming, shortage_in, summarize, without_whole
 from aiomr.worker.calls import Caller
 from aiomr.worker.feeds import Feed, InputFeed, OutputFeed, Pass
 from aiomr.worker.fusing import MOST_STEPS, StepsCaller
-from aiomr.worker.notes import Note
 
 Where = dict[str, Any]  # the keywords of `Blamed`
 
@@ -79,13 +78,14 @@ def _by_record(steps: list[Step], feed: Feed, attempt: WorkerAttempt, key_use: U
             _skip(attempt, locate(current, error), error)
 
         caller.setup()
-        note = _note_for(steps, feed, attempt)
+        if isinstance(feed, InputFeed):
+            caller.note = attempt.start_note(can_skip=not any(is_async(step.fn) for step in steps))
         for current in feed.passes():
             on_error = partial(skip, current) if attempt.plan.most_skipped else None
             plain_type = partial(feed.plain_type, current.chunk)
             with blaming(partial(locate, current)):
                 collect = partial(caller.collect, collector, current.cursor, on_error=on_error)
-                if note:
+                if note := caller.note:
                     where = partial(_record_at, attempt, current)
                     items = note.each(current.items, where, partial(_skip_killer, attempt, current))
                     yield from note.paused_between(collect(items, plain_type=lambda: None))
@@ -96,25 +96,17 @@ def _by_record(steps: list[Step], feed: Feed, attempt: WorkerAttempt, key_use: U
 
 def _record_at(attempt: WorkerAttempt, current: Pass) -> Where:
     chunk, index = current.chunk, current.cursor.current
-    return {"path": attempt.context.path, "place": chunk.place(index), "record": brief(chunk.data[index])}
-
-
-def _note_for(steps: list[Step], feed: Feed, attempt: WorkerAttempt) -> Note | None:
-    """Start the attempt's note, if it is to keep one and these steps work on one record of the input at a time."""
-    watch = attempt.assignment.watch
-    if not watch or not isinstance(feed, InputFeed) or any(is_async(step.fn) for step in steps):
-        return None
-    attempt.note = Note(attempt.assignment.folder, watch)
-    return attempt.note
+    record = chunk.data[index]
+    return {"path": attempt.context.path, "place": chunk.place(index), "record": brief(record), "whole": record}
 
 
 def _skip_killer(attempt: WorkerAttempt, current: Pass, error: str) -> None:
-    attempt.skip(Skipped(**_record_at(attempt, current), error=error), InputError(error))
+    attempt.skip(Skipped(**without_whole(_record_at(attempt, current)), error=error), InputError(error))
 
 
 def _skip(attempt: WorkerAttempt, where: Where, error: Exception) -> None:
-    step = where.pop("step")
-    attempt.skip(Skipped(**where, error=summarize(error)), error, step)
+    step, whole = where.pop("step"), where.pop("whole")
+    attempt.skip(Skipped(**where, error=summarize(error)), error, step, whole)
 
 
 def _by_batch(step: Step, feed: Feed, attempt: WorkerAttempt, key_use: Use) -> Pairs:
@@ -123,9 +115,10 @@ def _by_batch(step: Step, feed: Feed, attempt: WorkerAttempt, key_use: Use) -> P
     convert = partial(pairs_from_batch, key_use=key_use) if is_mapper else partial(records_from_batch, who=step.name)
 
     def locate(chunk: Chunk, rows: range) -> Where:
-        record = brief(chunk.data.slice(rows[0], 1).to_pylist()[0]) + f" and {len(rows) - 1} more" * (len(rows) > 1)
+        batch = chunk.data.slice(rows.start, len(rows))
+        record = brief(batch.slice(0, 1).to_pylist()[0]) + f" and {len(rows) - 1} more" * (len(rows) > 1)
         label = None if is_mapper else step.label
-        return {"path": context.path, "place": feed.place(chunk, rows), "record": record, "step": label}
+        return {"path": context.path, "place": feed.place(chunk, rows), "record": record, "step": label, "whole": batch}
 
     def call(chunk: Chunk, rows: range) -> tuple[range, Any]:
         context.keep_alive()
@@ -158,8 +151,13 @@ def _by_batch(step: Step, feed: Feed, attempt: WorkerAttempt, key_use: Use) -> P
 
     with Caller(step.fn, "mapper", attempt) as caller:
         caller.setup()
+        note = attempt.start_note() if isinstance(feed, InputFeed) else None
         for chunk in feed.chunks("batch"):
-            yield from outputs(chunk)
+            if note and len(chunk.data):
+                for _ in note.each(iter([chunk]), partial(locate, chunk, range(len(chunk.data)))):
+                    yield from note.paused_between(outputs(chunk))
+            elif not attempt.only_locates:
+                yield from outputs(chunk)
         last = caller.hook("finish")
         if is_mapper and not isinstance(last, tuple) and not hasattr(last, "shape"):
             yield from PairCollector("mapper", key_use).pairs(caller.checked(last))

@@ -172,7 +172,9 @@ class Failure:
     key: str | None = None
     step: str | None = None
     frames: list[Any] = field(default_factory=list)  # of user code: [file, line number, function, source line]
-    exception: bytes | None = None
+    # From a worker process these two come pickled, and are None if that failed. Inline, they are the very objects.
+    exception: Any = None
+    whole: Any = None  # the record or the key
 
 
 @dataclass

@@ -18,7 +18,6 @@ from aiomr.columns import objects
 from aiomr.columns.collect import PairCollector
 from aiomr.columns.keys import Use
 from aiomr.columns.purity import is_plain_column
-from aiomr.errors import brief
 from aiomr.formats.base import Pairs
 from aiomr.job import Join, Program, identity
 from aiomr.shuffle import secondary
@@ -27,13 +26,14 @@ from aiomr.shuffle.grouping import whole_groups
 from aiomr.shuffle.merge import Merger
 from aiomr.shuffle.runs import Run
 from aiomr.worker.attempt import WorkerAttempt
-from aiomr.worker.blame import OWN_WORK, blaming
+from aiomr.worker.blame import OWN_WORK, about_key, blaming
 from aiomr.worker.calls import Caller
 from aiomr.worker.cursor import Cursor
 from aiomr.worker.feeds import OutputFeed
 from aiomr.worker.joining import join_reducer
 from aiomr.worker.key_range import Groups, KeyRangeReader
 from aiomr.worker.mapping import through
+from aiomr.worker.notes import Note
 from aiomr.worker.pieces import write_divisibly
 from aiomr.worker.protocol import Output
 from aiomr.worker.shuffling import shuffle_for, value_ranker
@@ -58,11 +58,13 @@ class ReduceTask:
         self._collector = PairCollector("reducer", Use.VALUE)
         self._streamer = Streamer(self._shuffle)
         self._keys = KeyRangeReader(attempt)
+        self._note: Note | None = None
         self._low = self._high = 0.0  # the progress before and after the latest block
 
     def run(self) -> Output:
         attempt, keys = self._attempt, self._keys
         attempt.context.read_partition, attempt.on_proposal = keys.partition, keys.propose
+        self._note = attempt.start_note()
         try:
             pairs = self._reduce(self._blocks())
             if (fused := attempt.plan.fused).after:
@@ -149,11 +151,14 @@ class ReduceTask:
 
     def _collect(self, caller: Caller, block: PairBlock, values: Iterator[Iterator[Any]], *, are_plain: bool) -> Pairs:
         cursor = self._attempt.cursor(objects.to_list(block.keys), self._low, self._high)
-        with blaming(lambda: _current_key(cursor)):
+        caller.note, locate = self._note, partial(_current_key, cursor)
+        collect = partial(caller.collect, self._collector, cursor)
+        with blaming(locate):
             for unread in self._keys.passes(block, cursor):
-                yield from caller.collect(
-                    self._collector, cursor, unread, values, plain_type=lambda: object if are_plain else None
-                )
+                if note := self._note:
+                    yield from note.paused_between(collect(note.each(unread, locate), values, plain_type=lambda: None))
+                else:
+                    yield from collect(unread, values, plain_type=lambda: object if are_plain else None)
 
     def _aggregate(self, reduction: Reduction, blocks: Iterator[PairBlock]) -> Pairs:
         def reduce(key: Any, states: Iterator[Any]) -> Iterator[Any]:
@@ -178,8 +183,10 @@ class ReduceTask:
         first, pieces = _open_group(group)
         assert pieces
         [key] = objects.to_list(first.keys)
-        with blaming(lambda: {"key": brief(key)}):
-            pairs = list(self._collector.pairs([(key, self._result_of_large(reduction, pieces))]))
+        locate = partial(about_key, key)
+        with blaming(locate):
+            keys = self._note.each(iter([key]), locate) if self._note else [key]
+            pairs = list(self._collector.pairs([(each, self._result_of_large(reduction, pieces)) for each in keys]))
         yield from pairs
         self._attempt.safepoint()
 
@@ -201,8 +208,8 @@ class ReduceTask:
         return reduction.result(self._streamer.open(pieces))
 
 
-def _current_key(cursor: Cursor) -> dict[str, str | None]:
-    return {"key": brief(cursor.items[cursor.current])}
+def _current_key(cursor: Cursor) -> dict[str, Any]:
+    return about_key(cursor.items[cursor.current])
 
 
 def _open_group(pieces: Iterator[PairBlock]) -> tuple[PairBlock, Iterator[PairBlock] | None]:

@@ -9,10 +9,11 @@ from contextvars import Context
 from dataclasses import replace
 
 from aiomr import codecs, shipping, task_context
+from aiomr.errors import clear_own_frames
 from aiomr.scheduler.events import Failed, Succeeded
 from aiomr.shipping.shipment import Loader
 from aiomr.worker.attempt import WorkerAttempt
-from aiomr.worker.blame import describe
+from aiomr.worker.blame import Found, describe, frames_behind
 from aiomr.worker.map_task import MapTask
 from aiomr.worker.merge_task import run_merge
 from aiomr.worker.preparation import WorkerProcessSetup
@@ -55,7 +56,10 @@ class Runner:
             del attempt, submission, context
             if self._setup and not self._setup.after_attempt():
                 outcome = replace(outcome, spoils_worker=True)
+            if isinstance(outcome, Failed) and outcome.detail and not self._setup:
+                clear_own_frames(frames_behind(outcome.detail.exception))
             self._send(outcome)
+            del outcome  # an inline failure's traceback leads back to this frame
 
     def _outcome_of(self, attempt: WorkerAttempt) -> Succeeded | Failed:
         task_context.current.set(attempt.context)
@@ -92,6 +96,8 @@ class Runner:
             digest, key_types = task.digest, task.key_types
         else:
             output = ReduceTask(attempt).run() if assignment.kind == "reduce" else run_merge(attempt)
+        if attempt.only_locates:  # it has passed over the records, so its output must never count
+            raise Found
         attempt.finish([] if assignment.target else output.paths)
         return Succeeded(
             assignment.attempt,

@@ -25,7 +25,7 @@ from aiomr.shuffle.block import PairBlock
 from aiomr.shuffle.grouping import Combine, Combiner, weight
 from aiomr.shuffle.sorter import Shuffle
 from aiomr.worker.attempt import WorkerAttempt
-from aiomr.worker.blame import blaming
+from aiomr.worker.blame import about_key, blaming
 from aiomr.worker.calls import yielded
 
 
@@ -84,8 +84,8 @@ class _Rows:
         return max(self._listed - operator.length_hint(self._unread) - 1, 0)
 
 
-def _key_at(column: Column, row: int) -> dict[str, str | None]:
-    return {"key": objects.label(column, row)}
+def key_at(column: Column, row: int) -> dict[str, Any]:
+    return about_key(objects.to_list(column.slice(row, 1))[0])
 
 
 def _partitions(attempt: WorkerAttempt, partitioner: Callable[[Any, int], Any], column: Column, count: int) -> Vector:
@@ -100,13 +100,13 @@ def _partitions(attempt: WorkerAttempt, partitioner: Callable[[Any, int], Any], 
             yield number
 
     rows = _Rows(attempt)
-    with blaming(lambda: _key_at(column, rows.latest)), attempt.metrics.phase("user keys"):
+    with blaming(lambda: key_at(column, rows.latest)), attempt.metrics.phase("user keys"):
         return np.fromiter(numbers(rows.of(column)), np.int64)
 
 
 def _ranks(attempt: WorkerAttempt, sort_key: Callable[[Any], Any], column: Column) -> Iterator[Column]:
     rows = _Rows(attempt)
-    with blaming(lambda: _key_at(column, rows.latest)):
+    with blaming(lambda: key_at(column, rows.latest)):
         yield from attempt.timed("user keys", Collector(Use.RANK).columns(sort_key(key) for key in rows.of(column)))
 
 
@@ -122,7 +122,7 @@ def value_ranker(
             return
         rows = _Rows(attempt)
         values = rows.of(block.values)
-        with blaming(lambda: _key_at(block.keys, int(block.offsets.searchsorted(rows.latest, "right")) - 1)):
+        with blaming(lambda: key_at(block.keys, int(block.offsets.searchsorted(rows.latest, "right")) - 1)):
             # Not `map`, which would take a StopIteration from the function for the end of the values.
             yield from collector.columns((sort_values(value) for value in values) if callable(sort_values) else values)
 
@@ -166,7 +166,7 @@ def _combine(
             counts.append(count)
 
     outputs = []
-    with blaming(lambda: _key_at(block.keys, rows.latest)), attempt.metrics.phase("combine"):
+    with blaming(lambda: key_at(block.keys, rows.latest)), attempt.metrics.phase("combine"):
         for output in collector.columns(merged() if isinstance(combiner, Reduction) else combined()):
             outputs.append(output)
             attempt.context.keep_alive()
