@@ -126,6 +126,7 @@ class Pool:
         finally:
             running.cancel()
             await to_the_end(outlet.close_after(running))
+            del running  # it holds the job's error, whose traceback holds this frame
 
     def status(self) -> PoolStatus:
         """Return the pool's `state`, its `workers` and how many are `busy`, and its `jobs`. Any thread may call it.

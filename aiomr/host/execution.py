@@ -12,7 +12,6 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from contextvars import copy_context
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -36,7 +35,6 @@ from aiomr.shipping.environment import HostEnvironment
 from aiomr.shipping.shipper import Packed, ship
 from aiomr.shuffle.partition import choose_cuts
 from aiomr.storage.commit import Committer
-from aiomr.worker.notes import read_note
 from aiomr.worker.protocol import Assignment, Input, KeyRange, SplitRange, Submission
 
 _MOST_SAMPLES = 8192
@@ -197,6 +195,7 @@ class Execution:
             is_streamed=self._outlet is not None,
             priority=settings.priority,
             max_workers=settings.max_workers or math.inf,
+            memory_limit=settings.memory_limit,
         )
         coordinator.feed(submitted)
         feeding = asyncio.create_task(self._feed(files))
@@ -240,8 +239,7 @@ class Execution:
             inputs=[Input(each.attempt, each.node, each.output.paths) for each in launch.inputs if each.output.paths],
             injection=self._injector.injection(attempt.task, attempt.number, attempt.worker),
             shipments=self._shipments,
-            # Another machine's note is out of reach or, on a shared disk, may be out of date.
-            watch=launch.watch if self._coordinator.settings.backend == "local" else None,
+            watch=launch.watch,
         )
         if attempt.kind == ("reduce" if self._partitions else "map"):
             if self._committer:
@@ -249,11 +247,6 @@ class Execution:
             else:
                 assignment.result_file = self._result_file(attempt.id)
         return assignment
-
-    def explain(self, lost: e.WorkerLost, attempt: int) -> e.WorkerLost:
-        """Add the record on which a worker died, if its attempt left a note of it."""
-        record, where = read_note(self._folder(attempt))
-        return replace(lost, record=record, detail=where)
 
     def _range_for(self, launch: e.Launch) -> SplitRange | KeyRange | None:
         attempt = launch.attempt

@@ -264,6 +264,19 @@ async def test_losing_a_node_changes_no_answer_and_a_new_one_gets_work(
     }
 
 
+def test_a_node_enforces_a_memory_limit_and_names_records(client):
+    def risky(n):
+        held = b"x" * (n << 20) if n >= 0 else __import__("os")._exit(1)
+        __import__("time").sleep(60 if n else 0)
+        return len(held)
+
+    with aiomr.Pool(backend=client) as pool:
+        with pytest.raises(aiomr.TaskFailed, match="memory_limit") as caught:
+            pool.run_sync(aiomr.Map(risky), items([0, 200, 0]), memory_limit="160MiB", max_attempts=1)
+        assert caught.value.full_record == 200
+        assert list(pool.run_sync(aiomr.Map(risky), items([0, -1, 0]), skip_bad_records=1)) == [0, 0]
+
+
 def test_the_default_install_does_not_import_dask(tmp_path):
     program = """
         import sys, aiomr

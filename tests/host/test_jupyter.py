@@ -271,3 +271,15 @@ def test_a_result_and_its_report_show_themselves(notebook):
     assert "3 pairs" in preview["text/html"]
     assert "Records and bytes" in preview["text/html"]
     assert "Timeline" in notebook.run("result.report()").value["text/html"]
+
+
+@pytest.mark.parametrize("way", ["await aiomr.run", "aiomr.run_sync"])
+def test_debug_shows_the_failing_function(notebook, way):
+    notebook.run("def fails(line):\n    secret = line.upper()\n    raise ValueError")
+    assert "TaskFailed" in notebook.attempt(f"{way}(aiomr.Map(fails), lines, backend='inline')").traceback
+    cell = notebook.start("%debug")
+    for command in ("p secret", "q"):
+        notebook.client.get_stdin_msg(timeout=60)
+        notebook.client.input(command)
+    notebook.wait(lambda: cell.is_done)
+    assert "'A B'" in cell.printed
