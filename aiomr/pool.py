@@ -90,22 +90,26 @@ class Pool:
                 print(page)
         """
         async with aclosing(self._blocks(job, source, options)) as blocks:
-            async for block in blocks:
-                for records in in_portions(block):
+            async for some in blocks:
+                for records in in_portions(some):
                     for record in records:
                         yield record
                     await asyncio.sleep(0)
 
     @documents(RunOptions)
     def stream_sync(self, job: Chainable, source: Sources, **options: Unpack[RunOptions]) -> Generator[Any, None, None]:
-        """Like `stream`, but a plain generator. Any thread may use it, except that of the pool's loop."""
+        """Like `stream`, but a plain generator. Any thread may use it, except that of the pool's loop.
+
+        An iterable in `aiomr.items` is read by another thread, so it may block, or wait for the consumer. A DB-API
+        cursor is the exception: the consumer's thread reads it.
+        """
         loop, blocks = self._loop_to_wait_for("stream"), self._blocks(job, source, options)
         calls = CallQueue(is_served=True)
         try:
             while not loop.is_closed():
-                if (block := call_on(loop, anext(blocks, None), calls)) is None:
+                if (some := call_on(loop, anext(blocks, None), calls)) is None:
                     return
-                for records in in_portions(block):
+                for records in in_portions(some):
                     yield from records
             raise PoolClosed("the pool was closed before the stream had been read to its end")
         finally:
@@ -120,8 +124,8 @@ class Pool:
         running = self._submit(job, source, options, is_awaited=True, outlet=(outlet := Outlet()))
         running.add_done_callback(lambda _: outlet.put(None))
         try:
-            async for block in outlet.blocks():
-                yield block
+            async for some in outlet.blocks():
+                yield some
             await running
         finally:
             running.cancel()

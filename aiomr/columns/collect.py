@@ -8,7 +8,8 @@ scalars and pickles, so a value that its producer goes on changing is kept as it
 from __future__ import annotations
 
 import pickle
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import datetime
 from itertools import chain, islice
@@ -106,6 +107,44 @@ class Collector:
             keys.encode(item, use)  # refuse a bad key now, while its record is the current one
         self._pickler = self._pickler or ValuePickler()
         return pickled(item, self._pickler)
+
+
+class SharedCollector(Collector):
+    """Passes columns to `write`, under a reentrant `lock`. While one thread collects, another may `flush`."""
+
+    def __init__(self, write: Callable[[Column], None], lock: AbstractContextManager[Any]) -> None:
+        super().__init__()
+        self._write, self._lock = write, lock
+        self._lists: list[list[Any]] = [[]]
+        self._flushed = 0  # how many rows of the lists have been written already
+
+    def collect(self, items: Iterable[Any]) -> None:
+        for _ in self.columns(items):
+            pass
+
+    def rows_held(self) -> int:
+        return len(self._lists[-1]) - self._flushed  # a row is whole once its last field has been appended
+
+    def flush(self) -> None:
+        """Write the rows that have been collected so far, even if the collecting thread is blocked or has failed."""
+        with self._lock:
+            if rows := self.rows_held():
+                assert self._shape
+                start, stop = self._flushed, self._flushed + rows
+                self._write(_build(self._shape, (each[start:stop] for each in self._lists), rows))
+                self._flushed = stop
+
+    def _new_lists(self) -> list[list[Any]]:
+        self._lists = super()._new_lists()
+        return self._lists
+
+    def _empty(self, lists: list[list[Any]]) -> Column:
+        with self._lock:
+            column = super()._empty(lists)
+            flushed, self._flushed = self._flushed, 0
+            if flushed < len(column):
+                self._write(column.slice(flushed) if flushed else column)
+        return column
 
 
 def _without_fields(shape: Shape) -> Shape:

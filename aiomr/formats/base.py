@@ -31,6 +31,7 @@ Pairs: TypeAlias = Iterator[tuple[Column, Column]]
 PathArgument: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 LARGEST_SPLIT = 64 << 20
+_STREAM_DIVISOR = 8  # a stream runs a few splits ahead of its consumer, so they are this many times smaller
 _CHUNK_RECORDS = 4096
 _CHUNK_BYTES = 1 << 18
 
@@ -176,19 +177,30 @@ class Segment:
         return replace(self, extract=replace(self.extract, path=path)) if self.extract else self
 
 
+async def _at_once() -> None:
+    pass
+
+
 @dataclass(frozen=True)
 class Planning:
-    """What a source is told when it is cut into splits."""
+    """What a source is told when it is cut into splits.
+
+    In a map-only job, a scratch segment's file in `folder` is removed once its splits have been mapped. So all the
+    splits that share such a file must be yielded together.
+    """
 
     workers: int
     split_size: int | None
     separate_files: bool  # no split may hold more than one file
     folder: str  # for files of its own
     in_thread: Callable[[Callable[[], Any]], Awaitable[Any]]
-    in_callers_thread: Callable[[Callable[[], Any]], Awaitable[Any]]  # where the caller is blocked; else in any thread
+    in_callers_thread: Callable[[Callable[[], Any]], Awaitable[Any]]  # where the caller is blocked; else in a daemon
     limit: int | None = None  # on the number of records
     host_feeds: float = 0  # how many workers one thread of the host can unpack for, or 0 if it should not unpack
     note_planned: Callable[[float], None] = lambda share: None  # takes the share of the input that is in splits so far
+    is_streamed: bool = False  # a consumer is waiting for each split's output
+    paced_size: Callable[[], int] = lambda: 1  # in a stream, how many records the next split should have
+    until_needed: Callable[[], Awaitable[None]] = _at_once  # waits until the job has no map task queued
 
     def within_limit(self, records: int) -> int:
         """How many records to take from a source that has this many."""
@@ -196,6 +208,8 @@ class Planning:
 
     def size_for(self, total: int, largest: int = LARGEST_SPLIT) -> int:
         """The split size asked for, or else the one that gives each worker an equal number of equal splits."""
+        if self.is_streamed:
+            largest = largest // _STREAM_DIVISOR + 1
         rounds = -(-total // (self.workers * largest)) or 1
         return self.split_size or -(-total // (self.workers * rounds)) or 1
 
@@ -205,6 +219,11 @@ class Source:
 
     obeys_limit = False  # its `splits` stop at `Planning.limit`. Any other source is wrapped in a LimitedSource
     counts_items = False  # it takes `split_size` as a number of records, and not of bytes
+
+    @property
+    def is_tied_to_thread(self) -> bool:
+        """Whether only the caller's thread can read it, even when that thread has a stream to consume."""
+        return False
 
     def snapshot(self) -> Source:
         """Return a copy that later changes in the host do not reach. It is called at `submit`."""

@@ -9,7 +9,7 @@ import pickle
 import random
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
@@ -20,7 +20,7 @@ from aiomr.errors import as_exception, no_scratch
 from aiomr.faults import FaultPlanner
 from aiomr.formats.base import Segment, Source
 from aiomr.formats.memory.stored import StoredFile
-from aiomr.history import History, Kind, Progress
+from aiomr.history import Attempt, History, Kind, Progress
 from aiomr.host.coordinator import Coordinator, to_the_end
 from aiomr.host.failures import error_for
 from aiomr.host.feeding import Feeder
@@ -72,6 +72,7 @@ class Execution:
         self._cuts: list[bytes | None] = []
         self._injector = FaultPlanner(settings.faults, coordinator.workers)
         self._outcome: asyncio.Future[e.JobSucceeded | e.JobFailed | BaseException] = coordinator.loop.create_future()
+        self._source_error: Exception | None = None
         self._discards: set[asyncio.Task[None]] = set()
 
     def progress(self) -> Progress | None:
@@ -87,7 +88,9 @@ class Execution:
         is_kept = self._outlet is not None
         if self._outlet:
             on_taken = partial(_tell_taken, self._coordinator, self._id)
-            self._outlet.connect(self._kept, self._classes, on_taken, holds_records=self._fused.gives_records)
+            self._outlet.connect(
+                self._kept, self._classes, on_taken, self._feeder.pacer, holds_records=self._fused.gives_records
+            )
         try:
             files = await self._prepare()
             winners = await self._schedule(files)
@@ -210,6 +213,8 @@ class Execution:
             raise error_for(outcome, self._label, has_output=self._output is not None, is_inline=is_inline)
         if isinstance(outcome, BaseException):
             raise outcome
+        if self._source_error:
+            raise self._source_error
         return outcome.outputs
 
     def _splits_reduces(self) -> bool:
@@ -226,7 +231,11 @@ class Execution:
         try:
             await self._feeder.feed(self._sources, files)
         except BaseException as error:  # if this task has been cancelled, the job has its outcome already
-            self.conclude(as_exception(error, "the job's source"))
+            self._source_error = as_exception(error, "the job's source")
+            if self._feeder.streams_splits:  # the consumer first gets the records that came before
+                self._coordinator.feed(e.InputClosed(self._id))
+            else:
+                self.conclude(self._source_error)
 
     def assignment_for(self, launch: e.Launch) -> Assignment:
         attempt = launch.attempt
@@ -275,8 +284,8 @@ class Execution:
         return os.path.join(self._kept.path, str(attempt))
 
     def commit(self, commit: e.Commit) -> None:
-        if commit.attempt.kind == "map":
-            self._feeder.note_commit(commit)
+        if commit.attempt.kind == "map" and ((inputs := self._feeder.note_commit(commit)) or not self._partitions):
+            self._in_background(self._release(commit.attempt, inputs))
 
     def deliver(self, committed: e.Committed) -> None:
         assert self._outlet
@@ -289,9 +298,30 @@ class Execution:
     # After
 
     def discard(self, instruction: e.Discard) -> None:
-        task = asyncio.create_task(self._discard(instruction))
+        self._in_background(self._discard(instruction))
+
+    def _in_background(self, removal: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(removal)
         self._discards.add(task)
         task.add_done_callback(self._discards.discard)
+
+    async def _release(self, attempt: Attempt, inputs: list[str]) -> None:
+        """Remove scratch input that has been mapped and, unless it holds runs for a shuffle, the attempt's folder."""
+        folder = None if self._partitions else self._folder(attempt.id)
+
+        def remove() -> None:
+            for path in inputs:
+                with suppress(OSError):
+                    os.unlink(path)
+            if folder:
+                try:
+                    os.rmdir(folder)  # it is usually empty, and this is much quicker
+                except OSError:
+                    shutil.rmtree(folder, ignore_errors=True)
+
+        await self._coordinator.in_thread(remove)
+        if folder:
+            await self._coordinator.backend.remove(folder, attempt.node)
 
     async def _discard(self, instruction: e.Discard) -> None:
         attempt, backend = instruction.attempt, self._coordinator.backend

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import os
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from aiomr import shipping
@@ -14,13 +16,14 @@ from aiomr.formats.base import Format, Planning, Segment, Source
 from aiomr.history import Progress
 from aiomr.host import blocking
 from aiomr.host.coordinator import Coordinator
+from aiomr.host.pacing import Pacer
 from aiomr.host.preparation import Prepared
 from aiomr.job import Program
 from aiomr.scheduler import events as e
-from aiomr.storage.files import File
 from aiomr.worker.protocol import SplitRange
 
 _SPLITS_PER_STEP = 1000  # so that a huge input does not hold up the event loop
+_ROUNDS_OF_CALLS = 4  # in a split of async code, which has idle slots while it waits for its last calls
 
 
 class Feeder:
@@ -36,37 +39,49 @@ class Feeder:
     ) -> None:
         self._coordinator, self._id, self._folder, self._ship = coordinator, job, folder, ship
         self._job, self._settings = prepared.fused.job, prepared.settings
-        self._splits: list[list[Segment]] = []
+        self._splits: dict[int, list[Segment]] = {}  # by index. A map-only job forgets those that it has finished
+        self._added = 0
+        self._is_map_only = self._job.reducer is None
+        self.streams_splits = prepared.is_streamed and self._is_map_only
+        self.pacer = Pacer(_ROUNDS_OF_CALLS * self._settings.concurrency if prepared.fused.is_async(0) else 1)
         self._launched = asyncio.Event()
         self._fused = prepared.fused
         self._planned = 1.0  # the share of the input that is in splits, as far as that can be told
+        self._noted = 1.0  # the same for the current source, including the splits that it is about to yield
         self._readers = Counter[str]()  # for each file to be dropped, how many unfinished splits need it
-        self._committed: dict[int, dict[int, int]] = {}  # for each such split, its finished ranges' sizes by start
+        self._committed: dict[int, dict[int, int]] = {}  # for each split in hand, its finished ranges' sizes by start
 
     async def feed(self, sources: list[Source], files: list[list[Segment]]) -> None:
         """Add all the splits of `sources`, whose listings are `files`, and then close the job's input."""
         coordinator = self._coordinator
         own = blocking.CallQueue()
-        in_callers_thread = (blocking.callers_queue.get() or own).ask
         try:
             with shipping.recording() as needs:
                 for number, (source, mapper) in enumerate(zip(sources, self._job.mappers)):
                     whole = isinstance(mapper, Program)
+                    # The consumer of a stream must not be kept in a source that blocks, or that waits for it.
+                    is_callers = source.is_tied_to_thread or not self.streams_splits
+                    calls = (is_callers and blocking.callers_queue.get()) or own
+                    self._noted = 1.0
                     planning = Planning(
                         coordinator.workers_for(self._settings),
                         self._settings.split_size,
                         whole,
                         self._folder,
                         coordinator.in_thread,
-                        in_callers_thread,
+                        calls.ask,
                         self._settings.limit,
                         0 if whole else self._host_feeds(source, number),
                         self._note_planned,
+                        self.streams_splits,
+                        self.pacer.next_size,
+                        partial(self._until_fewer_queued, 1),
                     )
                     needs.update(source.needs())
                     async with aclosing(source.splits(files[number], planning)) as stream:  # type: ignore[type-var]
                         async for splits in stream:
-                            await self._ship(needs)
+                            await self._ship(needs.copy())  # a thread may be adding to it
+                            self._planned = self._noted and (number + self._noted) / len(sources)
                             await self._add(splits, number, divisible=not whole)
             self._planned = 1.0
             coordinator.feed(e.InputClosed(self._id))
@@ -87,7 +102,7 @@ class Feeder:
         return 1.5 if is_batched or coordinator.settings.backend != "local" else 6
 
     def _note_planned(self, share: float) -> None:
-        self._planned = share
+        self._noted = share
 
     def of_whole_input(self, progress: Progress) -> Progress:
         """Correct the scheduler's progress, which knows only of the splits so far, for the input still to come."""
@@ -95,19 +110,22 @@ class Feeder:
 
     async def _add(self, splits: list[list[Segment]], source: int, *, divisible: bool) -> None:
         """Hand splits to the scheduler, and hold the source back until the workers need more."""
-        for index, split in enumerate(splits, len(self._splits)):
-            if files := _droppable(split):
-                self._readers.update(files)
-                self._committed[index] = {}
+        for split in splits:
+            self._readers.update(self._droppable(split))
         for at in range(0, len(splits), _SPLITS_PER_STEP):
             if at:
                 await asyncio.sleep(0)
-            self._splits += (some := splits[at : at + _SPLITS_PER_STEP])
+            self._splits.update(enumerate(some := splits[at : at + _SPLITS_PER_STEP], self._added))
+            self._added += len(some)
             self._coordinator.feed(e.SplitsAdded(self._id, list(map(_width, some)), source, divisible))
         if splits and (splits[-1][0].is_scratch or self._readers):
-            while self._coordinator.scheduler.queued_maps(self._id) >= self._coordinator.workers:
-                self._launched.clear()
-                await self._launched.wait()
+            await self._until_fewer_queued()
+
+    async def _until_fewer_queued(self, tasks: int | None = None) -> None:
+        """Wait until fewer map tasks are queued than this, or by default than there are workers."""
+        while self._coordinator.scheduler.queued_maps(self._id) >= (tasks or self._coordinator.workers):
+            self._launched.clear()
+            await self._launched.wait()
 
     def range_for(self, launch: e.Launch) -> SplitRange:
         """Return what a map attempt is to read. Its task has left the queue, which may make room for more input."""
@@ -116,26 +134,37 @@ class Feeder:
         self._committed.get(launch.index, {}).pop(attempt.start, None)  # its output was lost, if it had any
         return SplitRange(attempt.source, self._splits[launch.index], attempt.start, attempt.start + attempt.size)
 
-    def note_commit(self, commit: e.Commit) -> None:
-        """Take note that a range of a split has been mapped. Once the whole split has, drop its scratch input."""
-        if (ranges := self._committed.get(commit.index)) is None:
-            return
+    def note_commit(self, commit: e.Commit) -> list[str]:
+        """Take note that a range of a split has been mapped. Returns the scratch input that is no longer needed."""
+        if self.streams_splits:
+            self.pacer.note_commit(commit.attempt)
+        files = self._droppable(split := self._splits[commit.index])
+        if not files and not self._is_map_only:
+            return []
+        ranges = self._committed.setdefault(commit.index, {})
         ranges[commit.attempt.start] = commit.attempt.size
-        if sum(ranges.values()) < _width(split := self._splits[commit.index]):
-            return
-        del self._committed[commit.index]
-        self._splits[commit.index] = [segment.with_extract_at("") for segment in split]
-        for path in _droppable(split):
-            self._readers[path] -= 1
-            if not self._readers[path]:
-                del self._readers[path]
-                self._coordinator.executor.submit(File(path).discard)
+        if sum(ranges.values()) < _width(split):
+            return []
+        del self._committed[commit.index], self._splits[commit.index]
+        if not self._is_map_only:  # its output may yet be lost
+            self._splits[commit.index] = [segment.with_extract_at("") for segment in split]
+        self._readers.subtract(files)
+        unread = [path for path in files if not self._readers[path]]
+        for path in unread:
+            del self._readers[path]
+        return unread
+
+    def _droppable(self, split: list[Segment]) -> set[str]:
+        """Return the scratch files of a split that are not needed once it has been mapped.
+
+        A task that is redone can unpack an extract again, and a map-only job never redoes a task that has committed.
+        The files of an earlier Result lie in another folder.
+        """
+        files = {segment.extract.path for segment in split if segment.extract and segment.extract.path}
+        if self._is_map_only:
+            files.update(each.path for each in split if each.is_scratch and each.path.startswith(self._folder + os.sep))
+        return files
 
 
 def _width(split: list[Segment]) -> int:
     return sum(segment.width for segment in split)
-
-
-def _droppable(split: list[Segment]) -> set[str]:
-    """Return the scratch files of a split that a task can do without, should it have to be redone."""
-    return {segment.extract.path for segment in split if segment.extract}

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import os
+import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any
 
 from aiomr.formats.base import Pairs
 from aiomr.formats.memory.stored import StoredFile, StoredPairs, StoredRecords
+from aiomr.host.pacing import Pacer
 from aiomr.result import records_of
 from aiomr.scheduler.events import Committed
 from aiomr.storage.scratch import ScratchFolder
 
 _ROWS_AT_ONCE = 4096  # a consumer that never waits holds the event loop for this many records
+_BYTES_AT_ONCE = 1 << 20  # blocks are read together up to this size, since each trip to a thread has a cost
 
 
 class Outlet:
@@ -24,23 +27,32 @@ class Outlet:
         self._folder: ScratchFolder | None = None
 
     def connect(
-        self, folder: ScratchFolder, classes: set[type], on_taken: Callable[[int], None], *, holds_records: bool
+        self,
+        folder: ScratchFolder,
+        classes: set[type],
+        on_taken: Callable[[int], None],
+        pacer: Pacer,
+        *,
+        holds_records: bool,
     ) -> None:
         """Attach it to a job. `on_taken` is told of each split or partition that the consumer reaches."""
         self._folder, self._classes, self._on_taken = folder, classes, on_taken  # pairs name the classes by token
+        self._pacer = pacer
         self._reader = StoredRecords if holds_records else StoredPairs
 
     def put(self, committed: Committed | None) -> None:
         """Add a task's output, or with None the end."""
         self._queue.put_nowait(committed)
 
-    async def blocks(self) -> AsyncIterator[Any]:
-        """Yield the output as blocks of columns, and remove each file once it has been read."""
+    async def blocks(self) -> AsyncIterator[list[Any]]:
+        """Yield the output as lists of blocks of columns, and remove each file once it has been read."""
         while committed := await self._queue.get():
             self._on_taken(committed.index)
-            blocks = self._read(committed)
-            while (block := await asyncio.to_thread(next, blocks, None)) is not None:
-                yield block
+            began, blocks, has_more = time.monotonic(), self._read(committed), True
+            while has_more:
+                some, has_more = await asyncio.to_thread(_take_some, blocks)
+                yield some
+            self._pacer.note_consumed(committed.attempt, time.monotonic() - began)
 
     def _read(self, committed: Committed) -> Pairs:
         for path in committed.output.paths:
@@ -54,9 +66,20 @@ class Outlet:
             await asyncio.to_thread(self._folder.remove)
 
 
-def in_portions(block: tuple[Any, Any]) -> Iterable[Iterable[Any]]:
-    """Convert a block to Python objects, a few thousand records at a time."""
-    keys, values = block
-    for at in range(0, len(values), _ROWS_AT_ONCE):
-        rows = min(_ROWS_AT_ONCE, len(values) - at)
-        yield records_of(None if keys is None else keys.slice(at, rows), values.slice(at, rows))
+def _take_some(blocks: Pairs) -> tuple[list[Any], bool]:
+    """Return the next few blocks, and whether there may be more."""
+    some, room = [], _BYTES_AT_ONCE
+    for keys, values in blocks:
+        some.append((keys, values))
+        room -= len(values) + values.get_total_buffer_size() + (0 if keys is None else keys.get_total_buffer_size())
+        if room < 0:
+            return some, True
+    return some, False
+
+
+def in_portions(blocks: list[Any]) -> Iterable[Iterable[Any]]:
+    """Convert blocks to Python objects, a few thousand records at a time."""
+    for keys, values in blocks:
+        for at in range(0, len(values), _ROWS_AT_ONCE):
+            rows = min(_ROWS_AT_ONCE, len(values) - at)
+            yield records_of(None if keys is None else keys.slice(at, rows), values.slice(at, rows))

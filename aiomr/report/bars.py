@@ -11,7 +11,9 @@ from aiomr.history import Progress
 
 def _caption(progress: Progress) -> str:
     tasks = f"{progress.tasks_done}/{progress.tasks_total} tasks"
-    return f"{progress.fraction:4.0%}  {progress.phase}  {tasks}  {progress.seconds:.1f} s"
+    is_open_ended = progress.records and not progress.fraction
+    done = f"{progress.records:,} records" if is_open_ended else f"{progress.fraction:4.0%}"
+    return f"{done}  {progress.phase}  {tasks}  {progress.seconds:.1f} s"
 
 
 class TerminalBar:

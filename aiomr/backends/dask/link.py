@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
-from aiomr.backends.dask.node import PIECE_BYTES, job_of, read_piece, write_piece
+from aiomr.backends.dask.node import PIECE_BYTES, RESULT_NAME, job_of, read_piece, write_piece
 from aiomr.formats.base import Segment
 from aiomr.worker import protocol
 from aiomr.worker.protocol import Assignment, Output, SplitRange
@@ -36,15 +36,21 @@ class Link:
         """Upload the files that an assignment needs, and return it with the node's paths in place of the host's."""
         job = os.path.join(self._root, job_of(assignment))
 
+        def place_of(path: str) -> str:
+            return os.path.join(job, hashlib.sha256(os.fsencode(path)).hexdigest()[:24])
+
         async def for_job(path: str) -> str:
-            return await self._upload(path, os.path.join(job, hashlib.sha256(os.fsencode(path)).hexdigest()[:24]))
+            return await self._upload(path, place_of(path))
+
+        async def for_task(path: str) -> str:
+            self._passing[there := os.path.join(place_of(path), os.path.basename(path))] = path
+            return await self._upload(path, there)
 
         async def for_node(segment: Segment) -> Segment:
             if not (segment.extract and (here := segment.extract.path)):
-                return replace(segment, path=await for_job(segment.path)) if segment.is_scratch else segment
-            self._passing[there := os.path.join(job, os.path.basename(here), "extract")] = here
+                return replace(segment, path=await for_task(segment.path)) if segment.is_scratch else segment
             try:
-                return segment.with_extract_at(await self._upload(here, there))
+                return segment.with_extract_at(await for_task(here))
             except FileNotFoundError:  # another attempt has finished the task meanwhile
                 return segment.with_extract_at("")
 
@@ -65,7 +71,7 @@ class Link:
             broadcasts={token: await for_pool(token, path) for token, path in list(assignment.broadcasts.items())},
             range=assigned,
             folder=folder,
-            result_file=assignment.result_file and os.path.join(folder, "pairs"),
+            result_file=assignment.result_file and os.path.join(folder, RESULT_NAME),
         )
 
     async def _upload(self, here: str, there: str) -> str:
@@ -95,7 +101,7 @@ class Link:
         await self._remove([os.path.join(self._root, relative)])
 
     async def _remove(self, named: list[str]) -> None:
-        """Remove these folders, and the copies of any broadcasts and extracts that the host has dropped."""
+        """Remove these folders, and the copies of any broadcasts and inputs that the host has dropped."""
         within = tuple(folder + os.sep for folder in named)
         dropped = [t for t, here in self._passing.items() if t.startswith(within) or not os.path.exists(here)]
         for there in dropped:

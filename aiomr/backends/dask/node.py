@@ -25,6 +25,7 @@ from aiomr.worker import protocol
 from aiomr.worker.protocol import Assignment, Input, Request
 
 PIECE_BYTES = 4 << 20  # the most of a file that one message carries
+RESULT_NAME = "pairs"  # of the file in an attempt's folder that holds its part of the Result
 _FETCHES_AT_ONCE = 4
 _POLL_SECONDS = 0.25
 
@@ -164,7 +165,8 @@ class NodeAgent:
 
     async def remove(self, paths: list[str]) -> None:
         for path in paths:
-            self._outputs.pop(os.path.relpath(path, self._scratch.path), None)
+            self._outputs.pop(relative := os.path.relpath(path, self._scratch.path), None)
+            self._outputs.get(os.path.dirname(relative), set()).discard(os.path.join(path, RESULT_NAME))
             await asyncio.to_thread(shutil.rmtree, self._own(path), ignore_errors=True)
 
     def _own(self, path: str) -> str:

@@ -78,9 +78,12 @@ class Frame(Source):
             return
         sample = await planning.in_thread(partial(self._slice, 0, min(rows, _SAMPLE_ROWS)))
         size = planning.size_for(rows, _rows_in(LARGEST_SPLIT, sample))
-        for start in range(0, rows, size):
+        start, is_paced = 0, planning.is_streamed and not planning.split_size
+        while count := min(planning.paced_size() if is_paced else size, size, rows - start):
             path = File(os.path.join(planning.folder, f"frame-{uuid.uuid4().hex}"))
-            yield [[await planning.in_thread(partial(self._spool, path, start, min(size, rows - start)))]]
+            segment = await planning.in_thread(partial(self._spool, path, start, count))
+            planning.note_planned((start := start + count) / rows)
+            yield [[segment]]
 
     def _spool(self, path: File, start: int, size: int) -> Segment:
         table = self._slice(start, size)

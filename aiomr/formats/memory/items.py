@@ -3,38 +3,28 @@
 from __future__ import annotations
 
 import asyncio
-import math
-import os
-import pickle
 import time
-import uuid
 from collections import deque
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Sequence, Sized
-from contextlib import contextmanager, suppress
-from functools import partial
-from itertools import chain, islice
-from sys import getsizeof
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable, Iterator, Sequence, Sized
+from contextlib import aclosing
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from aiomr.columns import objects
-from aiomr.columns.collect import Collector, pickled
-from aiomr.errors import Error, InputError, UsageError, brief, is_interruption, no_scratch
+from aiomr.errors import UsageError, brief, no_scratch
 from aiomr.formats.base import Planning, Segment, Source
 from aiomr.formats.memory.frames import Frame, FrameLike, is_frame, is_series
-from aiomr.formats.memory.stored import StoredItems, write_pairs
-from aiomr.shipping import ValuePickler
+from aiomr.formats.memory.pulling import Puller, as_input_error
+from aiomr.formats.memory.stored import StoredFile, StoredItems
 from aiomr.shipping.packing import is_own
-from aiomr.shuffle.runs import RunWriter
 
-# A stream of unknown length starts with small splits, so that work begins at once, and doubles them.
+# An iterable of unknown length starts with small splits, so that work begins at once, and doubles them.
 _FIRST_ITEMS = 256
 _MOST_ITEMS = 1 << 18
 _MOST_BYTES = 16 << 20
-_MOST_SECONDS = 0.25  # the longest that a slow producer may keep its items from the workers
-_GATHERED_BYTES = 1 << 21  # the limit on an async iterable's items that wait in memory
+_MOST_SECONDS = 0.25  # the longest that a slow iterable may keep its items from idle workers
+_MOST_STREAMED_SECONDS = 0.02  # the same in a stream
+_LULL_SECONDS = 0.003  # in a stream, items do not wait for more once none has come for this long
 _COLLECTIONS: tuple[type, ...] = (list, set, dict, deque, type({}.keys()), type({}.values()), type({}.items()))
 
 
@@ -68,6 +58,10 @@ class items(Source):
             return items(list(self._records))
         return items(self._records.copy()) if type(self._records) is np.ndarray else self
 
+    @property
+    def is_tied_to_thread(self) -> bool:
+        return hasattr(self._records, "fetchmany")  # a DB-API cursor
+
     def needs(self) -> Sequence[Any]:
         """Return the first record's class, which is usually that of them all."""
         first = self._records[:1] if type(self._records) in (list, tuple) else ()
@@ -81,120 +75,78 @@ class items(Source):
         if self._spent:
             raise UsageError("these items came from an iterator that an earlier job has used up; pass a list")
         self._spent = isinstance(records, Iterator | AsyncIterator)
-        with _as_input_error():
+        with as_input_error():
             known = planning.within_limit(len(records)) if isinstance(records, Sized) else None
-            stream: Any = aiter(records) if isinstance(records, AsyncIterable) else chain(records)
-        wanted = planning.size_for(known, 4 * _MOST_ITEMS) if known is not None else planning.split_size or _FIRST_ITEMS
-        is_fixed, taken = known is not None or planning.split_size is not None, 0
-        # Any other iterable runs the user's code, which may block even in `iter()`, or be tied to one thread.
-        is_built_in = type(records) in (list, tuple, range)
-        in_thread = planning.in_thread if is_built_in else planning.in_callers_thread
-        while taken != planning.limit and (not is_built_in or taken != known):
-            if planning.limit is not None:
-                share = wanted if is_fixed else -(-planning.limit // planning.workers)
-                wanted = min(wanted, share, planning.limit - taken)
-            began, file = time.monotonic(), _ItemFile(planning.folder)
-            try:
-                if isinstance(records, AsyncIterable):
-                    deadline = math.inf if is_fixed else began + _MOST_SECONDS
-                    while piece := await _gather(stream, wanted - file.count, deadline):
-                        await planning.in_thread(partial(file.add, map(_unpickled, piece)))
-                        if time.monotonic() > deadline:
-                            break
-                    await planning.in_thread(file.finish)
-                else:
-                    await in_thread(partial(file.finish, _guarded(islice(stream, wanted))))
-            except OSError as error:
-                raise no_scratch(planning.folder, error) from None
-            if not file.count:
+        taken = 0
+        try:
+            async with aclosing(_stored(records, known, planning)) as stored:
+                async for file in stored:
+                    segment = Segment(file.path, file.records, 0, file.records, is_scratch=True, detail=taken)
+                    taken += file.records
+                    planning.note_planned(min(taken / known, 1) if known else 0)
+                    yield [[segment]]
+        except OSError as error:
+            raise no_scratch(planning.folder, error) from None
+
+
+async def _stored(records: Any, known: int | None, planning: Planning) -> AsyncGenerator[StoredFile, None]:
+    """Write the records to files, one for each split. `known` is their number, if they have a length."""
+    # Any other iterable runs the user's code, which may block even in `iter()`, or be tied to one thread.
+    may_block = type(records) not in (list, tuple, range, np.ndarray)
+    closes_early = may_block and (planning.is_streamed or not planning.split_size)
+    last = planning.limit if may_block else known
+    wanted, taken, fitting = _FIRST_ITEMS, 0, _MOST_ITEMS
+    async with aclosing(Puller(records, planning, may_block=may_block)) as puller:
+        while taken != last:
+            size = _split_size(planning, known, wanted, fitting)
+            began, goal = time.monotonic(), taken + size if last is None else min(taken + size, last)
+            puller.order(goal - taken)
+            is_filled = False
+            while not is_filled:
+                await (_until_due(puller, planning) if closes_early else asyncio.wait([puller.filled]))
+                if is_filled := puller.filled.done():
+                    wanted = min(2 * wanted if time.monotonic() - began < _MOST_SECONDS else wanted, _MOST_ITEMS)
+                    if puller.error and (isinstance(puller.error, OSError) or not planning.is_streamed):
+                        raise puller.error
+                if file := await puller.cut():
+                    taken += file.records
+                    fitting = min(_MOST_BYTES * file.records // file.size + 1, _MOST_ITEMS)
+                    yield file
+            if puller.error:
+                raise puller.error
+            if taken < goal:
                 return
-            yield [[Segment(file.path, file.count, 0, file.count, is_scratch=True, detail=taken)]]
-            taken += file.count
-            if not is_fixed:
-                quick = time.monotonic() - began < _MOST_SECONDS or file.count < wanted
-                wanted = min(2 * wanted if quick else wanted, _MOST_ITEMS, _MOST_BYTES * file.count // file.size + 1)
 
 
-@contextmanager
-def _as_input_error() -> Iterator[None]:
-    """Whatever the user's iterable raises becomes an InputError. Only Ctrl-C and the like pass through."""
-    try:
-        yield
-    except BaseException as error:
-        if isinstance(error, Error) or (is_interruption(error) and not _is_on_loop()):
-            raise
-        raise InputError(f"iterating over the items failed with {error!r}") from error
+def _split_size(planning: Planning, known: int | None, wanted: int, fitting: int) -> int:
+    """Choose the next split's size. It is `wanted` if nothing else decides, and `fitting` records make a large file."""
+    if planning.split_size:
+        return planning.split_size
+    if known is not None and not planning.is_streamed:
+        return planning.size_for(known, 4 * _MOST_ITEMS)
+    size = min(planning.paced_size() if planning.is_streamed else wanted, fitting)
+    total = known or planning.limit
+    return min(size, -(-total // planning.workers)) if total else size
 
 
-def _is_on_loop() -> bool:
-    with suppress(RuntimeError):
-        return bool(asyncio.get_running_loop())
-    return False
+async def _until_due(puller: Puller, planning: Planning) -> None:
+    """Wait until the order has been filled, or else until the records that have come should wait no longer.
 
-
-def _guarded(records: Iterator[Any]) -> Iterator[Any]:
-    """Yield the records, and turn what their iterator raises into an InputError."""
-    try:
-        yield from records
-    except GeneratorExit as error:
-        if error.__traceback__ and error.__traceback__.tb_next:  # the iterable raised it, not `close()`
-            raise InputError("iterating over the items failed with GeneratorExit()") from error
-        raise
-    except BaseException:
-        with _as_input_error():
-            raise
-
-
-async def _gather(stream: AsyncIterator[Any], wanted: int, deadline: float) -> list[Any]:
-    """Take up to `wanted` records, or fewer if time or room runs out.
-
-    All but scalars are pickled at once, because the iterator may change an object after it has yielded it.
+    They go on waiting while the job has tasks queued, so splits grow by themselves when the workers are busy.
     """
-    gathered: list[Any] = []
-    room, last_pause, pickler = _GATHERED_BYTES, time.monotonic(), ValuePickler()
-    while len(gathered) < wanted and room > 0:
-        try:
-            record = await anext(stream)
-        except StopAsyncIteration:
-            break
-        except BaseException:
-            with _as_input_error():  # if the job itself has been cancelled, nobody looks at this error
-                raise
-        gathered.append(record if type(record) in objects.SCALARS else pickled(record, pickler))
-        room -= getsizeof(gathered[-1]) + 8
-        if (now := time.monotonic()) > deadline:
-            break
-        if now - last_pause > 0.002:  # an iterator that never waits would hold the loop
-            await asyncio.sleep(0)
-            last_pause = time.monotonic()
-    return gathered
 
+    async def until_overdue() -> None:
+        await puller.until_any()
+        if planning.is_streamed:
+            deadline, seen = time.monotonic() + _MOST_STREAMED_SECONDS, -1
+            while seen != (seen := puller.waiting) and time.monotonic() < deadline:
+                await asyncio.sleep(_LULL_SECONDS)
+        else:
+            await asyncio.sleep(_MOST_SECONDS)
+        await planning.until_needed()
 
-def _unpickled(held: Any) -> Any:
-    return pickle.loads(held) if type(held) is objects.Pickle else held
-
-
-class _ItemFile:
-    """The scratch file of one split. It is written in pieces, from any thread."""
-
-    def __init__(self, folder: str) -> None:
-        self.path = os.path.join(folder, f"items-{uuid.uuid4().hex}")
-        self.count = self.size = 0
-        self._collector = Collector()
-        self._run: RunWriter | None = None
-
-    def add(self, records: Iterable[Any]) -> None:
-        self._run = self._run or RunWriter(self.path)
-        try:
-            for column in self._collector.columns(records):
-                write_pairs(self._run, pa.nulls(len(column)), column)
-                self.count += len(column)
-        except BaseException as error:
-            self._run.__exit__(error)
-            raise
-
-    def finish(self, records: Iterable[Any] = ()) -> None:
-        self.add(records)
-        assert self._run
-        self._run.__exit__(None)
-        self.size = self._run.size
+    overdue = asyncio.create_task(until_overdue())
+    try:
+        await asyncio.wait([overdue, puller.filled], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        overdue.cancel()
