@@ -16,8 +16,12 @@ from typing import Any
 import aiomr
 from aiomr.cli import pipes
 from aiomr.errors import Error, UsageError
-from aiomr.formats.base import Format
-from aiomr.job import Chainable
+from aiomr.formats.base import Form, Format
+from aiomr.formats.lines.format import StreamFormat
+from aiomr.formats.lines.piped import Piped
+from aiomr.formats.lines.pipes import is_pipe, name_of
+from aiomr.host.preparation import _form
+from aiomr.job import Chainable, Program
 from aiomr.settings import RunSettings
 from aiomr.steps import fuse
 from aiomr.storage.scratch import Scratch
@@ -75,26 +79,49 @@ def add_input_flags(parser: argparse.ArgumentParser) -> None:
 
 
 @contextmanager
-def open_sources(arguments: argparse.Namespace, job: Chainable) -> Iterator[Format | dict[str, Format]]:
-    """Make the source that the flags describe. A job with named sources takes inputs as NAME=PATH, and gets a dict."""
-    mapper = fuse(job)[0].job.mapper
-    if not isinstance(mapper, Mapping):
-        with open_source(arguments) as source:
-            yield source
-        return
-    given = [each.partition("=") for each in arguments.inputs]
-    if {name for name, _, path in given if path} != set(mapper) or not all(path for _, _, path in given):
-        raise UsageError(f"this job has named sources; give {' '.join(f'{name}=PATH' for name in mapper)}")
-    _check_read_once([path for _, _, path in given])
-    paths = {name: [path for each, _, path in given if each == name] for name in mapper}
-    each_own = {name: argparse.Namespace(**vars(arguments) | {"inputs": paths[name]}) for name in mapper}
+def open_sources(
+    arguments: argparse.Namespace, job: Chainable, *, is_printed: bool
+) -> Iterator[tuple[Format | dict[str, Format], dict[str, str]]]:
+    """Make the source that the flags describe. A job with named sources takes inputs as NAME=PATH, and gets a dict.
+
+    It comes with the pipes' names, by the files that stand for them. `is_printed` says that output is wanted at once.
+    """
+    first, *later = fuse(job, is_streamed=not arguments.output)
+    is_live = is_printed and not later and first.job.reducer is None
+    each_own = {"": arguments}
+    if is_named := isinstance(mapper := first.job.mapper, Mapping):
+        given = [each.partition("=") for each in arguments.inputs]
+        if {name for name, _, path in given if path} != set(mapper) or not all(path for _, _, path in given):
+            raise UsageError(f"this job has named sources; give {' '.join(f'{name}=PATH' for name in mapper)}")
+        _check_read_once([path for _, _, path in given])
+        paths = {name: [path for each, _, path in given if each == name] for name in mapper}
+        each_own = {name: argparse.Namespace(**vars(arguments) | {"inputs": paths[name]}) for name in mapper}
+    sources, names = {}, dict[str, str]()
     with ExitStack() as stack:
-        yield {name: stack.enter_context(open_source(own)) for name, own in each_own.items()}
+        for at, (name, own) in enumerate(each_own.items()):
+            # A program is started for each split, and another machine reads only what was there from the start.
+            is_whole = isinstance(first.job.mappers[at], Program) or _is_remote(arguments)
+            form = None if is_whole else _form(first.map_steps(at))
+            sources[name] = stack.enter_context(open_source(own, names, form, is_live=is_live))
+        yield sources if is_named else sources[""], names
+
+
+def _is_remote(arguments: argparse.Namespace) -> bool:
+    return getattr(arguments, "backend", None) not in (None, "local", "inline")
 
 
 @contextmanager
-def open_source(arguments: argparse.Namespace) -> Iterator[Format]:
-    """Make one source. Its pipes are saved to files, which errors call by the pipes' names."""
+def open_source(
+    arguments: argparse.Namespace,
+    names: dict[str, str] | None = None,
+    form: Form | None = None,
+    *,
+    is_live: bool = False,
+) -> Iterator[Format]:
+    """Make one source. Files stand for its pipes; errors call them by the pipes' names, which are added to `names`.
+
+    Given the `form` in which one job will read them, pipes of lines are read as it runs. Others are saved first.
+    """
     options = {name: getattr(arguments, name) for name in OPTIONS} | {"codec": arguments.input_codec}
     if arguments.record_delimiter is not None:
         if arguments.format != "text" or arguments.delimiter is not None:
@@ -102,32 +129,37 @@ def open_source(arguments: argparse.Namespace) -> Iterator[Format]:
         options["delimiter"] = arguments.record_delimiter
     source = make_format(arguments.format, arguments.inputs, **options)
     _check_read_once(source.paths)
-    settings = RunSettings.declared()
-    enough, may_skip = (
-        None if (given := getattr(arguments, name, None)) is None else settings[name].parse(name, given)
-        for name in ("limit", "skip_bad_records")
-    )
-    # Only the start of the next record shows that one of several lines has ended.
-    if enough is not None and (arguments.format == "csv" or options["delimiter"] or options["record_start"]):
-        enough += 1
-    originals = {}
-    with ExitStack() as stack:
-        for index, path in enumerate(source.paths):
-            if pipes.is_pipe(path):
-                folder = stack.enter_context(scratch_folder(arguments))
-                os.mkdir(folder := os.path.join(folder, "pipe"))
-                saved = pipes.save(path, folder, source, None if arguments.whole_files else enough, may_skip or 0)
-                source.paths[index], originals[saved] = saved, pipes.name_of(path)
+    piped = {at: name_of(path) for at, path in enumerate(source.paths) if is_pipe(path)}
+    if not piped:
+        yield source
+        return
+    names = {} if names is None else names
+    with scratch_folder(arguments) as folder:
         try:
+            if form and isinstance(source, StreamFormat) and source.can_share:
+                source = Piped(source, folder, form, is_live=is_live)
+                names.update({source.heads[at]: name for at, name in piped.items()})
+            else:
+                given = getattr(arguments, "limit", None)
+                limit = None if given is None else RunSettings.declared()["limit"].parse("limit", given)
+                for at, name in piped.items():
+                    source.paths[at] = pipes.save(source, at, folder, limit)
+                    names[source.paths[at]] = name
             yield source
         except Error as error:
-            for saved, name in originals.items():
-                error.args = (str(error).replace(saved, name),)
+            error.args = (with_names(str(error), names),)
             raise
 
 
+def with_names(message: str, names: dict[str, str]) -> str:
+    """Put the names of pipes in place of the files that stand for them."""
+    for file, name in names.items():
+        message = message.replace(file, name)
+    return message
+
+
 def _check_read_once(paths: list[str]) -> None:
-    counts = Counter(pipes.name_of(path) for path in paths if pipes.is_pipe(path) and path != os.devnull)
+    counts = Counter(name_of(path) for path in paths if is_pipe(path) and path != os.devnull)
     for name, count in counts.items():
         if count > 1:
             raise UsageError(f"{name} can be read only once, but it is named {count} times")

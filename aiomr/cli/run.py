@@ -4,25 +4,21 @@ from __future__ import annotations
 
 import argparse
 import os
-import shutil
+import stat
 import sys
-from collections.abc import Callable, Sequence
-from functools import partial
-from pathlib import Path
-from typing import BinaryIO
+from collections.abc import Sequence
 
 from aiomr.cli import flags, inputs
 from aiomr.cli.advice import in_shell_terms
 from aiomr.cli.loading import ARGUMENTS_HELP, JOB_HELP, load_job, split_arguments
-from aiomr.cli.reporting import run_reported
+from aiomr.cli.printing import Printer, is_piecewise
+from aiomr.cli.reporting import reporting, run_reported
 from aiomr.cli.summary import summarize
-from aiomr.errors import UsageError, printable
-from aiomr.formats.base import Format
-from aiomr.formats.lines.format import StreamFormat
-from aiomr.formats.text import text
-from aiomr.history import History
-from aiomr.result import SyncResult
-from aiomr.storage.files import File
+from aiomr.errors import UsageError
+from aiomr.formats.csv.format import csv
+from aiomr.steps import fuse
+
+_COLUMNS_NOTE = "aiomr: the table is printed once all its columns are known. To print as it goes, give --output-columns"
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -71,41 +67,30 @@ def main(argv: Sequence[str]) -> int:
             raw=arguments.raw_output,
             codec=arguments.codec,
         )
-    options = flags.options_from(arguments) | {"progress": sys.stderr.isatty() and not arguments.quiet}
-    with results, in_shell_terms(), inputs.open_sources(arguments, job) as source:
-        run = partial(run_reported, job, source, arguments.report, **options)
+    output.takes_records = fuse(job)[-1].gives_records
+    is_printed = not arguments.output and is_piecewise(output)
+    has_bar = sys.stderr.isatty() and not arguments.quiet
+    # Output that may reach the terminal would be mixed up with the bar. It is worth waiting for only after a reducer.
+    may_clash = has_bar and is_printed and not stat.S_ISREG(os.fstat(results.fileno()).st_mode)
+    if may_clash and any(each.job.reducer is not None for each in fuse(job)):
+        is_printed = False
+    elif may_clash:
+        has_bar = False
+    options = flags.options_from(arguments) | {"progress": has_bar}
+    with results, in_shell_terms(), inputs.open_sources(arguments, job, is_printed=is_printed) as (source, names):
         if arguments.output:
-            history = run(output=output).history
+            history = run_reported(job, source, arguments.report, **options | {"output": output}).history
         else:
-            with inputs.scratch_folder(arguments) as folder:
-                history = _run_to_stream(run, output, Path(folder, "output"), results)
+            if names and isinstance(output, csv) and not output.has_fixed_columns and has_bar:
+                print(_COLUMNS_NOTE, file=sys.stderr)
+            with inputs.scratch_folder(arguments) as folder, reporting(arguments.report) as report:
+                printer = Printer(output, results, folder, holds_back=not is_printed)
+                try:
+                    printer.run(job, source, **options)
+                finally:
+                    report.history = printer.history
+            assert printer.history
+            history = printer.history
     if not arguments.quiet:
-        print(summarize(history), file=sys.stderr)
+        print(inputs.with_names(summarize(history), names), file=sys.stderr)
     return 0
-
-
-def _run_to_stream(run: Callable[..., SyncResult], output: Format, scratch: Path, to: BinaryIO) -> History:
-    """Run the job, write its output at the path `scratch`, and copy that to a stream as if it were one file."""
-    if isinstance(output, text) and not output.suffix:  # plain parts can be laid end to end, so the workers write them
-        output.paths = [str(scratch)]
-        result = run(output=output)
-        files = sorted(scratch.glob("part-*"))
-    else:
-        with run() as result:
-            output.takes_records = (stored := result.as_source()).holds_records
-            output.write(File(scratch), stored.pairs())
-        if isinstance(output, StreamFormat) and output.codec and not scratch.exists():
-            scratch.write_bytes(output.codec.compress(b""))  # no bytes at all would be a damaged stream
-        files = [scratch] if scratch.exists() else []
-    for file in files:
-        _copy(file, to)
-    return result.history
-
-
-def _copy(part: Path, results: BinaryIO) -> None:
-    with part.open("rb") as file:
-        if not results.isatty():
-            shutil.copyfileobj(file, results)
-            return
-        for line in file:  # a terminal would obey any escape codes in the data
-            results.write("\t".join(map(printable, line.decode(errors="replace").split("\t"))).encode())

@@ -17,7 +17,7 @@ import pyarrow.json
 from aiomr.columns import arrays, batches, objects, quick_json, schemas
 from aiomr.columns.arrays import FLOAT, INT, TEXT, Column
 from aiomr.errors import InputError, OutputError, brief
-from aiomr.formats.base import Chunk, Pairs, PathArgument, Span
+from aiomr.formats.base import Chunk, Form, Pairs, PathArgument, Span
 from aiomr.formats.lines.fields import column_text, to_json
 from aiomr.formats.lines.format import StreamFormat, StreamOptions
 from aiomr.formats.records import as_column, is_pair
@@ -87,6 +87,10 @@ class jsonl(StreamFormat, TableFormat):
         for chunk in folders.added_to(self.lines(span).chunks(parse)):
             if len(chunk.data):
                 yield _with_blank_lines(chunk, lines)
+
+    def head_lines(self, form: Form) -> int:
+        is_declared = self.columns is not None and set(self.columns) <= self.types.keys()
+        return _SAMPLE_LINES if form == "batch" and not is_declared else 0
 
     def _values(self, data: bytes) -> list[Any]:
         """Parse the lines that are not blank."""

@@ -52,8 +52,10 @@ class LimitedSource(Source):
                     detail = _Counted(segment, stride)
                     counted.append(replace(segment, start=0, end=count * stride, divisible=divisible, detail=detail))
                     left -= count
-        size = planning.split_size or -(-sum(segment.width for segment in counted) // planning.workers)
-        yield pack(counted, size, separate=planning.separate_files)
+                if segment.extract and counted:  # it is from a pipe, whose next records may be long in coming
+                    yield _packed(counted, planning)
+                    counted = []
+        yield _packed(counted, planning)
 
     async def _segments(self, files: list[Segment], planning: Planning) -> AsyncIterator[Segment]:
         async with aclosing(self._source.splits(files, planning)) as stream:  # type: ignore[type-var]
@@ -72,7 +74,9 @@ class LimitedSource(Source):
                 raise _Enough
 
         log = Log(segment.path, segment.size, segment.log, is_first_attempt=True) if segment.log else None
-        chunks = self._read_original(segment, Span(segment.path, segment.size, 0, 0, self._form, reject, log=log))
+        size = segment.extract.size if segment.extract else segment.size
+        like = Span(segment.path, size, 0, 0, self._form, reject, log=log, extract=segment.extract)
+        chunks = self._read_original(segment, like)
         try:
             # One chunk at a time, so that the job can be cancelled.
             while count < enough and (chunk := await planning.in_thread(partial(next, chunks, None))):
@@ -92,6 +96,9 @@ class LimitedSource(Source):
     def _read_original(self, segment: Segment, like: Span) -> Generator[Chunk, None, None]:
         """Read the whole of one of the source's own segments, in the manner of the span `like`."""
         yield from self._source.read(replace(like, start=segment.start, end=segment.end, detail=segment.detail))
+
+    def restore(self, segment: Segment) -> Iterator[bytes]:
+        return self._source.restore(segment)
 
     def read(self, span: Span) -> Iterator[Chunk]:
         original, stride = span.detail
@@ -122,6 +129,11 @@ class LimitedSource(Source):
                 if seen >= own().stop:
                     return
                 context().keep_alive()
+
+
+def _packed(counted: list[Segment], planning: Planning) -> list[list[Segment]]:
+    size = planning.split_size or -(-sum(segment.width for segment in counted) // planning.workers)
+    return pack(counted, size, separate=planning.separate_files)
 
 
 class _Enough(BaseException):

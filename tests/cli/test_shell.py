@@ -1,13 +1,9 @@
 """Steps, pipes, a job's own arguments, and advice, in the shell."""
 
-import bz2
-import gzip
-import lzma
 import os
 import shlex
 import subprocess
 import sys
-import threading
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,7 +11,6 @@ import pytest
 from support.helpers import ENV, cli
 
 import aiomr
-from aiomr.cli import pipes
 from aiomr.cli.advice import with_flags
 from aiomr.cli.loading import load_job
 
@@ -89,40 +84,6 @@ def test_python_is_pointed_to_items(pool):
     for source in ("fifo", "fi*", aiomr.csv("fifo"), aiomr.parquet("fifo")):
         with pytest.raises(aiomr.InputError, match=r"is a pipe.*aiomr\.items"):
             pool.run_sync(aiomr.Map(repr), source)
-
-
-def saved_from(tmp_path, data, source, enough, *, stays_open=False):
-    """What `save` makes of a FIFO. Its writer may never close it, like `tail -f`."""
-
-    def write():
-        with open("fifo", "wb") as file:
-            file.write(data)
-            file.flush()
-            if stays_open:
-                done.wait(30)
-        closed.set()
-
-    os.mkfifo("fifo")
-    (tmp_path / "saved").mkdir()
-    done, closed = threading.Event(), threading.Event()
-    (writer := threading.Thread(target=write, daemon=True)).start()
-    path = pipes.save("fifo", str(tmp_path / "saved"), source, enough, 0)
-    assert not (stays_open and closed.is_set())
-    done.set()
-    writer.join()
-    return path
-
-
-@pytest.mark.parametrize("enough", [None, 1000])
-@pytest.mark.parametrize("pack", [bytes, gzip.compress, bz2.compress, lzma.compress, aiomr.codecs.get("zstd").compress])
-def test_compression_is_recognised(pool, tmp_path, pack, enough):
-    path = saved_from(tmp_path, pack(b"BZh9\nb\r\nc"), aiomr.text(), enough)
-    assert list(pool.run_sync(aiomr.Map(str), path)) == ["BZh9", "b", "c"]
-
-
-def test_a_limit_does_not_wait_for_a_writer_that_has_sent_enough(tmp_path):
-    with open(saved_from(tmp_path, b"a\nb\nhal", aiomr.text(), 2, stays_open=True)) as file:
-        assert file.read() == "a\nb\n"
 
 
 def test_a_limit_ends_an_endless_pipe():

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from aiomr.checks import COUNT
 from aiomr.errors import UsageError, brief
-from aiomr.formats.base import Chunk, Pairs, PathArgument, Span
+from aiomr.formats.base import Chunk, Form, Pairs, PathArgument, Span
 from aiomr.formats.csv import reader, writer
 from aiomr.formats.csv.header import DELIMITERS, Dialect
 from aiomr.formats.csv.options import CsvOptions
@@ -23,6 +23,8 @@ from aiomr.formats.tables.folders import FolderColumns
 from aiomr.formats.tables.layout import Layout, Rows
 from aiomr.formats.tables.partitioning import TableFormat, partition_columns
 from aiomr.storage.files import File
+
+_HEAD_LINES = 1000  # ample for the rows that show a layout, though each may have several lines
 
 
 class csv(StreamFormat, TableFormat):
@@ -132,6 +134,12 @@ class csv(StreamFormat, TableFormat):
     def cutter(self, span: Span) -> Cutter:
         return reader.cutter(self, self._options, span, self._folders(span))
 
+    def head_lines(self, form: Form) -> int:
+        return _HEAD_LINES + (self._options.dialect.skip_rows or 0)
+
+    def guess_layout(self, span: Span, lines: int) -> object:
+        return reader.guess_layout(self, self._options, span, self._folders(span), lines)
+
     def _folders(self, span: Span) -> FolderColumns:
         # Without a header, `columns` names the file's columns, and selects nothing.
         return self.folder_columns(span, self._options.columns if self._options.dialect.header else None)
@@ -139,6 +147,11 @@ class csv(StreamFormat, TableFormat):
     @property
     def _layout(self) -> Layout:
         return Layout(self._options.columns, self.takes_records)
+
+    @property
+    def has_fixed_columns(self) -> bool:
+        """Whether an output's header is known before its rows are."""
+        return not self._layout.is_open
 
     def _writer(self) -> writer.Writer:
         if self._options.dialect.escape or self._options.null_values or self._options.converters:

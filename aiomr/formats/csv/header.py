@@ -16,7 +16,7 @@ from aiomr.formats.csv import escapes
 from aiomr.formats.tables.rows import first_duplicate
 
 DELIMITERS = ",;\t|"
-_SAMPLE_ROWS = 40
+SAMPLE_ROWS = 40
 _FIGURE = re.compile(r"[-+(]?[$€£]?\s?[.,]?\d[\d.,:/'\s+\-eETZ]*[%$€£)]?")  # a number, an amount, a date or a time
 MISSING = {"", "na", "n/a", "nan", "null", "none", "-", "?"}
 _YEAR = re.compile(r"(19|20)\d\d")
@@ -114,7 +114,7 @@ class Dialect:
                     extent -= 1
                 if extent and number >= skipped:
                     rows.append(_Row(cells, before + 1, reader.line_num, number, extent))
-                    if len(rows) == _SAMPLE_ROWS:
+                    if len(rows) == SAMPLE_ROWS:
                         break
                 before = reader.line_num
         return rows

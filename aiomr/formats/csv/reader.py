@@ -21,7 +21,7 @@ from aiomr.columns.arrays import TEXT
 from aiomr.errors import InputError, brief
 from aiomr.formats.base import BadRecord, Chunk, Span
 from aiomr.formats.csv import cells, escapes
-from aiomr.formats.csv.header import Layout
+from aiomr.formats.csv.header import SAMPLE_ROWS, Layout
 from aiomr.formats.csv.options import CsvOptions
 from aiomr.formats.csv.quoting import Quoting
 from aiomr.formats.csv.rows import NO_QUOTING, Lines, Row, RowFinder, after_last_row, whole_lines
@@ -84,6 +84,21 @@ def cutter(source: StreamFormat, options: CsvOptions, span: Span, folders: Folde
     """Return the function that finds where a row of this span's file ends."""
     _, layout = _layout(_Head(source, span), options, folders)
     return partial(after_last_row, _delimiter(layout, options) if layout else None, options.dialect.escape or "")
+
+
+def guess_layout(
+    source: StreamFormat, options: CsvOptions, span: Span, folders: FolderColumns, lines: int
+) -> Layout | None:
+    """Return the layout that the first `lines` of a pipe show, or None if more are needed."""
+    try:
+        _, layout = _layout(_Head(source, span), options, folders)
+    except InputError:
+        return None
+    if layout is None or lines < 1 + options.dialect.header:
+        return None
+    # A row of one cell may yet turn out to be a title.
+    is_plain = len(layout.names) > 1 or options.dialect.skip_rows is not None or lines > SAMPLE_ROWS
+    return layout if is_plain else None
 
 
 def _layout(head: _Head, options: CsvOptions, folders: FolderColumns) -> tuple[list[str], Layout | None]:

@@ -12,7 +12,7 @@ from typing import Any, TypedDict
 from aiomr import codecs
 from aiomr.codecs.lzop import INDEX_SUFFIX
 from aiomr.errors import InputError, InputNotFound, OutputError, UsageError, brief
-from aiomr.formats.base import Format, PathArgument, Planning, Segment, Span
+from aiomr.formats.base import Form, Format, PathArgument, Planning, Segment, Span
 from aiomr.formats.lines import sharing
 from aiomr.formats.lines.pieces import Piece, decoding_advice, read_pieces, transcoded
 from aiomr.formats.lines.reader import LineReader, after_last_ending
@@ -64,7 +64,7 @@ class StreamFormat(Format):
         # In UTF-16 and the like, lines cannot be found among the bytes, so a file is converted from its start.
         self.is_transcoded = not is_like_ascii or self.encoding.startswith(_STATEFUL)
         self.codec = None if codec is None or codec == "none" else codecs.get(codec, level)
-        self._goes_by_extension = codec is None
+        self.detects_codec = codec is None
         if level is not None and self.codec is None:
             raise UsageError("level= is a codec's level, so it needs codec= too")
         self.max_record_size = parse_size(max_record_size)
@@ -76,7 +76,7 @@ class StreamFormat(Format):
         files = [file for file in listed if not file.path.lower().endswith(".lzo" + INDEX_SUFFIX)]
         if listed and not files:
             raise InputNotFound(f"there is nothing to read: {listed[0].path} is only an index. Name its .lzo file")
-        for file in files if self._goes_by_extension else ():
+        for file in files if self.detects_codec else ():
             if match := _NOT_TEXT.search(file.path):
                 advice = f"Read it with aiomr.{match[1].lower()}(...)" if match[1] else "Unpack it, or save it as text"
                 raise InputError(
@@ -107,6 +107,14 @@ class StreamFormat(Format):
         """Return the function that finds where the unpacked bytes of this span's file can be cut into extracts."""
         return lambda data, _: after_last_ending(data)
 
+    def head_lines(self, form: Form) -> int:
+        """How many lines at the start of a file, blank ones aside, may decide how the rest is read."""
+        return 0
+
+    def guess_layout(self, span: Span, lines: int) -> object:
+        """Return how a file is to be read, if its first few `lines`, which are all in `span`, make that plain."""
+        return None
+
     def unpacked_from(self, span: Span, offset: int) -> Iterator[Piece]:
         """Yield the pieces of a whole file, emptied of the first `offset` bytes."""
         for piece in self.pieces(span):
@@ -127,7 +135,7 @@ class StreamFormat(Format):
         return self.is_plain(path)
 
     def codec_for(self, path: File) -> codecs.Codec | None:
-        return codecs.for_path(path) if self._goes_by_extension else self.codec
+        return codecs.for_path(path) if self.detects_codec else self.codec
 
     def splittable(self, path: File) -> bool:
         codec = self.codec_for(path)
@@ -143,7 +151,7 @@ class StreamFormat(Format):
 
     def pieces(self, span: Span) -> Iterator[Piece]:
         """Yield the decompressed bytes from the span's start to the file's end. Cut them at lines before `decode`."""
-        pieces = read_pieces(span, self.codec_for(span.file), refuse_binary=self._goes_by_extension)
+        pieces = read_pieces(span, self.codec_for(span.file), refuse_binary=self.detects_codec)
         return transcoded(pieces, self.encoding, self.errors) if self.is_transcoded and not span.extract else pieces
 
     def lines(self, span: Span) -> LineReader:

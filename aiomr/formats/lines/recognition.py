@@ -54,6 +54,11 @@ _KINDS = [
 _ANY_SIGNATURE = re.compile(b"|".join(kind.signature for kind in _KINDS), re.DOTALL)
 
 
+def has_signature(start: bytes) -> bool:
+    """Whether a file that starts with these bytes may be one that `recognise` knows."""
+    return bool(_ANY_SIGNATURE.match(start))
+
+
 def recognise(file: BinaryIO) -> Kind | None:
     """Return the kind of a file that is clearly not text, or else None. The file is left at any position."""
     file.seek(0)
