@@ -14,6 +14,7 @@ import threading
 import time
 import zlib
 from contextlib import contextmanager, suppress
+from itertools import pairwise
 
 import pytest
 from support.helpers import ENV, cli, eventually
@@ -133,7 +134,7 @@ def test_a_pipe_gives_what_a_file_does_wherever_its_writer_pauses(pool, tmp_path
     data = PACKERS[seed // 5 and rng.randrange(1, 5)](data)
     cuts = [0, *sorted(rng.sample(range(len(data)), 6)), len(data)]
     job = aiomr.Map(repr)
-    with fifo([data[start:stop] for start, stop in zip(cuts, cuts[1:])], pause=0.008) as path:
+    with fifo([data[start:stop] for start, stop in pairwise(cuts)], pause=0.008) as path:
         found = list(pool.stream_sync(job, piped(make(path, **options), tmp_path)))
     assert found == list(pool.run_sync(job, make("file", **options)))
 
