@@ -193,7 +193,7 @@ class _Pipe:
         return self._source.guess_layout(self._saved(self._head.with_suffix(".trial")), self._lines)
 
     def _saved(self, path: File) -> Span:
-        is_all = self._has_ended or len(self._start) > self._source.max_record_size
+        is_all = self._has_ended or (not self._counted and len(self._start) > self._source.max_record_size)
         try:
             save_as_stored(self._source, path, iter([bytes(self._start[: None if is_all else self._counted])]))
         except OSError as error:
