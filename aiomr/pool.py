@@ -7,14 +7,14 @@ import math
 import sys
 import weakref
 from collections.abc import AsyncGenerator, Generator
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from typing import Any, Literal, Self, Unpack
 
 from aiomr.checks import Number
 from aiomr.errors import PoolClosed, UsageError, WorkerError
 from aiomr.host.blocking import CallQueue, LoopThread, call_on
 from aiomr.host.coordinator import Coordinator, to_the_end
-from aiomr.host.outlet import Outlet, in_portions
+from aiomr.host.outlet import Outlet, in_portions, take_some
 from aiomr.host.running import Running, Sources
 from aiomr.host.status import PoolStatus
 from aiomr.job import Chainable
@@ -89,12 +89,19 @@ class Pool:
             async for page in pool.stream(aiomr.Map(fetch), aiomr.items(urls)):
                 print(page)
         """
-        async with aclosing(self._blocks(job, source, options)) as blocks:
-            async for some in blocks:
-                for records in in_portions(some):
-                    for record in records:
-                        yield record
-                    await asyncio.sleep(0)
+        # One generator, not two nested ones: a loop that ends closes all its generators at the same time.
+        self._submit_streamed(job, source, options, outlet := Outlet())
+        try:
+            while blocks := await outlet.take():
+                has_more = True
+                while has_more:
+                    some, has_more = await asyncio.to_thread(take_some, blocks)
+                    for records in in_portions(some):
+                        for record in records:
+                            yield record
+                        await asyncio.sleep(0)
+        finally:
+            await to_the_end(outlet.close())
 
     @documents(RunOptions)
     def stream_sync(self, job: Chainable, source: Sources, **options: Unpack[RunOptions]) -> Generator[Any, None, None]:
@@ -103,34 +110,31 @@ class Pool:
         An iterable in `aiomr.items` is read by another thread, so it may block, or wait for the consumer. A DB-API
         cursor is the exception: the consumer's thread reads it.
         """
-        loop, blocks = self._loop_to_wait_for("stream"), self._blocks(job, source, options)
-        calls = CallQueue(is_served=True)
+        loop, outlet, calls = self._loop_to_wait_for("stream"), Outlet(), CallQueue(is_served=True)
+
+        async def submit() -> None:
+            self._submit_streamed(job, source, options, outlet)
+
+        # This thread reads and removes the files itself. It may be one of the default executor's, and if all of those
+        # waited for another, none would ever be free.
         try:
-            while not loop.is_closed():
-                if (some := call_on(loop, anext(blocks, None), calls)) is None:
-                    return
-                for records in in_portions(some):
+            call_on(loop, submit(), calls)
+            while blocks := call_on(loop, outlet.take(), calls):
+                for records in in_portions(blocks):
                     yield from records
-            raise PoolClosed("the pool was closed before the stream had been read to its end")
         finally:
             if loop is asyncio._get_running_loop():  # the garbage collector may close a generator in any thread
-                loop.create_task(blocks.aclose())
-            elif loop.is_running() and not sys.is_finalizing():
-                call_on(loop, blocks.aclose())
+                loop.create_task(outlet.close())
+            elif not sys.is_finalizing():
+                if loop.is_running():
+                    with suppress(PoolClosed):
+                        call_on(loop, outlet.stop_job())
+                outlet.remove()
 
-    async def _blocks(self, job: Chainable, source: Sources, options: RunOptions) -> AsyncGenerator[Any, None]:
+    def _submit_streamed(self, job: Chainable, source: Sources, options: RunOptions, outlet: Outlet) -> None:
         if options.get("output") is not None:
             raise UsageError("a stream gives its records to its consumer, so it takes no output=. Use run() for that")
-        running = self._submit(job, source, options, is_awaited=True, outlet=(outlet := Outlet()))
-        running.add_done_callback(lambda _: outlet.put(None))
-        try:
-            async for some in outlet.blocks():
-                yield some
-            await running
-        finally:
-            running.cancel()
-            await to_the_end(outlet.close_after(running))
-            del running  # it holds the job's error, whose traceback holds this frame
+        outlet.follow(self._submit(job, source, options, is_awaited=True, outlet=outlet))
 
     def status(self) -> PoolStatus:
         """Return the pool's `state`, its `workers` and how many are `busy`, and its `jobs`. Any thread may call it.
@@ -144,7 +148,10 @@ class Pool:
         async def status() -> PoolStatus:
             return self._status()
 
-        return call_on(loop, status())
+        try:
+            return call_on(loop, status())
+        except PoolClosed:  # its loop has just ended
+            return self._status()
 
     def _status(self) -> PoolStatus:
         if self._closing and self._closing.done():

@@ -75,29 +75,22 @@ class Printer:
     def _blocks(self, job: Chainable, source: Any, options: Any, outlet: Outlet) -> Any:
         """Run the job, and yield what its outlet gives. Closing the generator cancels the job."""
         for_pool, for_run = divide(options)
-        pool, thread, blocks = Pool(**for_pool), LoopThread(), outlet.blocks()
+        pool, thread = Pool(**for_pool), LoopThread()
 
         async def submit() -> None:
             self._running = pool._submit(job, source, cast(RunOptions, for_run), is_awaited=True, outlet=outlet)
-            self._running.add_done_callback(lambda _: outlet.put(None))
-
-        async def take() -> Any:
-            if (block := await anext(blocks, None)) is None and self._running:
-                await self._running
-            return block
+            outlet.follow(self._running)
 
         async def close() -> None:
             try:
-                if self._running:
-                    self._running.cancel()
-                    await to_the_end(outlet.close_after(self._running))
+                await to_the_end(outlet.close())
             finally:
                 await pool.close()
 
         try:
             thread.call(submit())
-            while (block := thread.call(take())) is not None:
-                yield block
+            while blocks := thread.call(outlet.take()):
+                yield from blocks
         finally:
             try:
                 thread.call(close())

@@ -9,16 +9,18 @@ from __future__ import annotations
 import asyncio
 import queue
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import Any, TypeVar
 
-from aiomr.errors import as_exception, is_interruption
+from aiomr.errors import PoolClosed, as_exception, is_interruption
 
 T = TypeVar("T")
+
+_CHECK_SECONDS = 0.1
 
 
 class CallQueue:
@@ -35,8 +37,9 @@ class CallQueue:
         self._queue.put((partial(copy_context().run, call), answer := Future[Any]()))
         return asyncio.wrap_future(answer)
 
-    def serve(self) -> None:
-        while asked := self._queue.get():
+    def serve(self, loop: asyncio.AbstractEventLoop | None = None) -> None:
+        """Make the calls until `close`, or until `loop` has closed, which drops its callbacks without a word."""
+        while asked := self._next(loop):
             call, answer = asked
             if answer.set_running_or_notify_cancel():
                 try:
@@ -45,6 +48,12 @@ class CallQueue:
                     if is_interruption(error):
                         raise
                     answer.set_exception(as_exception(error, "the job's source"))
+
+    def _next(self, loop: asyncio.AbstractEventLoop | None) -> tuple[Callable[[], Any], Future[Any]] | None:
+        while not (loop and loop.is_closed()):
+            with suppress(queue.Empty):
+                return self._queue.get(timeout=_CHECK_SECONDS if loop else None)
+        return None
 
     def close(self) -> None:
         self._queue.put(None)
@@ -80,11 +89,11 @@ class LoopThread:
         self._loop.call_soon_threadsafe(stop)
         self._thread.join()
 
-    def call(self, work: Awaitable[T]) -> T:
+    def call(self, work: Coroutine[Any, Any, T]) -> T:
         return call_on(self._loop, work)
 
 
-def call_on(loop: asyncio.AbstractEventLoop, work: Awaitable[T], calls: CallQueue | None = None) -> T:
+def call_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T], calls: CallQueue | None = None) -> T:
     """Run `work` on another thread's loop, and wait for it. If the wait is interrupted, cancel it and wait again.
 
     Meanwhile this thread serves `calls`, or a new queue, for whatever `work` starts.
@@ -97,11 +106,16 @@ def call_on(loop: asyncio.AbstractEventLoop, work: Awaitable[T], calls: CallQueu
         tasks[0].add_done_callback(lambda _: ended.set())
         tasks[0].add_done_callback(lambda _: calls.close())
 
-    loop.call_soon_threadsafe(start)
+    with suppress(RuntimeError):  # the loop has closed
+        loop.call_soon_threadsafe(start)
     try:
-        calls.serve()
+        calls.serve(loop)
     except BaseException:
         loop.call_soon_threadsafe(lambda: tasks[0].cancel())
         ended.wait()
         raise
+    if not tasks:
+        work.close()
+    if not tasks or not tasks[0].done():
+        raise PoolClosed("the pool was closed, and its event loop has ended")
     return tasks.pop().result()

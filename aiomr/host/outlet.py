@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from aiomr.formats.base import Pairs
@@ -25,6 +25,13 @@ class Outlet:
     def __init__(self) -> None:
         self._queue = asyncio.Queue[Committed | None]()
         self._folder: ScratchFolder | None = None
+        self._job: asyncio.Future[Any] | None = None
+        self._taken: tuple[int, float] | None = None  # the attempt whose output the consumer has, and since when
+
+    def follow(self, job: asyncio.Future[Any]) -> None:
+        """Name the job whose end, or failure, ends the stream."""
+        self._job = job
+        job.add_done_callback(lambda _: self.put(None))
 
     def connect(
         self,
@@ -44,29 +51,41 @@ class Outlet:
         """Add a task's output, or with None the end."""
         self._queue.put_nowait(committed)
 
-    async def blocks(self) -> AsyncIterator[list[Any]]:
-        """Yield the output as lists of blocks of columns, and remove each file once it has been read."""
-        while committed := await self._queue.get():
+    async def take(self) -> Pairs | None:
+        """Wait for the next task's output. Return its blocks, which any thread may read, or None after the last."""
+        if self._taken:
+            self._pacer.note_consumed(self._taken[0], time.monotonic() - self._taken[1])
+        if committed := await self._queue.get():
+            self._taken = committed.attempt, time.monotonic()
             self._on_taken(committed.index)
-            began, blocks, has_more = time.monotonic(), self._read(committed), True
-            while has_more:
-                some, has_more = await asyncio.to_thread(_take_some, blocks)
-                yield some
-            self._pacer.note_consumed(committed.attempt, time.monotonic() - began)
+            return self._read(committed)
+        assert self._job
+        self._job.result()
+        return None
 
     def _read(self, committed: Committed) -> Pairs:
         for path in committed.output.paths:
             yield from self._reader([StoredFile(path, committed.output.records, committed.output.size)]).pairs()
             os.unlink(path)
 
-    async def close_after(self, job: asyncio.Future[Any]) -> None:
-        """Wait for the job to end, however it does, and remove what has not been read."""
-        await asyncio.gather(job, return_exceptions=True)
+    async def stop_job(self) -> None:
+        """Cancel the job, if it is still running, and wait for it to end."""
+        job, self._job = self._job, None  # it holds the job's error, whose traceback leads back here
+        if job:
+            job.cancel()
+            await asyncio.gather(job, return_exceptions=True)
+
+    def remove(self) -> None:
+        """Remove what has not been read."""
         if self._folder:
-            await asyncio.to_thread(self._folder.remove)
+            self._folder.remove()
+
+    async def close(self) -> None:
+        await self.stop_job()
+        await asyncio.to_thread(self.remove)
 
 
-def _take_some(blocks: Pairs) -> tuple[list[Any], bool]:
+def take_some(blocks: Pairs) -> tuple[list[Any], bool]:
     """Return the next few blocks, and whether there may be more."""
     some, room = [], _BYTES_AT_ONCE
     for keys, values in blocks:
@@ -77,7 +96,7 @@ def _take_some(blocks: Pairs) -> tuple[list[Any], bool]:
     return some, False
 
 
-def in_portions(blocks: list[Any]) -> Iterable[Iterable[Any]]:
+def in_portions(blocks: Iterable[Any]) -> Iterable[Iterable[Any]]:
     """Convert blocks to Python objects, a few thousand records at a time."""
     for keys, values in blocks:
         for at in range(0, len(values), _ROWS_AT_ONCE):
