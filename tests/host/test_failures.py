@@ -241,7 +241,9 @@ async def test_cancellation_stops_the_work_and_spares_other_jobs(tmp_path, how):
             {"cancel": running.cancel, "cancel the task": waiting.cancel}.get(
                 how, lambda: limits["limit"].reschedule(0)
             )()
-        with pytest.raises(TimeoutError if how == "timeout" else asyncio.CancelledError):
+        with pytest.raises(
+            {"timeout": TimeoutError, "close the pool": aiomr.PoolClosed}.get(how, asyncio.CancelledError)
+        ):
             await waiting
 
         assert eventually(lambda: all(map(is_gone, ids)))
