@@ -211,8 +211,9 @@ class Running(asyncio.Future[Result]):
         finally:
             self._execution = None
             has_ended.set()
-            await asyncio.wait([watcher])
-            if not watcher.cancelled() and (error := watcher.result()):
+            # A callback that does not heed its cancellation may be waiting for this job, as `pool.close()` does.
+            await asyncio.wait([watcher], timeout=1 if watcher.cancelling() else None)
+            if watcher.done() and not watcher.cancelled() and (error := watcher.result()):
                 raise error
 
     async def _show(self, shown: bool | Callable[[Progress], object], has_ended: asyncio.Event) -> Exception | None:

@@ -98,7 +98,7 @@ class Progressed:
     size: int  # a reduce task learns its size only once it runs
     ticks: int = 0  # rises with work that consumes no input
     cpu_seconds: float = 0.0
-    setup_seconds: float = 0.0  # how long the `setup()` of its functions took
+    setup_seconds: float = 0.0  # how long the `setup()` of its functions took; infinity until it has ended
 
 
 @dataclass(frozen=True, slots=True)

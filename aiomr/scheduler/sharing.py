@@ -35,7 +35,7 @@ class Sharing:
 
     def slice_long_tasks(self, job: JobState) -> None:
         for running in job.active.values():
-            if running.attempt.kind == "map" and self._can_slice(running):
+            if running.attempt.kind == "map" and running.pace.done and self._can_slice(running):
                 elapsed, done = self._ledger.now - running.pace.started, running.pace.done
                 left, period = elapsed * (running.attempt.size - done) / done, _period(running)
                 if elapsed >= period and left > period / 10:
@@ -84,7 +84,7 @@ class Sharing:
 
     def _can_slice(self, running: AttemptState) -> bool:
         now = self._ledger.now
-        has_paid_off = running.pace.done > 0 and now - running.pace.started >= _SETUPS * running.setup_seconds
+        has_paid_off = now - running.pace.started >= _SETUPS * running.setup_seconds
         return has_paid_off and running.sliced_at < running.pace.started and running.can_split(now)
 
 

@@ -93,7 +93,7 @@ class AttemptState:
     rest_origin: Origin = "split"  # of the task that will take what it gives up
     rest_reason: str = ""
     sliced_at: float = -math.inf  # when it was asked to stop as soon as it can
-    setup_seconds: float = 0.0
+    setup_seconds: float = math.inf
 
     def can_split(self, now: float) -> bool:
         """Whether it may be asked to give up the end of its range."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import resource
 import threading
 import time
@@ -67,6 +68,7 @@ class WorkerAttempt:
         self.proposal: int | None = None
         self.on_proposal: Callable[[int], None] | None = None  # if set, it answers in place of the main thread
         self.setup_seconds = 0.0
+        self._is_set_up = False
         self._cursor = Cursor([], 0, 0)
         self._abandoned = threading.Event()
         self._injector = assignment.injection and FaultInjector(
@@ -97,8 +99,8 @@ class WorkerAttempt:
         return self.note
 
     def progress(self) -> Progressed:
-        ticks = self.metrics.pulse()
-        return Progressed(self.assignment.attempt, self.done, self.size, ticks, self.cpu_seconds, self.setup_seconds)
+        ticks, setup = self.metrics.pulse(), self.setup_seconds if self._is_set_up else math.inf
+        return Progressed(self.assignment.attempt, self.done, self.size, ticks, self.cpu_seconds, setup)
 
     def propose(self, end: int) -> None:
         if self.only_locates:
@@ -117,6 +119,7 @@ class WorkerAttempt:
 
     def diverge(self) -> None:
         """Give the user's random generators streams that no other task has. Call it once any `setup` has run."""
+        self._is_set_up = True
         self.loader.diverge(f"{self.plan.position} {self.assignment.kind} {self.assignment.index} {self.start}")
 
     def _tick(self) -> None:

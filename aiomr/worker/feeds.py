@@ -78,6 +78,8 @@ class InputFeed(Feed):
         attempt, reader = self._attempt, RangeReader(self._attempt, "records")
         for chunk in self._read(reader):
             cursor = attempt.cursor(chunk.data, reader.low, reader.high)
+            if attempt.proposal is not None:  # it came before there was a cursor to interrupt
+                cursor.interrupt()
             while True:
                 yield Pass(chunk, cursor, attempt.items_of(cursor))
                 attempt.safepoint()

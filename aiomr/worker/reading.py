@@ -103,12 +103,11 @@ class RangeReader:
         attempt.proposal = None
         read = chunk.end + self._shift
         end = max(proposed, read)
-        if proposed < read and cursor and cursor.started and chunk.positions:
+        if proposed < read and cursor and cursor.items and chunk.positions:
             positions = chunk.positions()
-            # After every record begun, and after any that shares a position with one of those.
-            index = max(
-                bisect_left(positions, proposed - self._shift), bisect_right(positions, positions[cursor.started - 1])
-            )
+            # After the first record and every one begun, and after any that shares a position with one of those.
+            kept = positions[max(cursor.started, 1) - 1]
+            index = max(bisect_left(positions, proposed - self._shift), bisect_right(positions, kept))
             if index < len(positions):
                 end, stop = positions[index] + self._shift, index
         if stop is None and end < self._end:

@@ -153,3 +153,27 @@ def test_each_line_is_logged_in_the_context_of_its_jobs_caller(pool, caplog, mon
 def test_the_logger_is_silent_unless_logging_is_set_up(tmp_path):
     source = "import aiomr; aiomr.run_sync(aiomr.Map(abs), aiomr.items([1]), faults=aiomr.faults.Crash(task='map-0'))"
     assert run_script(tmp_path, source) == ("", "")
+
+
+async def test_a_progress_callback_may_close_the_pool():
+    async with aiomr.Pool(workers=1) as pool:
+        with pytest.raises(aiomr.PoolClosed):
+            await pool.run(*STUCK, progress=lambda _: pool.close())
+
+
+async def test_a_task_is_sliced_after_its_first_record(tmp_path):
+    def gated(number):
+        (tmp_path / str(number)).touch()
+        while number or not (tmp_path / "go").exists():
+            time.sleep(0.01)
+
+    async with aiomr.Pool(workers=1) as pool:
+        pool.submit(Map(gated), items(range(3)))
+        await until((tmp_path / "0").exists)
+        pool.submit(*STUCK, speculation=False, priority=-1)
+        await until(lambda: pool.status().busy == 2)  # which takes the reserve worker
+        urgent = pool.submit(Map(abs), items([-1]), priority=1)
+        await until(lambda: any(each.proposed for each in pool._coordinator.scheduler.jobs[0].active.values()))
+        await asyncio.sleep(0.2)
+        (tmp_path / "go").touch()
+        assert list(await asyncio.wait_for(urgent, 30)) == [1]
