@@ -7,16 +7,17 @@ import inspect
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from datetime import date, datetime
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import aiomr
 from aiomr.cli import pipes
 from aiomr.errors import Error, UsageError
-from aiomr.formats.base import Form, Format
+from aiomr.formats.base import Format
 from aiomr.formats.lines.format import StreamFormat
 from aiomr.formats.lines.piped import Piped
 from aiomr.formats.lines.pipes import is_pipe, name_of
@@ -87,7 +88,8 @@ def open_sources(
     It comes with the pipes' names, by the files that stand for them. `is_printed` says that output is wanted at once.
     """
     first, *later = fuse(job, is_streamed=not arguments.output)
-    is_live = is_printed and not later and first.job.reducer is None
+    has_reducer = first.job.reducer is not None
+    is_live = is_printed and not later and not has_reducer
     each_own = {"": arguments}
     if is_named := isinstance(mapper := first.job.mapper, Mapping):
         given = [each.partition("=") for each in arguments.inputs]
@@ -101,8 +103,8 @@ def open_sources(
         for at, (name, own) in enumerate(each_own.items()):
             # A program is started for each split, and another machine reads only what was there from the start.
             is_whole = isinstance(first.job.mappers[at], Program) or _is_remote(arguments)
-            form = None if is_whole else _form(first.map_steps(at))
-            sources[name] = stack.enter_context(open_source(own, names, form, is_live=is_live))
+            read_live = partial(Piped, form=_form(first.map_steps(at)), is_live=is_live, has_reducer=has_reducer)
+            sources[name] = stack.enter_context(open_source(own, names, None if is_whole else read_live))
         yield sources if is_named else sources[""], names
 
 
@@ -114,13 +116,11 @@ def _is_remote(arguments: argparse.Namespace) -> bool:
 def open_source(
     arguments: argparse.Namespace,
     names: dict[str, str] | None = None,
-    form: Form | None = None,
-    *,
-    is_live: bool = False,
+    read_live: Callable[[StreamFormat, str], Piped] | None = None,
 ) -> Iterator[Format]:
     """Make one source. Files stand for its pipes; errors call them by the pipes' names, which are added to `names`.
 
-    Given the `form` in which one job will read them, pipes of lines are read as it runs. Others are saved first.
+    Pipes are saved first, unless they hold lines and `read_live` is given, which takes the source and a folder.
     """
     options = {name: getattr(arguments, name) for name in OPTIONS} | {"codec": arguments.input_codec}
     if arguments.record_delimiter is not None:
@@ -136,8 +136,8 @@ def open_source(
     names = {} if names is None else names
     with scratch_folder(arguments) as folder:
         try:
-            if form and isinstance(source, StreamFormat) and source.can_share:
-                source = Piped(source, folder, form, is_live=is_live)
+            if read_live and isinstance(source, StreamFormat) and source.can_share:
+                source = read_live(source, folder)
                 names.update({source.heads[at]: name for at, name in piped.items()})
             else:
                 given = getattr(arguments, "limit", None)

@@ -115,8 +115,8 @@ def fifo(pieces, *, pause=0.0):
     os.unlink("fifo")
 
 
-def piped(source, tmp_path, *, is_live=True):
-    return Piped(source, str(tmp_path), "records", is_live=is_live)
+def piped(source, tmp_path, *, has_reducer=False):
+    return Piped(source, str(tmp_path), "records", is_live=not has_reducer, has_reducer=has_reducer)
 
 
 @pytest.mark.parametrize("seed", range(15))
@@ -156,7 +156,7 @@ def test_a_header_that_later_rows_put_in_doubt_fails(pool, tmp_path):
 def test_a_map_task_of_a_pipe_can_be_redone(pool, tmp_path):
     job = aiomr.Job(lambda line: [(line, 1)], aiomr.Sum())
     with fifo([b"a\nb\na\n" * 100]) as path:
-        source = piped(aiomr.text(path), tmp_path, is_live=False)
+        source = piped(aiomr.text(path), tmp_path, has_reducer=True)
         result = pool.run_sync(job, source, faults=aiomr.faults.LostRun(task="map-0"))
     assert result.to_dict() == {"a": 200, "b": 100}
     assert result.stats.retries

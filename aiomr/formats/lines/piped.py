@@ -45,13 +45,16 @@ def save_as_stored(source: StreamFormat, path: File, pieces: Iterator[bytes]) ->
 class Piped(Format):
     """Reads the paths of `source`, for one job. Heads are saved in `folder`, and tasks take records in `form`.
 
-    If the job `is_live`, each of its tasks' output is used at once. Records then go to a task as soon as the writer
-    pauses, and are dropped once mapped. Otherwise they are kept in `folder`, in case a task must be redone.
+    If the job `is_live`, each of its tasks' output is used at once, so records go to a task as soon as the writer
+    pauses. A job that `has_reducer` may have to redo a map task that has committed, so its records stay in `folder`.
     """
 
-    def __init__(self, source: StreamFormat, folder: str, form: Form, *, is_live: bool) -> None:
+    def __init__(
+        self, source: StreamFormat, folder: str, form: Form, *, is_live: bool, has_reducer: bool = False
+    ) -> None:
         super().__init__(source.paths)
         self._source, self._form, self._is_live = source.snapshot(), form, is_live
+        self._has_reducer = has_reducer
         self.heads = {at: stand_in(folder, at, path) for at, path in enumerate(self.paths) if is_pipe(path)}
         self._listed: dict[int, list[Segment]] = {}  # each run of paths between pipes, by the number of its first
 
@@ -73,6 +76,7 @@ class Piped(Format):
                     yield splits
 
     async def _of_pipe(self, at: int, planning: Planning) -> AsyncIterator[list[list[Segment]]]:
+        planning.note_planned(0)  # there is no telling how much is to come
         is_eager = self._is_live or planning.limit is not None
         reader = PipeReader(self.paths[at], self._source, is_eager=is_eager)
         pipe = _Pipe(self._source, reader, self.heads[at], name_of(self.paths[at]), self._form)
@@ -82,7 +86,7 @@ class Piped(Format):
             stream = sharing.piped_splits(self._source, head, pipe, planning, is_eager=is_eager)
             async with aclosing(stream):  # type: ignore[type-var]
                 async for splits in stream:
-                    if not self._is_live:
+                    if self._has_reducer:
                         await planning.in_thread(partial(_keep, splits))
                     yield splits
         finally:
@@ -100,8 +104,6 @@ class Piped(Format):
     def restore(self, segment: Segment) -> Iterator[bytes]:
         if segment.path not in self.heads.values():
             yield from self._source.restore(segment)
-        elif self._is_live:
-            raise InputError(f"a task's output was lost, and {segment.path} cannot be read again")
         else:
             with _kept(segment).open() as file:
                 yield from iter(partial(file.read, _READ_BYTES), b"")
