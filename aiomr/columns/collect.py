@@ -8,6 +8,7 @@ scalars and pickles, so a value that its producer goes on changing is kept as it
 from __future__ import annotations
 
 import pickle
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -33,6 +34,7 @@ _MOST_WIDENINGS = 16  # each compiles a loop, and a row of many optional fields 
 _MOST_ARRAYS = 24  # in a column of mixed types. Each array slows every later step, so beyond this we pickle
 _LONGEST_SHORT = 4096  # characters. One such record cannot yield too much by looping over its own pieces
 _MOST_IN_PIECES = 1 << 22  # characters that the lists may hold in pieces of records, which are not measured
+_PAUSE_SECONDS = 0.001  # how long a thread of the host collects before it lets the others run
 _VALUE = Use.VALUE  # a member of an enum is slow to look up
 _IN_TUPLES = objects.SCALARS - {datetime}  # a datetime may have a zone, which its column would drop
 
@@ -119,8 +121,12 @@ class SharedCollector(Collector):
         self._flushed = 0  # how many rows of the lists have been written already
 
     def collect(self, items: Iterable[Any]) -> None:
+        paused = time.monotonic()
         for _ in self.columns(items):
-            pass
+            # A write frees the GIL too briefly for the event loop to take it, and yet restarts the loop's wait for it.
+            if time.monotonic() - paused > _PAUSE_SECONDS:
+                time.sleep(1e-6)
+                paused = time.monotonic()
 
     def rows_held(self) -> int:
         return len(self._lists[-1]) - self._flushed  # a row is whole once its last field has been appended

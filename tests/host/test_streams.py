@@ -256,3 +256,8 @@ def test_progress_is_of_the_whole_input_or_else_a_count(pool, source):
     else:
         assert progress.fraction == progress.map == 0
         assert _caption(progress).startswith(f"{progress.records} records")
+
+
+@pytest.mark.parametrize("numbers", [range(9, -40_000, -2), range(2**59, 2**59 + 9), range(2**63 - 2, 2**63 + 2)])
+def test_a_range_gives_its_own_numbers(pool, numbers):
+    assert list(pool.stream_sync(Map(repr), items(numbers))) == list(map(repr, numbers))

@@ -19,10 +19,11 @@ from itertools import chain, islice
 from sys import getsizeof
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from aiomr.columns import objects
-from aiomr.columns.arrays import Column
+from aiomr.columns.arrays import Column, from_numpy
 from aiomr.columns.collect import SharedCollector, pickled
 from aiomr.errors import Error, InputError, as_exception, is_interruption
 from aiomr.formats.base import Planning
@@ -31,6 +32,7 @@ from aiomr.shipping import ValuePickler
 from aiomr.shuffle.runs import RunWriter
 
 _GATHERED_BYTES = 1 << 21  # the limit on an async iterable's records that wait in memory
+_RANGE_ROWS = 8192  # in a block, as a collector would make it
 _PAUSE_SECONDS = 0.002  # an async iterator that never waits may hold the loop for this long
 
 
@@ -56,6 +58,8 @@ class Puller:
         with as_input_error():
             if isinstance(records, AsyncIterable):
                 fill = partial(self._fill_async, aiter(records))
+            elif type(records) is range and max(abs(records.start), abs(records.stop), abs(records.step)) < 1 << 60:
+                fill = partial(self._fill_range, records)
             else:
                 fill = partial(self._fill, chain(records))  # `iter()` may block too, so it is left to the thread
         # One task serves all the orders, since an async generator may hold a timeout or a context across its yields.
@@ -116,6 +120,18 @@ class Puller:
             await self._planning.in_callers_thread(partial(self._collect, self._watched(records)))
         else:
             await self._planning.in_thread(partial(self._collect, records))
+
+    async def _fill_range(self, numbers: range, count: int) -> None:
+        """Store the next part of a range without making a Python object of each number."""
+
+        def store() -> None:
+            part = numbers[self._written : self._written + count]
+            for at in range(0, len(part), _RANGE_ROWS):
+                rows = part[at : at + _RANGE_ROWS]
+                with self._lock:
+                    self._write(from_numpy(np.arange(len(rows), dtype=np.int64) * rows.step + rows.start, pa.int64()))
+
+        await self._planning.in_thread(store)
 
     def _collect(self, records: Iterator[Any]) -> None:
         with suppress(_Closed):
