@@ -3,6 +3,7 @@
 import bz2
 import glob
 import gzip
+import io
 import lzma
 import os
 import queue
@@ -21,6 +22,7 @@ from support.helpers import ENV, cli, eventually
 
 import aiomr
 from aiomr.cli import pipes
+from aiomr.cli.printing import Printer
 from aiomr.formats.lines.piped import Piped
 
 JOBS = """
@@ -168,3 +170,15 @@ def test_a_pipe_is_saved_for_a_command_that_reads_it_again(pool, tmp_path, pack,
     with fifo([pack(b"BZh9\nb\r\nc")]) as path:
         saved = pipes.save(aiomr.text(path), 0, str(tmp_path), limit)
     assert list(pool.run_sync(aiomr.Map(str), saved)) == ["BZh9", "b", "c"]
+
+
+def test_a_reduce_task_that_is_split_is_printed_whole(tmp_path):
+    def total(key, ones):
+        time.sleep(0.001 if aiomr.context().task == "reduce-0" else 0)
+        yield key, sum(ones)
+
+    job, words = aiomr.Job(lambda word: [(word, 1)], total), [f"w{number}" for number in range(3000)]
+    printer = Printer(aiomr.text(), printed := io.BytesIO(), str(tmp_path), holds_back=False)
+    printer.run(job, aiomr.items(words), workers=2)
+    assert sorted(printed.getvalue().decode().splitlines()) == sorted(f"{word}\t1" for word in words)
+    assert printer.history.stats.reduce_tasks > 2

@@ -29,6 +29,7 @@ STANDARD_INPUT = ("-", "/dev/stdin", "/dev/fd/0")
 _READ_BYTES = 1 << 20
 _QUEUED_PIECES = 8
 _LINGER_SECONDS = 0.005  # bytes wait this long for others to share their task
+_BUSY_BYTES, _BUSY_LINGER_SECONDS = 1 << 16, 0.03  # a writer that has sent so much is likely to send more
 _POLL_SECONDS = 0.05
 _SIGNATURE_BYTES = 10
 # No text starts like these, so they need no trial, which would wait for bytes that a slow writer may never send.
@@ -113,7 +114,7 @@ class PipeReader:
     def pieces(self) -> Iterator[bytes | None]:
         """Yield the bytes, unpacked and transcoded. An eager reader yields None whenever the writer has paused."""
         threading.Thread(target=self._fill, name="aiomr-pipe", daemon=True).start()  # it may block for ever
-        due = None
+        due, began, size = None, 0.0, 0
         while not self.stopped.is_set():
             try:
                 piece = self._queue.get(timeout=_POLL_SECONDS if due is None else max(due - time.monotonic(), 0))
@@ -126,8 +127,11 @@ class PipeReader:
                 return
             if isinstance(piece, Exception):
                 raise piece
-            if self._is_eager and due is None:
-                due = time.monotonic() + _LINGER_SECONDS
+            if self._is_eager:
+                if due is None:
+                    began, size = time.monotonic(), 0
+                size += len(piece.data)
+                due = began + (_LINGER_SECONDS if size < _BUSY_BYTES else _BUSY_LINGER_SECONDS)
             self.reached = piece.end
             yield piece.data
         raise InputError("the job has ended")
