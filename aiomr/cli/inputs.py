@@ -21,7 +21,7 @@ from aiomr.formats.base import Format
 from aiomr.formats.lines.format import StreamFormat
 from aiomr.formats.lines.piped import Piped
 from aiomr.formats.lines.pipes import is_pipe, name_of
-from aiomr.host.preparation import _form
+from aiomr.host.preparation import form_for
 from aiomr.job import Chainable, Program
 from aiomr.settings import RunSettings
 from aiomr.steps import fuse
@@ -103,7 +103,7 @@ def open_sources(
         for at, (name, own) in enumerate(each_own.items()):
             # A program is started for each split, and another machine reads only what was there from the start.
             is_whole = isinstance(first.job.mappers[at], Program) or _is_remote(arguments)
-            read_live = partial(Piped, form=_form(first.map_steps(at)), is_live=is_live, has_reducer=has_reducer)
+            read_live = partial(Piped, form=form_for(first.map_steps(at)), is_live=is_live, has_reducer=has_reducer)
             sources[name] = stack.enter_context(open_source(own, names, None if is_whole else read_live))
         yield sources if is_named else sources[""], names
 

@@ -81,11 +81,12 @@ def _check_memory_limit(jobs: list[FusedJob], limit: int | None, pool: PoolSetti
 def limited(sources: list[Source], job: FusedJob) -> list[Source]:
     """Make each of the job's sources stop at `limit=`."""
     return [
-        each if each.obeys_limit else LimitedSource(each, _form(job.map_steps(at))) for at, each in enumerate(sources)
+        each if each.obeys_limit else LimitedSource(each, form_for(job.map_steps(at)))
+        for at, each in enumerate(sources)
     ]
 
 
-def _form(steps: list[Step]) -> Form:
+def form_for(steps: list[Step]) -> Form:
     """The form in which the first of a map task's steps takes its records."""
     function = steps[0].fn if steps else None
     return function.form if isinstance(function, Program) else "batch" if is_batch_mapper(function) else "records"
