@@ -2,9 +2,11 @@
 
 import asyncio
 import gzip
+import os
 import signal
 import textwrap
 from collections import Counter
+from contextlib import closing
 from dataclasses import dataclass
 
 import distributed
@@ -68,6 +70,15 @@ def test_one_gzip_file_in_many_rounds(any_pool, cluster, tmp_path, monkeypatch):
     (path := tmp_path / "in.gz").write_bytes(gzip.compress("\n".join(LINES).encode()))
     assert any_pool.run_sync(WORDCOUNT, path, faults=[faults.LostRun(task="map-0")]).to_dict() == COUNTS
     assert not list(cluster.folder.rglob("extract*"))
+
+
+def test_a_stream_drops_the_nodes_copies_of_its_input(any_pool, cluster):
+    def copies():
+        return [name for _, _, names in os.walk(cluster.folder) for name in names if name.startswith("items-")]
+
+    with closing(any_pool.stream_sync(aiomr.Map(abs), items(range(10**6)), split_size=1)) as stream:
+        assert [next(stream) for _ in range(40)] == list(range(40))
+        eventually(lambda: len(copies()) < 15)
 
 
 def test_records_under_a_limit_feed_another_job(any_pool, text):
