@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 2
 
 Kind: TypeAlias = Literal["map", "merge", "reduce"]
-Origin: TypeAlias = Literal["first", "retry", "backup", "split", "slice"]
+Origin: TypeAlias = Literal["first", "retry", "backup", "split", "slice", "reused"]
 Outcome: TypeAlias = Literal[
     "running",
     "committed",
@@ -112,6 +112,7 @@ class Stats:
         backups: How many were started as the backup of a slow task.
         splits: How many were started on input that a slow task gave up.
         slices: How many were started on the rest of a task that was stopped early.
+        reused_tasks: How many tasks a checkpoint spared, in this job and those before it in a pipeline.
         cpu_seconds: The CPU time used.
         wasted_attempts: How many attempts ended without their output counting.
         wasted_seconds: How long those ran.
@@ -137,6 +138,7 @@ class Stats:
     backups: int
     splits: int
     slices: int
+    reused_tasks: int
     cpu_seconds: float
     wasted_attempts: int
     wasted_seconds: float
@@ -264,6 +266,7 @@ class History:
             backups=origins["backup"],
             splits=origins["split"],
             slices=origins["slice"],
+            reused_tasks=sum(each.origin == "reused" for job in (*self.earlier, self) for each in job.committed),
             cpu_seconds=sum(attempt.cpu_seconds for attempt in committed),
             wasted_attempts=len(wasted),
             wasted_seconds=sum(attempt.seconds for attempt in wasted),

@@ -85,6 +85,10 @@ def _scratch(path: Any) -> str:
     return os.path.abspath(local_path(os.fspath(path) or os.curdir, "scratch folder"))
 
 
+def _checkpoint(path: Any) -> str:
+    return os.path.abspath(local_path(os.fspath(path), "checkpoint folder"))
+
+
 def _backend(value: Any) -> Any:
     is_client = any(cls.__name__ == "Client" for cls in type(value).__mro__)  # distributed is slow to import
     if not is_client and not re.fullmatch("local|inline|dask://.+", value):
@@ -163,6 +167,13 @@ class RunSettings(_Settings):
         None, _output, 'A new folder, or a format such as csv("out").', unset="the Result keeps the pairs"
     )
     overwrite: bool = _setting(False, _boolean, "Replace an earlier job's output, if this job succeeds.")
+    checkpoint: str | None = _setting(
+        None,
+        _checkpoint,
+        "A folder that keeps finished work, so that the same run made again does only the rest.",
+        unset="none is kept",
+        metavar="DIR",
+    )
     limit: int | None = _setting(None, COUNT, "Read only this many records of each source.", unset="all of them")
     partitions: int | None = _setting(
         None,
@@ -248,6 +259,7 @@ class RunOptions(TypedDict, total=False):
 
     output: str | os.PathLike[str] | Format | None
     overwrite: bool
+    checkpoint: str | os.PathLike[str] | None
     limit: int | None
     partitions: int | None
     split_size: int | str | None

@@ -30,5 +30,10 @@ def job_lines(history: History) -> list[str]:
             into = f"{flow.records_in:,} records ({format_size(flow.bytes_in)})"
             lines.append(f"  {name:8} {into} -> {flow.records_out:,} ({format_size(flow.bytes_out)})")
     counts = {"map": stats.map_tasks, "reduce": stats.reduce_tasks}
-    counts |= {"retried": stats.retries, "backed up": stats.backups, "split": stats.splits}
+    counts |= {
+        "reused": stats.reused_tasks,
+        "retried": stats.retries,
+        "backed up": stats.backups,
+        "split": stats.splits,
+    }
     return [*lines, "  tasks    " + ", ".join(f"{count} {name}" for name, count in counts.items() if count)]

@@ -201,6 +201,7 @@ class Planning:
     is_streamed: bool = False  # a consumer is waiting for each split's output
     paced_size: Callable[[], int] = lambda: 1  # in a stream, how many records the next split should have
     until_needed: Callable[[], Awaitable[None]] = _at_once  # waits until the job has no map task queued
+    is_checkpointed: bool = False  # splits should stay as they are when the input changes a little
 
     def within_limit(self, records: int) -> int:
         """How many records to take from a source that has this many."""
@@ -211,7 +212,9 @@ class Planning:
         if self.is_streamed:
             largest = largest // _STREAM_DIVISOR + 1
         rounds = -(-total // (self.workers * largest)) or 1
-        return self.split_size or -(-total // (self.workers * rounds)) or 1
+        size = -(-total // (self.workers * rounds)) or 1
+        step = 1 << max(size.bit_length() - 4, 0) if self.is_checkpointed else 1
+        return self.split_size or -(-size // step) * step
 
 
 class Source:
@@ -224,6 +227,11 @@ class Source:
     def is_tied_to_thread(self) -> bool:
         """Whether only the caller's thread can read it, even when that thread has a stream to consume."""
         return False
+
+    @property
+    def one_off_name(self) -> str | None:
+        """What to call it, such as "a generator", if it can be read only once."""
+        return None
 
     def snapshot(self) -> Source:
         """Return a copy that later changes in the host do not reach. It is called at `submit`."""

@@ -5,36 +5,35 @@ from __future__ import annotations
 import asyncio
 import math
 import os
-import pickle
 import random
 import shutil
 import time
-from collections.abc import Coroutine, Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 from aiomr.errors import as_exception, no_scratch
 from aiomr.faults import FaultPlanner
 from aiomr.formats.base import Segment, Source
 from aiomr.formats.memory.stored import StoredFile
 from aiomr.history import Attempt, History, Kind, Progress
+from aiomr.host.checkpointing import SLICE_SECONDS, JobCheckpoint
 from aiomr.host.coordinator import Coordinator, to_the_end
 from aiomr.host.failures import error_for
 from aiomr.host.feeding import Feeder
 from aiomr.host.outlet import Outlet
 from aiomr.host.preparation import Prepared
 from aiomr.host.publishing import publish
+from aiomr.host.sending import CodeSender
 from aiomr.result import ResultFiles
 from aiomr.scheduler import events as e
 from aiomr.scheduler.speculation import Speculation
-from aiomr.shipping.broadcasts import Broadcast
 from aiomr.shipping.environment import HostEnvironment
-from aiomr.shipping.shipper import Packed, ship
 from aiomr.shuffle.partition import choose_cuts
+from aiomr.storage.checkpoints import CheckpointFolder
 from aiomr.storage.commit import Committer
+from aiomr.storage.files import File
 from aiomr.worker.protocol import Assignment, Input, KeyRange, SplitRange, Submission
 
 _MOST_SAMPLES = 8192
@@ -51,6 +50,7 @@ class Execution:
         history: History,
         environment: HostEnvironment,
         outlet: Outlet | None,
+        checkpoint: CheckpointFolder | None,
     ) -> None:
         job, settings = prepared.fused.job, prepared.settings
         self._fused, self._label = prepared.fused, prepared.label
@@ -63,17 +63,17 @@ class Execution:
         self._partitions = 0 if job.reducer is None else settings.partitions or coordinator.workers_for(settings)
         self._work, self._kept = coordinator.scratch.new_folder(), coordinator.scratch.new_folder()
         self._committer: Committer | None = None
-        self._submission: str | Submission = ""
-        self._shipments: list[str] = []
-        self._classes: set[type] = set()
-        self._shipped: set[Any] = set()  # it holds the broadcasts too, whose files last only as long as they do
-        self._broadcasts: dict[str, str] = {}
-        self._feeder = Feeder(coordinator, self._id, prepared, self._work.path, self._ship_more)
+        self._sender = CodeSender(coordinator, self._work.path)
+        self._checkpoint = JobCheckpoint(checkpoint, prepared, self._partitions, self._restore) if checkpoint else None
+        self._shared = [checkpoint.lock] if checkpoint else []  # files that every node must see, besides the input
+        self._feeder = Feeder(
+            coordinator, self._id, prepared, self._work.path, self._sender.send_more, self._checkpoint
+        )
         self._cuts: list[bytes | None] = []
         self._injector = FaultPlanner(settings.faults, coordinator.workers)
         self._outcome: asyncio.Future[e.JobSucceeded | e.JobFailed | BaseException] = coordinator.loop.create_future()
         self._source_error: Exception | None = None
-        self._discards: set[asyncio.Task[None]] = set()
+        self._background: set[asyncio.Future[None]] = set()
 
     def progress(self) -> Progress | None:
         progress = self._coordinator.scheduler.progress(self._id, time.monotonic())
@@ -89,7 +89,7 @@ class Execution:
         if self._outlet:
             on_taken = partial(_tell_taken, self._coordinator, self._id)
             self._outlet.connect(
-                self._kept, self._classes, on_taken, self._feeder.pacer, holds_records=self._fused.gives_records
+                self._kept, self._sender.classes, on_taken, self._feeder.pacer, holds_records=self._fused.gives_records
             )
         try:
             files = await self._prepare()
@@ -102,7 +102,7 @@ class Execution:
                 return ResultFiles(output=str(self._committer.final), holds_records=self._fused.gives_records)
             outputs = [committed.output for committed in winners]
             stored = [StoredFile(path, output.records, output.size) for output in outputs for path in output.paths]
-            kept = ResultFiles(stored, self._kept, list(self._classes), holds_records=self._fused.gives_records)
+            kept = ResultFiles(stored, self._kept, list(self._sender.classes), holds_records=self._fused.gives_records)
             is_kept = True
             return kept
         except Exception as error:
@@ -116,15 +116,13 @@ class Execution:
     async def _prepare(self) -> list[list[Segment]]:
         coordinator = self._coordinator
         files = await to_the_end(coordinator.in_thread(self._check_paths))
-        inputs = [file.path for listed in files for file in listed]
+        inputs = [file.path for listed in files for file in listed] + self._shared
         staging = self._committer.path if self._committer else None
         environment = await coordinator.backend.admit(self._work.path, inputs, staging, self._environment)
-        submission = Submission(environment, self._code.shipment, classes=self._classes)
-        if coordinator.backend.in_process:
-            self._submission, submission.context = submission, self.context
-        else:
-            self._submission = await self._write("submission", submission)
-            await self._send_along(self._code)
+        context = self.context if coordinator.backend.in_process else None
+        await self._sender.send(Submission(environment, self._code.shipment, context, self._sender.classes), self._code)
+        if self._checkpoint:
+            await coordinator.in_thread(self._checkpoint.open)
         return files
 
     def _check_paths(self) -> list[list[Segment]]:
@@ -146,39 +144,6 @@ class Execution:
             self._committer.create()
         return files
 
-    async def _write(self, name: str, content: object) -> str:
-        path = os.path.join(self._work.path, name)
-        try:
-            await to_the_end(self._coordinator.in_thread(partial(Path(path).write_bytes, pickle.dumps(content))))
-        except OSError as error:
-            raise no_scratch(self._work.path, error) from None
-        return path
-
-    async def _send_along(self, packed: Packed) -> None:
-        """Note what a shipment holds, and make its broadcasts available, with any code that they turn out to need."""
-        self._classes |= packed.classes
-        self._shipped.update(packed.classes, packed.broadcasts)
-        needs = set[Any]()
-        for each in packed.broadcasts:
-            try:
-                self._broadcasts[each.token] = await self._coordinator.share(each)
-            except OSError as error:
-                raise no_scratch(self._work.path, error) from None
-            needs.update(each.needs)
-        await self._ship_more(needs)
-
-    async def _ship_more(self, needs: set[Any]) -> None:
-        """Send the classes and functions that only the data refers to."""
-        if self._coordinator.backend.in_process:
-            self._classes.update(each for each in needs if isinstance(each, type))
-        elif new := list(needs - self._shipped):
-            self._shipped.update(new)
-            parts = [("input's class", each) for each in new if not isinstance(each, Broadcast)]
-            is_remote = self._coordinator.settings.backend != "local"
-            packed = await self._coordinator.in_thread(partial(ship, new, parts, is_remote=is_remote))
-            self._shipments.append(await self._write(f"shipment-{len(self._shipments)}", packed.shipment))
-            await self._send_along(packed)
-
     # During
 
     async def _schedule(self, files: list[list[Segment]]) -> Sequence[e.Committed]:
@@ -195,6 +160,7 @@ class Execution:
             combines=settings.combine and self._job.combines_in_any_order,
             async_stages=self._async_stages(),
             splits_reduces=self._splits_reduces(),
+            slice_seconds=SLICE_SECONDS if self._checkpoint else math.inf,
             is_streamed=self._outlet is not None,
             priority=settings.priority,
             max_workers=settings.max_workers or math.inf,
@@ -221,7 +187,7 @@ class Execution:
         # The host writes a part that was reduced in pieces, where a format of the user's could not see its task.
         is_own_format = self._output is None or type(self._output).__module__.startswith("aiomr.formats.")
         is_safe = self._fused.can_split_reduces(has_partitions=self._settings.partitions is not None)
-        return self._settings.speculation.split and is_own_format and is_safe
+        return (self._settings.speculation.split or bool(self._checkpoint)) and is_own_format and is_safe
 
     def _async_stages(self) -> list[tuple[Kind, int]]:
         stages: list[tuple[Kind, int]] = [("map", at) for at in range(len(self._sources)) if self._fused.is_async(at)]
@@ -230,6 +196,7 @@ class Execution:
     async def _feed(self, files: list[list[Segment]]) -> None:
         try:
             await self._feeder.feed(self._sources, files)
+            self._coordinator.feed(e.InputClosed(self._id, await self._saved_reduces()))
         except BaseException as error:  # if this task has been cancelled, the job has its outcome already
             self._source_error = as_exception(error, "the job's source")
             if self._feeder.streams_splits:  # the consumer first gets the records that came before
@@ -237,19 +204,42 @@ class Execution:
             else:
                 self.conclude(self._source_error)
 
+    async def _saved_reduces(self) -> dict[int, list[e.Reused]]:
+        """Look for reduce tasks in the checkpoint. They can be there only if every map task was."""
+        attempts = self._history.attempts
+        is_all_reused = all(attempt.origin == "reused" for attempt in attempts)
+        if not (self._checkpoint and self._partitions and is_all_reused) or self._coordinator.scheduler.queued_maps(
+            self._id
+        ):
+            return {}
+        return await to_the_end(self._coordinator.in_thread(partial(self._checkpoint.find_reduces, self._range_cuts())))
+
+    def _restore(self, number: int, saved: dict[str, File]) -> dict[str, str]:
+        """Put a task's files from the checkpoint where its attempt would have written them."""
+        places = {}
+        for name, file in saved.items():
+            if self._committer:
+                places[name] = self._committer.folder_for(f"reused-{number}").file(name)
+            else:
+                places[name] = File(self._result_file(f"reused-{number}"))
+            file.copy_to(places[name])
+        return {name: str(place) for name, place in places.items()}
+
     def assignment_for(self, launch: e.Launch) -> Assignment:
         attempt = launch.attempt
         assignment = Assignment(
             *(attempt.id, attempt.task, attempt.kind, attempt.number),
-            *(self._id, self._submission, self._partitions, self._broadcasts),
+            *(self._id, self._sender.submission, self._partitions, self._sender.broadcasts),
             folder=self._folder(attempt.id),
             index=launch.index,
             range=self._range_for(launch),
             inputs=[Input(each.attempt, each.node, each.output.paths) for each in launch.inputs if each.output.paths],
             injection=self._injector.injection(attempt.task, attempt.number, attempt.worker),
-            shipments=self._shipments,
+            shipments=self._sender.shipments,
             watch=launch.watch,
         )
+        if self._checkpoint:
+            assignment.entry = self._checkpoint.new_entry(launch, self._cuts)
         if attempt.kind == ("reduce" if self._partitions else "map"):
             if self._committer:
                 assignment.output_folder = self._committer.folder_for(attempt.id)
@@ -265,25 +255,30 @@ class Execution:
             return None
         partition, low, high = launch.index, None, None
         if self._job.by_range:
-            self._cuts = self._cuts or self._choose_cuts()  # once, even if a map task is redone
-            partition, (low, high) = 0, self._cuts[launch.index : launch.index + 2]
+            partition, (low, high) = 0, self._range_cuts()[launch.index : launch.index + 2]
         piece = (attempt.start, attempt.start + attempt.size) if launch.low or launch.high else (0, 0)
         return KeyRange(partition, launch.low or low, launch.high or high, *piece, launch.divisible)
 
-    def _choose_cuts(self) -> list[bytes | None]:
+    def _range_cuts(self) -> list[bytes | None]:
+        """Return the bounds of partitions that are ranges. They are chosen once, even if a map task is redone."""
+        if self._cuts or not self._job.by_range:
+            return self._cuts
         outputs = self._coordinator.scheduler.map_outputs(self._id)
         samples = [sample for output in outputs for sample in output.samples]
         if len(samples) > (most := max(_MOST_SAMPLES, 4 * self._partitions)):
             samples = random.Random(0).sample(samples, most)
-        return [None, *choose_cuts(samples, self._partitions), None]
+        self._cuts = [None, *choose_cuts(samples, self._partitions), None]
+        return self._cuts
 
     def _folder(self, attempt: int) -> str:
         return os.path.join(self._work.path, str(attempt))
 
-    def _result_file(self, attempt: int) -> str:
+    def _result_file(self, attempt: int | str) -> str:
         return os.path.join(self._kept.path, str(attempt))
 
     def commit(self, commit: e.Commit) -> None:
+        if self._checkpoint and (complete := self._checkpoint.note_commit(commit)):
+            self._in_background(self._coordinator.in_thread(complete))
         if commit.attempt.kind == "map" and ((inputs := self._feeder.note_commit(commit)) or not self._partitions):
             self._in_background(self._release(commit.attempt, inputs))
 
@@ -300,10 +295,10 @@ class Execution:
     def discard(self, instruction: e.Discard) -> None:
         self._in_background(self._discard(instruction))
 
-    def _in_background(self, removal: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(removal)
-        self._discards.add(task)
-        task.add_done_callback(self._discards.discard)
+    def _in_background(self, work: Awaitable[None]) -> None:
+        task = asyncio.ensure_future(work)
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
 
     async def _release(self, attempt: Attempt, inputs: list[str]) -> None:
         """Remove scratch input that has been mapped and, unless it holds runs for a shuffle, the attempt's folder."""
@@ -329,6 +324,8 @@ class Execution:
 
         def remove() -> None:
             shutil.rmtree(folder, ignore_errors=True)
+            if self._checkpoint:
+                self._checkpoint.discard(attempt.id)
             if self._committer:
                 self._committer.discard(attempt.id)
             else:
@@ -348,7 +345,7 @@ class Execution:
         self._coordinator.jobs.pop(self._id, None)
         if self._coordinator.is_forked:
             return
-        await asyncio.gather(*self._discards)
+        await asyncio.gather(*self._background)
         await self._coordinator.backend.remove(self._work.path)
         await self._coordinator.in_thread(remove)
 

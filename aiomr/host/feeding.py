@@ -15,7 +15,8 @@ from aiomr import shipping
 from aiomr.formats.base import Format, Planning, Segment, Source
 from aiomr.history import Progress
 from aiomr.host import blocking
-from aiomr.host.coordinator import Coordinator
+from aiomr.host.checkpointing import JobCheckpoint
+from aiomr.host.coordinator import Coordinator, to_the_end
 from aiomr.host.pacing import Pacer
 from aiomr.host.preparation import Prepared
 from aiomr.job import Program
@@ -23,6 +24,7 @@ from aiomr.scheduler import events as e
 from aiomr.worker.protocol import SplitRange
 
 _SPLITS_PER_STEP = 1000  # so that a huge input does not hold up the event loop
+_MOST_SEPARATE_FILES = 1000  # with a checkpoint, each has its own splits, so that a change to one leaves the others'
 _ROUNDS_OF_CALLS = 4  # in a split of async code, which has idle slots while it waits for its last calls
 
 
@@ -36,11 +38,12 @@ class Feeder:
         prepared: Prepared,
         folder: str,
         ship: Callable[[set[Any]], Awaitable[None]],
+        checkpoint: JobCheckpoint | None,
     ) -> None:
         self._coordinator, self._id, self._folder, self._ship = coordinator, job, folder, ship
         self._job, self._settings = prepared.fused.job, prepared.settings
         self._splits: dict[int, list[Segment]] = {}  # by index. A map-only job forgets those that it has finished
-        self._added = 0
+        self._added, self._checkpoint = 0, checkpoint
         self._is_map_only = self._job.reducer is None
         self.streams_splits = prepared.is_streamed and self._is_map_only
         self.pacer = Pacer(_ROUNDS_OF_CALLS * self._settings.concurrency if prepared.fused.is_async(0) else 1)
@@ -52,7 +55,7 @@ class Feeder:
         self._committed: dict[int, dict[int, int]] = {}  # for each split in hand, its finished ranges' sizes by start
 
     async def feed(self, sources: list[Source], files: list[list[Segment]]) -> None:
-        """Add all the splits of `sources`, whose listings are `files`, and then close the job's input."""
+        """Add all the splits of `sources`, whose listings are `files`."""
         coordinator = self._coordinator
         own = blocking.CallQueue()
         try:
@@ -66,7 +69,7 @@ class Feeder:
                     planning = Planning(
                         coordinator.workers_for(self._settings),
                         self._settings.split_size,
-                        whole,
+                        whole or (self._checkpoint is not None and len(files[number]) <= _MOST_SEPARATE_FILES),
                         self._folder,
                         coordinator.in_thread,
                         calls.ask,
@@ -76,15 +79,15 @@ class Feeder:
                         self.streams_splits,
                         self.pacer.next_size,
                         partial(self._until_fewer_queued, 1),
+                        self._checkpoint is not None,
                     )
                     needs.update(source.needs())
                     async with aclosing(source.splits(files[number], planning)) as stream:  # type: ignore[type-var]
                         async for splits in stream:
                             await self._ship(needs.copy())  # a thread may be adding to it
                             self._planned = self._noted and (number + self._noted) / len(sources)
-                            await self._add(splits, number, divisible=not whole)
+                            await self._add(splits, number, needs.copy(), divisible=not whole)
             self._planned = 1.0
-            coordinator.feed(e.InputClosed(self._id))
         finally:
             own.close()
 
@@ -108,16 +111,20 @@ class Feeder:
         """Correct the scheduler's progress, which knows only of the splits so far, for the input still to come."""
         return replace(progress, map=progress.map * self._planned, fraction=progress.fraction * self._planned)
 
-    async def _add(self, splits: list[list[Segment]], source: int, *, divisible: bool) -> None:
+    async def _add(self, splits: list[list[Segment]], source: int, needs: set[Any], *, divisible: bool) -> None:
         """Hand splits to the scheduler, and hold the source back until the workers need more."""
         for split in splits:
             self._readers.update(self._droppable(split))
         for at in range(0, len(splits), _SPLITS_PER_STEP):
             if at:
                 await asyncio.sleep(0)
-            self._splits.update(enumerate(some := splits[at : at + _SPLITS_PER_STEP], self._added))
+            some, reused = splits[at : at + _SPLITS_PER_STEP], []
+            if self._checkpoint:
+                finding = partial(self._checkpoint.find_maps, some, self._added, source, needs)
+                reused = await to_the_end(self._coordinator.in_thread(finding))
+            self._splits.update(enumerate(some, self._added))
             self._added += len(some)
-            self._coordinator.feed(e.SplitsAdded(self._id, list(map(_width, some)), source, divisible))
+            self._coordinator.feed(e.SplitsAdded(self._id, list(map(_width, some)), source, divisible, reused))
         if splits and (splits[-1][0].is_scratch or self._readers):
             await self._until_fewer_queued()
 

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import linecache
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
 from aiomr import codecs
+from aiomr.aggregators.base import Aggregator
 from aiomr.columns.inlining import unbound
 from aiomr.errors import UsageError
 from aiomr.formats.base import Form, Format, Source
 from aiomr.formats.limited import LimitedSource
 from aiomr.formats.memory.stored import StoredPairs
 from aiomr.formats.sources import as_output
-from aiomr.job import Job, Program, is_batch_mapper
+from aiomr.job import Job, Join, Program, is_batch_mapper
 from aiomr.settings import PoolSettings, RunSettings
+from aiomr.shipping.fingerprint import Fingerprint
 from aiomr.shipping.shipper import Packed, ship, ship_within_host
 from aiomr.steps import FusedJob, Step
 from aiomr.worker.protocol import Plan
@@ -30,6 +34,7 @@ class Prepared:
     settings: RunSettings
     output: Format | None
     code: Packed
+    fingerprints: tuple[Fingerprint, Fingerprint] | None  # for a checkpoint: of its map tasks, and its reduce tasks
     is_streamed: bool = False
 
 
@@ -58,9 +63,39 @@ def prepare(
             plan.codecs, plan.source_texts = codecs.registered(), _source_texts(job.job)
             code = ship((plan, needs), job.parts(), is_remote=pool.backend != "local")
         label = f"{job.name}, job {number} of {len(jobs)}" if len(jobs) > 1 else None
-        prepared.append(Prepared(job, label, own, output, code))
+        fingerprints = _fingerprints(plan, own, needs if number == 1 else []) if settings.checkpoint else None
+        prepared.append(Prepared(job, label, own, output, code, fingerprints))
         readers, needs = [StoredPairs()], [*code.classes]  # its pairs may be instances of any of these
     return prepared
+
+
+def _fingerprints(plan: Plan, settings: RunSettings, needs: list[Any]) -> tuple[Fingerprint, Fingerprint]:
+    """Sum up what shapes the output of a job's map tasks, and what else shapes that of its reduce tasks."""
+    job, fused = plan.job, plan.fused
+    last = (fused.gives_records, plan.output and plan.output.reader())
+    steps = [fused.map_steps(source) for source in range(len(job.mappers))]
+    reducer = job.reducer if isinstance(job.reducer, Aggregator | Join) else None  # these prepare the mapper's values
+    shuffle = (reducer, job.combiner, job.partitioner, job.sort_key, job.sort_values, plan.combine)
+    reading = (plan.readers, set(needs), codecs.registered(), settings.limit, plan.position)
+    mapping = Fingerprint((steps, reading, last if job.reducer is None else shuffle))
+    return mapping, Fingerprint(None if job.reducer is None else (job.reducer, fused.after, last))
+
+
+def check_checkpoint(settings: RunSettings, sources: list[Source], *, is_streamed: bool) -> None:
+    """Refuse a run that could not be resumed from its checkpoint."""
+    if is_streamed:
+        raise UsageError("a stream cannot know which records its consumer has dealt with, so it takes no checkpoint=")
+    if name := next(filter(None, (source.one_off_name for source in sources)), None):
+        raise UsageError(
+            f"checkpoint= needs a source that can be read again, which {name} cannot. Pass a list, or save it to a file"
+        )
+    assert settings.checkpoint
+    if settings.output is not None:
+        output, checkpoint = (
+            Path(path).resolve() for path in (as_output(settings.output).paths[0], settings.checkpoint)
+        )
+        if output.is_relative_to(checkpoint) or checkpoint.is_relative_to(output):
+            raise UsageError(f"the output and the checkpoint folder {checkpoint} overlap. Give each its own folder")
 
 
 def _check_memory_limit(jobs: list[FusedJob], limit: int | None, pool: PoolSettings) -> None:

@@ -31,7 +31,7 @@ def publish(committer: Committer, output: Format, winners: Sequence[Committed], 
 def _write_part(committer: Committer, output: Format, pieces: list[Committed], history: History) -> list[File]:
     stored = [StoredFile(path, each.output.records, each.output.size) for each in pieces for path in each.output.paths]
     pairs = (StoredRecords if output.takes_records else StoredPairs)(stored).pairs()
-    files = output.write_folder(committer.folder_for(-1 - pieces[0].index), pairs)  # no attempt has a negative id
+    files = output.write_folder(committer.folder_for(f"pieces-{pieces[0].index}"), pairs)
     first = next(attempt for attempt in history.attempts if attempt.id == pieces[0].attempt)
     first.figures["reduce.out.bytes"] = sum(file.size() for file in files)
     return files

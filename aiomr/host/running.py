@@ -21,7 +21,7 @@ from aiomr.host import journal
 from aiomr.host.coordinator import Coordinator, to_the_end
 from aiomr.host.execution import Execution
 from aiomr.host.outlet import Outlet
-from aiomr.host.preparation import Prepared, limited, prepare
+from aiomr.host.preparation import Prepared, check_checkpoint, limited, prepare
 from aiomr.host.status import JobStatus
 from aiomr.job import Chainable, Job
 from aiomr.report import bars
@@ -29,6 +29,7 @@ from aiomr.result import Result
 from aiomr.settings import PoolSettings, RunSettings
 from aiomr.shipping.environment import HostEnvironment
 from aiomr.steps import fuse
+from aiomr.storage.checkpoints import CheckpointFolder
 from aiomr.storage.commit import Committer
 
 Sources: TypeAlias = SourceLike | Mapping[str, SourceLike]
@@ -72,6 +73,8 @@ class Running(asyncio.Future[Result]):
         self._latest = Progress("map", 0.0, 0.0, 0.0, 0.0, 0, 0, 0)
         self.history = self._new_history([])  # of the current job; it fills in as that runs
         sources = [each.snapshot() for each in _sources_for(self._jobs[0].job, source)]
+        if settings.checkpoint:
+            check_checkpoint(settings, sources, is_streamed=outlet is not None)
         if settings.limit is not None:
             sources = limited(sources, self._jobs[0])
         prepared: list[Prepared] | Error
@@ -160,14 +163,18 @@ class Running(asyncio.Future[Result]):
                 self.history.state, self.history.error = "failed", str(prepared)
                 raise prepared
             async with self._watched():
-                return await self._run_jobs(await start(), prepared, sources)
+                coordinator = await start()
+                async with _checkpoint(coordinator, self._settings.checkpoint) as checkpoint:
+                    return await self._run_jobs(coordinator, prepared, sources, checkpoint)
         except Error as error:
             error.history = self.history
             raise
         finally:
             self._execution = None
 
-    async def _run_jobs(self, coordinator: Coordinator, jobs: list[Prepared], sources: list[Source]) -> Result:
+    async def _run_jobs(
+        self, coordinator: Coordinator, jobs: list[Prepared], sources: list[Source], checkpoint: CheckpointFolder | None
+    ) -> Result:
         if len(jobs) > 1 and (output := jobs[-1].output):  # before any work, not after most of it
             await coordinator.in_thread(lambda: self._check_output(output, sources))
         result, counts_items = None, any(source.counts_items for source in sources)
@@ -180,7 +187,9 @@ class Running(asyncio.Future[Result]):
                 prepared.settings = replace(prepared.settings, skip_bad_records=skips_left)
             outlet = self._outlet if prepared is jobs[-1] else None
             prepared.is_streamed = outlet is not None
-            self._execution = Execution(coordinator, prepared, sources, self.history, self._environment, outlet)
+            self._execution = Execution(
+                coordinator, prepared, sources, self.history, self._environment, outlet, checkpoint
+            )
             try:
                 kept = await self._execution.run()
             finally:
@@ -236,6 +245,22 @@ class Running(asyncio.Future[Result]):
         finally:
             if bar:
                 bar.close()
+
+
+@asynccontextmanager
+async def _checkpoint(coordinator: Coordinator, path: str | None) -> AsyncIterator[CheckpointFolder | None]:
+    """Hold the checkpoint folder, if there is one, and empty it if the run succeeds."""
+    if path is None:
+        yield None
+        return
+    folder, has_succeeded = CheckpointFolder(path), False
+    try:
+        await to_the_end(coordinator.in_thread(folder.open))
+        yield folder
+        has_succeeded = True
+    finally:
+        if not coordinator.is_forked:
+            await to_the_end(coordinator.in_thread(lambda: folder.close(has_succeeded=has_succeeded)))
 
 
 def _sources_for(job: Job, given: Any) -> list[Source]:

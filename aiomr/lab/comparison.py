@@ -42,6 +42,7 @@ class VariedOptions(TypedDict, total=False):
 
     output: Varied[str | os.PathLike[str] | Format | None]
     overwrite: Varied[bool]
+    checkpoint: Varied[str | os.PathLike[str] | None]
     limit: Varied[int | None]
     partitions: Varied[int | None]
     split_size: Varied[int | str | None]

@@ -9,14 +9,17 @@ queued or finished.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from itertools import repeat
 from typing import Any
 
-from aiomr.history import Kind, Progress
+from aiomr.history import Attempt, Kind, Progress
 from aiomr.scheduler import events as e
 from aiomr.scheduler.delivery import deliver
 from aiomr.scheduler.ledger import Ledger
 from aiomr.scheduler.recording import recorded
 from aiomr.scheduler.recovery import Recovery
+from aiomr.scheduler.reuse import carve
 from aiomr.scheduler.sharing import Sharing
 from aiomr.scheduler.splitting import Splitter
 from aiomr.scheduler.state import AttemptState, JobState, TaskState
@@ -80,9 +83,10 @@ class Scheduler:
             case e.OutputTaken() if job := self.jobs.get(event.job):
                 self._allow_after(job, event.index)
             case e.SplitsAdded() if job := self.jobs.get(event.job):
-                job.add_splits(event)
+                for size, pieces in zip(event.sizes, event.reused or repeat(())):
+                    self._reuse(job, job.add_split(size, event.source, divisible=event.divisible), pieces)
             case e.InputClosed() if job := self.jobs.get(event.job):
-                job.input_closed = True
+                job.input_closed, job.reused_reduces = True, event.reused
                 self._advance(job)
             case e.JobCancelled() if job := self.jobs.get(event.job):
                 ledger.end_job(job, "cancelled")
@@ -110,7 +114,7 @@ class Scheduler:
         return len(self.jobs[job].queues["map"]) if job in self.jobs else 0
 
     def map_outputs(self, job: int) -> list[Any]:
-        return [task.output.output for task in self.jobs[job].tasks["map"] if task.output]
+        return [task.output.output for task in self.jobs[job].in_order("map") if task.output]
 
     def _allow_after(self, job: JobState, split: int) -> None:
         """Keep a streamed map-only job only a little ahead of its consumer, which has reached `split`."""
@@ -123,16 +127,25 @@ class Scheduler:
             self._recovery.attempt_failed(running, e.Failed(attempt.id, "it covered another range than its task's"))
             return
         running.pace.observe(ledger.now, event.size, running.pace.ticks + 1, event.cpu_seconds)
-        attempt.size, attempt.figures, attempt.counters = event.size, event.figures, event.counters
-        attempt.hot_keys, attempt.skipped = event.hot_keys, list(event.skipped)
+        attempt.size = event.size
         ledger.end(running, "committed")
         task.stage.remember(running)
         for rival in list(task.active):
             ledger.kill(rival, "killed by speculation", f"attempt {attempt.number} finished first")
         if task.winner:
             self._recovery.replace_winner(job, task, differs=event.digest != task.digest)
-            if not ledger.is_live(job):
-                return
+        self._commit(job, task, attempt, event)
+        self._advance(job)
+
+    def _reuse(self, job: JobState, task: TaskState, pieces: Sequence[e.Reused]) -> None:
+        for done, attempt, succeeded in carve(self._ledger, job, task, pieces):
+            self._commit(job, done, attempt, succeeded)
+
+    def _commit(self, job: JobState, task: TaskState, attempt: Attempt, event: e.Succeeded) -> None:
+        if not (ledger := self._ledger).is_live(job):
+            return
+        attempt.figures, attempt.counters = event.figures, event.counters
+        attempt.hot_keys, attempt.skipped = event.hot_keys, list(event.skipped)
         task.winner, task.digest, task.divisible = attempt, event.digest, False
         job.winners[attempt.id] = task
         job.set_output(task, e.Committed(attempt.id, attempt.node, event.output, task.index))
@@ -145,23 +158,24 @@ class Scheduler:
             summary = f"more than skip_bad_records={job.spec.most_skipped} records were bad; the latest is at {where}"
             ledger.fail(job, f"{summary}: {last.error}", task)
         else:
-            ledger.instruct(e.Commit(job.spec.job, attempt, task.index, event.output))
+            ledger.instruct(e.Commit(job.spec.job, attempt, task.index, event, task.is_last, task.low, task.high))
             if job.spec.is_streamed:
                 deliver(ledger, job)
-            self._advance(job)
 
     def _advance(self, job: JobState) -> None:
         """If the current phase is complete, start the reduce phase or end the job."""
         last: Kind = "reduce" if job.shuffling else "map"
-        if not job.input_closed or job.unfinished[last]:
+        if not job.input_closed or job.unfinished[last] or not self._ledger.is_live(job):
             return
         if job.shuffling or not job.spec.partitions:
             self._ledger.succeed(job, job.in_order(last))
             return
         job.shuffling = True
         self._plan_merges(job)
-        for partition in range(job.spec.partitions):
-            job.add_task("reduce", partition).divisible = job.spec.splits_reduces
+        for task in [job.add_task("reduce", partition) for partition in range(job.spec.partitions)]:
+            task.divisible = job.spec.splits_reduces
+            self._reuse(job, task, job.reused_reduces.get(task.index, ()))
+        self._advance(job)  # all may have been reused
 
     def _plan_merges(self, job: JobState) -> None:
         """On a cluster, add a task for each node that combines its map output before that crosses the network."""
@@ -171,7 +185,8 @@ class Scheduler:
         by_node: dict[str, list[TaskState]] = {}
         for task in job.in_order("map"):
             assert task.output
-            by_node.setdefault(task.output.node, []).append(task)
+            if task.output.node:
+                by_node.setdefault(task.output.node, []).append(task)
         for node, members in by_node.items():
             if sum(member.winner.figures.get("spills", 1) for member in members if member.winner) > 1:
                 merge = job.merges[node] = job.add_task("merge", len(job.merges))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -52,7 +52,7 @@ class JobSubmitted:
     combines: bool = False  # whether a combiner runs and takes any order, so each node can merge its map output
     async_stages: Collection[tuple[Kind, int]] = ()  # the kind and source of each stage whose code is async
     splits_reduces: bool = False  # whether its output is the same wherever its reduce tasks are cut
-    slice_seconds: float = math.inf  # how often its map tasks must commit their work, whatever `speculation` says
+    slice_seconds: float = math.inf  # how often its tasks must commit their work, whatever `speculation` says
     is_streamed: bool = False  # whether its output is wanted task by task, through `Deliver`
     priority: float = 0
     max_workers: float = math.inf
@@ -67,6 +67,7 @@ class SplitsAdded:
     sizes: Sequence[int]
     source: int = 0
     divisible: bool = True
+    reused: Sequence[Sequence[Reused]] = ()  # for each split, if the job has a checkpoint
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +75,7 @@ class InputClosed:
     """A job will get no more splits."""
 
     job: int
+    reused: Mapping[int, Sequence[Reused]] = field(default_factory=dict)  # by partition
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,6 +134,16 @@ class Succeeded:
     hot_keys: dict[str, int] = field(default_factory=dict)
     skipped: Sequence[Skipped] = ()
     spoils_worker: bool = False  # it changed its process in a way that no other job should meet
+
+
+@dataclass(frozen=True, slots=True)
+class Reused:
+    """A range of a split or partition that an earlier run has finished. No node holds its output: all can read it."""
+
+    start: int
+    is_last: bool
+    high: bytes | None
+    succeeded: Succeeded
 
 
 @dataclass(frozen=True, slots=True)
@@ -238,7 +250,10 @@ class Commit:
     job: int
     attempt: Attempt
     index: int  # of its split or partition
-    output: Any
+    succeeded: Succeeded
+    is_last: bool  # whether its range reaches the end of that
+    low: bytes | None  # as in a `Launch`
+    high: bytes | None
 
 
 @dataclass(frozen=True, slots=True)

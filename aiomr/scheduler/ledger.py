@@ -40,13 +40,9 @@ class Ledger:
         self, job: JobState, task: TaskState, node: NodeState, origin: Origin, reason: str, *, reserve: bool
     ) -> None:
         kind, worker = task.stage.kind, self.fleet.claim(node, reserve=reserve)
-        attempt = Attempt(next(self._attempt_ids), task.name, kind, task.launched, origin, worker, node.name, 0.0)
-        attempt.started, attempt.reason, attempt.source = self.now - job.began, reason, task.stage.source
-        attempt.start, attempt.size = task.start, task.end - task.start
-        attempt.partition = task.index if kind == "reduce" else None
-        job.spec.history.attempts.append(attempt)
+        attempt = self._new_attempt(job, task, origin, worker, node.name)
+        attempt.reason = reason
         job.last_served = attempt.id
-        task.launched += 1
         running = AttemptState(job, task, attempt, Pace(self.now), reserve)
         task.active.append(running)
         task.stage.running[task.name] = task
@@ -55,6 +51,21 @@ class Ledger:
         limit = job.spec.memory_limit
         watch = (task.deaths or Deaths()).watch(limit) if task.deaths or limit else None
         self.instruct(e.Launch(job.spec.job, attempt, task.index, inputs, watch, task.low, task.high, task.divisible))
+
+    def reuse(self, job: JobState, task: TaskState) -> Attempt:
+        """Record that a task's output comes from an earlier run."""
+        attempt = self._new_attempt(job, task, "reused", -1, "")
+        attempt.ended, attempt.outcome = attempt.started, "committed"
+        return attempt
+
+    def _new_attempt(self, job: JobState, task: TaskState, origin: Origin, worker: int, node: str) -> Attempt:
+        kind, started = task.stage.kind, self.now - job.began
+        attempt = Attempt(next(self._attempt_ids), task.name, kind, task.launched, origin, worker, node, started)
+        attempt.source, attempt.start, attempt.size = task.stage.source, task.start, max(task.end - task.start, 0)
+        attempt.partition = task.index if kind == "reduce" else None
+        job.spec.history.attempts.append(attempt)
+        task.launched += 1
+        return attempt
 
     def note_progress(self, running: AttemptState, done: float) -> None:
         """Keep a rough trace for reports of a running job. `end` replaces it with an even sample."""

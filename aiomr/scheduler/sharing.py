@@ -35,7 +35,7 @@ class Sharing:
 
     def slice_long_tasks(self, job: JobState) -> None:
         for running in job.active.values():
-            if running.attempt.kind == "map" and running.pace.done and self._can_slice(running):
+            if running.attempt.kind != "merge" and running.pace.done and self._can_slice(running):
                 elapsed, done = self._ledger.now - running.pace.started, running.pace.done
                 left, period = elapsed * (running.attempt.size - done) / done, _period(running)
                 if elapsed >= period and left > period / 10:
@@ -89,10 +89,11 @@ class Sharing:
 
 
 def _period(running: AttemptState) -> float:
-    """Return how many seconds a map attempt may run before it should commit what it has."""
+    """Return how many seconds an attempt may run before it should commit what it has."""
     job, task = running.job, running.task
     if not job.spec.is_streamed or job.spec.partitions or job.due != (task.index, task.start):
-        return min(job.spec.slice_seconds, _LONG_TASK if job.spec.speculation.split else math.inf)
+        is_optional = job.spec.speculation.split and task.stage.kind == "map"
+        return min(job.spec.slice_seconds, _LONG_TASK if is_optional else math.inf)
     # While a slice of async code waits for its last calls, it starts no others. So it should last for several calls.
     is_async = ("map", task.stage.source) in job.spec.async_stages
     return max(_STREAM_SLICE, 3 * running.pace.longest_silence * is_async)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 import statistics
 from collections import Counter, deque
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from aiomr.history import Attempt, Kind, Origin, Progress
 from aiomr.scheduler.deaths import Deaths
-from aiomr.scheduler.events import Committed, JobSubmitted, SplitsAdded
+from aiomr.scheduler.events import Committed, JobSubmitted, Reused
 from aiomr.scheduler.pace import Pace
 
 RECENT = 128  # finished tasks that a stage remembers, so that the cost of a decision does not grow with the job
@@ -51,7 +51,7 @@ class TaskState:
     stage: StageState
     index: int  # which split a map task reads, or which partition a reduce task reads
     start: int = 0
-    end: int = 0  # 0 for a reduce task that is whole, whose size only its attempts find out
+    end: int = 0  # 0 for a reduce task whose size only its attempts find out
     # Where a reduce task was cut from its neighbours. These decide its keys; `start` and `end` only estimate its size.
     low: bytes | None = None
     high: bytes | None = None
@@ -118,6 +118,7 @@ class JobState:
     slow_nodes: set[str] = field(default_factory=set)  # judged by the attempt that last ended on each
     splits: int = 0
     input_closed: bool = False
+    reused_reduces: Mapping[int, Sequence[Reused]] = field(default_factory=dict)
     shuffling: bool = False  # the map phase has been complete at least once
     key_types: set[str] = field(default_factory=set)
     weight: dict[Kind, float] = field(default_factory=lambda: dict.fromkeys(_KINDS, 0))  # of all tasks
@@ -134,11 +135,11 @@ class JobState:
     _numbers: Counter[Kind] = field(default_factory=Counter)  # how many tasks have been named
     _reduce_inputs: list[Committed] | None = None
 
-    def add_splits(self, event: SplitsAdded) -> None:
-        for size in event.sizes:
-            task = self.add_task("map", self.splits, source=event.source, weight=size)
-            task.end, task.divisible = size, event.divisible
-            self.splits += 1
+    def add_split(self, size: int, source: int, *, divisible: bool) -> TaskState:
+        task = self.add_task("map", self.splits, source=source, weight=size)
+        task.end, task.divisible = size, divisible
+        self.splits += 1
+        return task
 
     def add_task(self, kind: Kind, index: int, *, source: int = 0, weight: float = 1, first: bool = False) -> TaskState:
         """Make a task, and queue it last or, with `first`, ahead of the others."""

@@ -45,7 +45,7 @@ class Committer:
         with self._explained():
             os.mkdir(self.path)
 
-    def folder_for(self, attempt: int) -> OutputFolder:
+    def folder_for(self, attempt: int | str) -> OutputFolder:
         """Name the folder in which an attempt writes. Nothing in it is published unless the attempt wins."""
         return OutputFolder(os.path.join(self.path, str(attempt)))
 

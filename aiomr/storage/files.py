@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -40,6 +41,17 @@ class File(str):
         except FileNotFoundError:
             return None
         return status.st_size, status.st_mtime_ns
+
+    def change_mark(self) -> int:
+        """A number that changes when the file is written or replaced, even by a program that keeps its time."""
+        return os.stat(self).st_ctime_ns
+
+    def copy_to(self, new: File) -> None:
+        """Give another file the same bytes. The two may share them, so neither may then be changed in place."""
+        try:
+            os.link(self, new)
+        except OSError:
+            shutil.copyfile(self, new)
 
     def exists(self) -> bool:
         return os.path.isfile(self)
@@ -82,3 +94,13 @@ class OutputFolder(str):
         """Name the attempt's file in these subfolders. It keeps them when it is published, and gets a part's name."""
         os.makedirs(folder := os.path.join(self, *subfolders), exist_ok=True)
         return File(os.path.join(folder, "part"))
+
+    def files(self) -> dict[str, File]:
+        """Return all the files that have been written here, by their paths from this folder."""
+        paths = (os.path.join(folder, name) for folder, _, names in os.walk(self) for name in names)
+        return {os.path.relpath(path, self): File(path) for path in paths}
+
+    def file(self, name: str) -> File:
+        """Name a file by its path from this folder, as `files` does, so that it can be written."""
+        os.makedirs(os.path.dirname(path := os.path.join(self, name)), exist_ok=True)
+        return File(path)

@@ -21,7 +21,7 @@ SUCCESS = "_SUCCESS"
 _ATTRIBUTE = "user.aiomr.parts"
 _PART = re.compile(r"part-(\d{5,})((?:\.\w+)*)")
 # File managers make these unasked.
-_LITTER = re.compile(r"\.DS_Store|\.localized|\.directory|(?i:Thumbs\.db|ehthumbs\.db|desktop\.ini)|\._.+")
+LITTER = re.compile(r"\.DS_Store|\.localized|\.directory|(?i:Thumbs\.db|ehthumbs\.db|desktop\.ini)|\._.+")
 # These describe one file, and are stale without it: Hadoop's checksum, and the index of an LZO file.
 _COMPANION = re.compile(r"\.(.+)\.crc|(.+\.lzo)\.index")
 _CHECKPOINTS = ".ipynb_checkpoints"  # Jupyter copies a file there when it is opened
@@ -50,7 +50,7 @@ def sort_out(folder: Path) -> tuple[list[str], list[str]]:
             return all(within + name.replace("-checkpoint", "") in written for name in os.listdir(entry))
         companion = _COMPANION.fullmatch(entry.name)
         described = within + (companion[1] or companion[2] if companion else entry.name)
-        return entry.is_file(follow_symlinks=False) and (described in written or bool(_LITTER.fullmatch(entry.name)))
+        return entry.is_file(follow_symlinks=False) and (described in written or bool(LITTER.fullmatch(entry.name)))
 
     disposable = {path for path, entry in entries.items() if is_disposable(path, entry)}
     return sorted(disposable), [path for path in entries if path not in disposable]

@@ -100,12 +100,12 @@ class KeyRange:
     low: bytes | None = None
     high: bytes | None = None
     start: int = 0  # once a task has been split, about which bytes of its input each piece has
-    end: int = 0
+    end: int = 0  # it equals `start` if the size is not known
     is_divisible: bool = False
 
     @property
     def is_piece(self) -> bool:
-        return self.end > 0
+        return self.start > 0 or self.end > 0
 
     def open(self, path: str) -> Run:
         """Open the blocks of a run that may hold keys of this range."""
@@ -134,6 +134,7 @@ class Assignment:
     injection: Injection | None = None
     shipments: list[str] = field(default_factory=list)  # files of the code that the records turned out to need
     watch: Watch | None = None
+    entry: str | None = None  # a folder of the checkpoint, for the worker to make and keep its output in
 
     @property
     def split_range(self) -> SplitRange:
@@ -160,6 +161,8 @@ class Output:
     size: int = 0
     samples: list[Any] = field(default_factory=list)  # [sort bytes, weight], to cut ranges by
     is_piece: bool = False  # its one file holds pairs, which the host writes to a part along with other pieces
+    entry: str = ""  # where a checkpoint has the files, with those of `paths` first
+    checksums: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass

@@ -12,12 +12,14 @@ from aiomr import codecs, shipping, task_context
 from aiomr.errors import clear_own_frames
 from aiomr.scheduler.events import Failed, Succeeded
 from aiomr.shipping.shipment import Loader
+from aiomr.storage import checkpoints
+from aiomr.storage.files import File, OutputFolder
 from aiomr.worker.attempt import WorkerAttempt
 from aiomr.worker.blame import Found, describe, frames_behind
 from aiomr.worker.map_task import MapTask
 from aiomr.worker.merge_task import run_merge
 from aiomr.worker.preparation import WorkerProcessSetup
-from aiomr.worker.protocol import Assignment, Reply, Request, Submission
+from aiomr.worker.protocol import Assignment, Output, Reply, Request, Submission
 from aiomr.worker.reduce_task import ReduceTask
 
 
@@ -98,6 +100,8 @@ class Runner:
             output = ReduceTask(attempt).run() if assignment.kind == "reduce" else run_merge(attempt)
         if attempt.only_locates:  # it has passed over the records, so its output must never count
             raise Found
+        if assignment.entry:
+            _keep(assignment, output)
         attempt.finish([] if assignment.target else output.paths)
         return Succeeded(
             assignment.attempt,
@@ -111,3 +115,12 @@ class Runner:
             attempt.metrics.hot_keys(),
             attempt.skipped,
         )
+
+
+def _keep(assignment: Assignment, output: Output) -> None:
+    """Put an attempt's files in the checkpoint, with any that its format has written beside them."""
+    assert assignment.entry
+    files = {os.path.relpath(path, assignment.output_folder or assignment.folder): File(path) for path in output.paths}
+    if assignment.output_folder and not output.is_piece:
+        files |= OutputFolder(assignment.output_folder).files()
+    output.entry, output.checksums = assignment.entry, checkpoints.keep(assignment.entry, files)

@@ -182,7 +182,7 @@ class NodeAgent:
 
         async def fetch(source: Input) -> Input:
             nonlocal fetched
-            if source.node == self._dask_worker.address:
+            if source.node in (self._dask_worker.address, ""):  # a checkpoint's files lie on a shared disk
                 return source
             copies = []
             async with turns:

@@ -58,6 +58,10 @@ class Piped(Format):
         self.heads = {at: stand_in(folder, at, path) for at, path in enumerate(self.paths) if is_pipe(path)}
         self._listed: dict[int, list[Segment]] = {}  # each run of paths between pipes, by the number of its first
 
+    @property
+    def one_off_name(self) -> str | None:
+        return next((name_of(self.paths[at]) for at in self.heads), None)
+
     def files(self) -> list[Segment]:
         for are_pipes, run in groupby(range(len(self.paths)), self.heads.__contains__):
             if not are_pipes:

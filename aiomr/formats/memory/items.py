@@ -62,6 +62,11 @@ class items(Source):
     def is_tied_to_thread(self) -> bool:
         return hasattr(self._records, "fetchmany")  # a DB-API cursor
 
+    @property
+    def one_off_name(self) -> str | None:
+        is_one_off = not self._is_frame and isinstance(self._records, Iterator | AsyncIterator)
+        return f"items({brief(self._records)})" if is_one_off else None
+
     def needs(self) -> Sequence[Any]:
         """Return the first record's class, which is usually that of them all."""
         first = self._records[:1] if type(self._records) in (list, tuple) else ()
