@@ -95,7 +95,8 @@ def _pipeline(jobs: list[History]) -> Html:
 def _job(history: History, counters: Html | None = None) -> Html:
     stats = history.stats
     counts = {"workers": history.workers, "map tasks": stats.map_tasks, "reduce tasks": stats.reduce_tasks}
-    counts |= {"backups": stats.backups, "splits": stats.splits} | ({"slices": stats.slices} if stats.slices else {})
+    counts |= {"backups": stats.backups, "splits": stats.splits}
+    counts |= {name: count for name, count in (("slices", stats.slices), ("tasks reused", stats.reused_tasks)) if count}
     counts |= {"retries": stats.retries, "spills": stats.spills}
     figures = {"elapsed": duration(elapsed(history))} | {name: f"{count:,}" for name, count in counts.items()}
     summary = tiles(figures | {"CPU time": duration(stats.cpu_seconds), "wasted": duration(stats.wasted_seconds)})

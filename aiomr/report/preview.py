@@ -20,6 +20,7 @@ def preview(history: History, head: Sequence[Any], total: int, noun: str, wherea
     facts = [plural(total, noun) + whereabouts, duration(history.total_seconds)]
     counts = {"map task": stats.map_tasks, "reduce task": stats.reduce_tasks, "backup": stats.backups}
     counts |= {"split": stats.splits, "retried attempt": stats.retries, "skipped record": len(history.skipped)}
+    counts["reused task"] = stats.reused_tasks
     facts += [plural(count, noun) for noun, count in counts.items() if count]
     title = f"{noun.title()}s" if len(head) == total else f"First {len(head)} {noun}s"
     first = panel(title, "", _table(head, noun)) if head else None

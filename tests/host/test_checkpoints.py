@@ -76,7 +76,7 @@ def test_finished_tasks_are_reused_with_exact_output_and_counters(pool, run, tex
     assert files_of(tmp_path / "out") == files_of(tmp_path / "clean")
     assert resumed.counters == clean.counters == {"lines": 400} and len(resumed) == len(clean)
     assert os.listdir(tmp_path / "checkpoint") == []
-    assert "reused" in str(resumed.report())
+    assert "reused" in resumed.report()._repr_html_()
 
 
 def test_editing_a_later_job_keeps_the_earlier_ones(pool, texts, tmp_path):
