@@ -1,6 +1,26 @@
 import pytest
+from support.object_store import Bucket, ObjectStore
 
 import aiomr
+
+# Before any worker starts, so that no process of the suite can find another store, or real keys.
+_STORE = ObjectStore()
+_STORE.become_the_only_store()
+
+
+@pytest.fixture(scope="session")
+def object_store():
+    _STORE.start()
+    yield _STORE
+    _STORE.stop()
+
+
+@pytest.fixture
+def bucket(object_store):
+    """An empty bucket on 127.0.0.1. See support/object_store.py."""
+    object_store.reset()
+    yield Bucket(object_store)
+    object_store.reset()
 
 
 @pytest.fixture(scope="session")

@@ -70,9 +70,10 @@ def declared(*extras):
 
 def test_the_package_imports_each_dependency_and_no_other_library():
     # Only `to_pandas` and `to_polars` import these, and a user who calls one has its library.
-    assert imported_by("aiomr") - {"pandas", "polars"} | {"distributed"} == declared("avro", "dask", "lzo")
+    imported = imported_by("aiomr") - {"pandas", "polars"}
+    assert imported | {"distributed", "fsspec", "s3fs"} == declared("avro", "dask", "lzo", "s3")
 
 
 def test_the_test_extra_lists_what_the_tests_and_examples_import():
     imported = imported_by("tests") | imported_by("examples")
-    assert imported - {"starlette"} <= declared("avro", "dask", "lzo", "test")  # FastAPI brings Starlette
+    assert imported - {"starlette"} <= declared("avro", "dask", "lzo", "s3", "test")  # FastAPI brings Starlette

@@ -27,7 +27,9 @@ def run(command, folder):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "(?:python|console)")], ids=lambda page: page.name)
-def test_examples(page, tmp_path):
+def test_examples(page, tmp_path, request):
+    if "s3://my-bucket" in page.read_text():
+        request.getfixturevalue("object_store").send("PUT", "/my-bucket")
     (tmp_path / ".bin").mkdir()
     (tmp_path / ".bin" / "aiomr").write_text(f'#!/bin/sh\nexec "{sys.executable}" -m aiomr "$@"\n')
     (tmp_path / ".bin" / "aiomr").chmod(0o755)
