@@ -29,6 +29,10 @@ class Recording:
                 f"the job {history.name!r} has the state {history.state!r}, so the cost of some tasks is unknown; "
                 "replay one that succeeded"
             )
+        if any(attempt.origin == "reused" for attempt in history.attempts):
+            raise UsageError(
+                f"the job {history.name!r} was resumed, so the cost of some tasks is unknown; replay a clean run"
+            )
         self._history = history
         committed = history.committed
         maps = _rejoined([each for each in committed if each.kind == "map"])

@@ -25,8 +25,7 @@ def lanes_of(history: History) -> list[Lane]:
     """Return the lanes of a job's timeline, with those of one node together."""
     by_worker: dict[tuple[str, int], list[Attempt]] = defaultdict(list)
     for attempt in sorted(history.attempts, key=lambda attempt: (attempt.started, attempt.id)):
-        if attempt.origin != "reused":
-            by_worker[attempt.node, attempt.worker].append(attempt)
+        by_worker[attempt.node, attempt.worker].append(attempt)
     lanes: list[Lane] = []
     # Each node has two heaps of (free since, lane number). A lane is vacated if its last attempt did not commit, since
     # its worker was then probably killed. Otherwise it is idle.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from aiomr.errors import OutputError, UsageError, brief
@@ -103,5 +104,6 @@ def _job(history: History, counters: Html | None = None) -> Html:
     if not history.attempts:
         return escape([summary, tag("p", "No task was started.", class_="note")])
     small = (data.partitions(history), data.hot_keys(history), data.flows(stats), counters, data.phases(stats))
-    wide = (timeline(history), nodes(history), stragglers.events(history), stragglers.progress(history))
+    ran = replace(history, attempts=[attempt for attempt in history.attempts if attempt.origin != "reused"])
+    wide = (timeline(ran), nodes(ran), stragglers.events(ran), stragglers.progress(ran)) if ran.attempts else ()
     return escape([summary, wide, tag("div", small, class_="columns")])
