@@ -18,9 +18,11 @@ from aiomr.columns.arrays import Column
 from aiomr.columns.collect import to_column
 from aiomr.errors import InputError, OutputError, UsageError, brief
 from aiomr.formats.records import is_pair, iterate
-from aiomr.storage.files import File, OutputFolder
+from aiomr.storage.access import Storage, StorageOptions
+from aiomr.storage.files import File
 from aiomr.storage.growth import Log, LogMark
 from aiomr.storage.listing import Search, list_files
+from aiomr.storage.output_folder import OutputFolder
 
 # What a mapper takes: a list of objects; Arrow data; or, for a Program, bytes in which every line ends in LF.
 # A format that has no lines of its own gives records when asked for them.
@@ -222,6 +224,7 @@ class Source:
 
     obeys_limit = False  # its `splits` stop at `Planning.limit`. Any other source is wrapped in a LimitedSource
     counts_items = False  # it takes `split_size` as a number of records, and not of bytes
+    storage = Storage()  # how its URLs are reached
 
     @property
     def is_tied_to_thread(self) -> bool:
@@ -272,7 +275,8 @@ class Format(Source):
     `decompress = False` gets every file as it is stored, and so does `read`.
 
     Args:
-        *paths: As a source, files, folders or globs, or lists of them. As an output, one folder.
+        *paths: As a source, files, folders or globs, or lists of them. As an output, one folder. Each may be a URL.
+        storage_options: For URLs, the options of their fsspec file system, such as credentials or an endpoint.
 
     Example:
         class Words(aiomr.Format):
@@ -287,8 +291,10 @@ class Format(Source):
     takes_records = False  # it is the output of steps, so its blocks may have no keys
     _folder: str | None = None  # from which relative paths start, if not the working folder
 
-    def __init__(self, *paths: PathArgument) -> None:
-        self.paths = [_path(path) for given in paths for path in (given if _is_collection(given) else [given])]  # type: ignore[union-attr]
+    def __init__(self, *paths: PathArgument, storage_options: StorageOptions | None = None) -> None:
+        self.storage = Storage(storage_options)
+        named = [path for given in paths for path in (given if _is_collection(given) else [given])]  # type: ignore[union-attr]
+        self.paths = [self.storage.admit(_path(path)) for path in named]
 
     def splittable(self, path: File) -> bool:
         """Whether `read` can start and stop inside this file. If not, its span is always the whole of it."""

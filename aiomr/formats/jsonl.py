@@ -53,6 +53,7 @@ class jsonl(StreamFormat, TableFormat):
             and "none" reads a file as it is.
         level: The codec's compression level, for an output.
         max_record_size: The longest line that may be read. The default is "64MB".
+        storage_options: For URLs, the options of their fsspec file system, such as credentials or an endpoint.
 
     Example:
         job = aiomr.Job(lambda event: [(event["user"], event["ms"])], aiomr.Sum())

@@ -47,6 +47,7 @@ class text(StreamFormat):
             and "none" reads a file as it is.
         level: The codec's compression level, for an output.
         max_record_size: The longest record that may be read. The default is "64MB".
+        storage_options: For URLs, the options of their fsspec file system, such as credentials or an endpoint.
 
     Example:
         aiomr.run_sync(job, aiomr.text("logs/*.gz", encoding="cp1252"), output=aiomr.text("counts", codec="zstd"))

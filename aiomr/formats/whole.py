@@ -10,6 +10,7 @@ from typing import BinaryIO
 from aiomr.errors import InputError
 from aiomr.formats.base import Chunk, Format, PathArgument, Span
 from aiomr.sizes import format_size, parse_size
+from aiomr.storage.access import StorageOptions
 
 WHOLE_FILE = "the whole file"  # the place of such a record, in messages
 _READ_BYTES = 1 << 20
@@ -25,14 +26,21 @@ class files(Format):
         decompress: Whether to unpack a file that has a codec's extension, such as ".gz". By default, the record is
             exactly the bytes that are stored.
         max_record_size: The largest file that may be read, in bytes or as text. It applies to the unpacked size.
+        storage_options: For URLs, the options of their fsspec file system, such as credentials or an endpoint.
 
     Example:
         digests = aiomr.Job(lambda data: [(hashlib.sha256(data).hexdigest(), aiomr.context().path)])
         aiomr.run_sync(digests, aiomr.files("photos/**/*.jpg"))
     """
 
-    def __init__(self, *paths: PathArgument, decompress: bool = False, max_record_size: int | str = "64MB") -> None:
-        super().__init__(*paths)
+    def __init__(
+        self,
+        *paths: PathArgument,
+        decompress: bool = False,
+        max_record_size: int | str = "64MB",
+        storage_options: StorageOptions | None = None,
+    ) -> None:
+        super().__init__(*paths, storage_options=storage_options)
         self.decompress, self.max_record_size = decompress, parse_size(max_record_size)
 
     def read_records(self, file: BinaryIO) -> Iterator[bytes]:

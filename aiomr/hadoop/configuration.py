@@ -14,7 +14,7 @@ from xml.etree import ElementTree
 
 from aiomr.errors import UsageError
 from aiomr.hadoop.paths import local_path
-from aiomr.storage.listing import from_file_url
+from aiomr.storage.urls import from_file_url
 
 
 class Property(NamedTuple):

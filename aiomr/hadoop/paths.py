@@ -8,7 +8,8 @@ import re
 from collections.abc import Iterator
 
 from aiomr.errors import Error, InputNotFound, brief
-from aiomr.storage.listing import HIDDEN, Listed, Search, is_url
+from aiomr.storage.listing import HIDDEN, Listed, Search
+from aiomr.storage.urls import is_url
 
 _LOCAL = re.compile(r"file:(?://(?:localhost)?(?=/)|(?!//))")
 _INNERMOST_BRACES = re.compile(r"(?<!\\)\{([^{}]*)\}")

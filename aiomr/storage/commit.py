@@ -15,8 +15,9 @@ from pathlib import Path
 from aiomr import system
 from aiomr.errors import OutputError, OutputExists
 from aiomr.storage import output_files, places, scratch
-from aiomr.storage.files import File, OutputFolder
+from aiomr.storage.files import File
 from aiomr.storage.output_files import SUCCESS
+from aiomr.storage.output_folder import OutputFolder
 
 
 class Committer:

@@ -7,7 +7,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import IO, BinaryIO
+from typing import IO, BinaryIO, Self
 
 import pyarrow as pa
 
@@ -16,6 +16,10 @@ class File(str):
     """A file that can be opened. As a string it is the file's path, for messages and for users' own formats."""
 
     __slots__ = ()
+
+    def __new__(cls, path: object) -> Self:
+        """A File stays what it is, so one that is in a store does not become a local path."""
+        return path if isinstance(path, cls) else super().__new__(cls, path)
 
     def open(self) -> BinaryIO:
         """Open the file for reading. The stream is buffered, and can seek."""
@@ -48,10 +52,14 @@ class File(str):
 
     def copy_to(self, new: File) -> None:
         """Give another file the same bytes. The two may share them, so neither may then be changed in place."""
+        new.copy_from(self)
+
+    def copy_from(self, local: str) -> None:
+        """Take the bytes of a file on this machine, as `copy_to` describes."""
         try:
-            os.link(self, new)
+            os.link(local, self)
         except OSError:
-            shutil.copyfile(self, new)
+            shutil.copyfile(local, self)
 
     def exists(self) -> bool:
         return os.path.isfile(self)
@@ -83,24 +91,3 @@ class File(str):
         finally:
             with suppress(FileNotFoundError):
                 new.remove()
-
-
-class OutputFolder(str):
-    """The folder in which one attempt writes its files of a job's output."""
-
-    __slots__ = ()
-
-    def new_file(self, *subfolders: str) -> File:
-        """Name the attempt's file in these subfolders. It keeps them when it is published, and gets a part's name."""
-        os.makedirs(folder := os.path.join(self, *subfolders), exist_ok=True)
-        return File(os.path.join(folder, "part"))
-
-    def files(self) -> dict[str, File]:
-        """Return all the files that have been written here, by their paths from this folder."""
-        paths = (os.path.join(folder, name) for folder, _, names in os.walk(self) for name in names)
-        return {os.path.relpath(path, self): File(path) for path in paths}
-
-    def file(self, name: str) -> File:
-        """Name a file by its path from this folder, as `files` does, so that it can be written."""
-        os.makedirs(os.path.dirname(path := os.path.join(self, name)), exist_ok=True)
-        return File(path)

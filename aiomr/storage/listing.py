@@ -13,15 +13,13 @@ import stat
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from glob import has_magic
-from urllib.parse import unquote
 
 from aiomr.errors import InputError, InputNotFound, brief
+from aiomr.storage.urls import from_file_url, is_url
 
 HIDDEN = ("_", ".")
 Listed = tuple[str, os.stat_result]
 
-_URL = re.compile(r"(?:[a-zA-Z][a-zA-Z0-9+.-]+::?)+/")  # with one slash too, since pathlib drops the second
-_FILE_URL = re.compile(r"file:(?://(?:localhost)?(?=/)|(?=/[^/]))", re.IGNORECASE)
 _EXTENSION = re.compile(r".\.[^*?]")
 # What Hadoop, Spark, file managers and Jupyter leave in a folder that has no data.
 _MARKER = re.compile(
@@ -31,16 +29,6 @@ _MARKER = re.compile(
 _WORK_FOLDERS = {"_temporary", "_logs", "_delta_log", "_change_data", "_spark_metadata"}
 # These tables keep files that are no longer part of them, and only their logs say which.
 _TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
-
-
-def is_url(path: str) -> bool:
-    return bool(_URL.match(path))
-
-
-def from_file_url(given: str) -> str:
-    """The path that a `file:` URL of this machine stands for. Anything else is returned as it is."""
-    scheme = _FILE_URL.match(given)
-    return unquote(given[scheme.end() :], errors="surrogateescape") if scheme else given
 
 
 def list_files(

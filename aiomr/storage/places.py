@@ -9,7 +9,7 @@ from pathlib import Path
 
 from aiomr import system
 from aiomr.errors import UsageError, brief
-from aiomr.storage.listing import from_file_url
+from aiomr.storage.urls import from_file_url
 
 _SCHEME = re.compile(r"\s*(?:\w+::)*[a-zA-Z][\w+.-]*:")  # with any that fsspec chains before it
 _ROOM_FOR_NAMES = 80  # of a staging folder and a part within it, in bytes

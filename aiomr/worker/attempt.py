@@ -20,7 +20,8 @@ from aiomr.history import Skipped
 from aiomr.scheduler.events import Delayed, Progressed, SplitAnswered
 from aiomr.shipping.shipment import Loader
 from aiomr.shuffle.metrics import Metrics
-from aiomr.storage.files import File, OutputFolder
+from aiomr.storage.files import File
+from aiomr.storage.output_folder import OutputFolder
 from aiomr.task_context import Context
 from aiomr.worker.blame import Blamed, shortage_in
 from aiomr.worker.cursor import Cursor

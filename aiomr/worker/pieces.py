@@ -13,7 +13,8 @@ from aiomr.columns.arrays import Column
 from aiomr.formats.base import Format, Pairs
 from aiomr.formats.memory.stored import store_block
 from aiomr.shuffle.runs import RunWriter
-from aiomr.storage.files import File, OutputFolder
+from aiomr.storage.files import File
+from aiomr.storage.output_folder import OutputFolder
 from aiomr.worker.key_range import KeyRangeReader
 
 _HELD_BYTES = 8 << 20

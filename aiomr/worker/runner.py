@@ -13,7 +13,8 @@ from aiomr.errors import clear_own_frames
 from aiomr.scheduler.events import Failed, Succeeded
 from aiomr.shipping.shipment import Loader
 from aiomr.storage import checkpoints
-from aiomr.storage.files import File, OutputFolder
+from aiomr.storage.files import File
+from aiomr.storage.output_folder import OutputFolder
 from aiomr.worker.attempt import WorkerAttempt
 from aiomr.worker.blame import Found, describe, frames_behind
 from aiomr.worker.map_task import MapTask

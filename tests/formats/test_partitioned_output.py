@@ -16,7 +16,7 @@ import aiomr
 from aiomr import system
 from aiomr.formats.tables import hive, spool
 from aiomr.storage import scratch
-from aiomr.storage.files import OutputFolder
+from aiomr.storage.output_folder import OutputFolder
 
 KINDS = [aiomr.csv, aiomr.jsonl, aiomr.parquet, aiomr.avro]
 AWKWARD = ["a/b", "..", "../..", "", None, "a=b", "50%", "%2F", "é ü+", "null", "a\nb", "_x"]

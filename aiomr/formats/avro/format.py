@@ -23,6 +23,7 @@ from aiomr.formats.tables.layout import Layout, Rows, named_columns
 from aiomr.formats.tables.partitioning import TableFormat, partition_columns
 from aiomr.shipping import ValuePickler
 from aiomr.sizes import parse_size
+from aiomr.storage.access import StorageOptions
 from aiomr.storage.files import File
 
 _BLOCK_BYTES = 1 << 16
@@ -48,6 +49,7 @@ class avro(TableFormat):
         codec: For an output, "deflate", "snappy", "bzip2", "xz", "zstd" or "none".
         level: For an output, the compression level of deflate or zstd.
         max_record_size: For a source, the largest block to read, both stored and unpacked, in bytes or as text.
+        storage_options: For URLs, the options of their fsspec file system, such as credentials or an endpoint.
 
     Example:
         totals = aiomr.Job(lambda row: [(row["zip"], row["price"])], aiomr.Sum())
@@ -67,8 +69,9 @@ class avro(TableFormat):
         codec: str | None = "deflate",
         level: int | None = None,
         max_record_size: int | str = "64MB",
+        storage_options: StorageOptions | None = None,
     ) -> None:
-        super().__init__(*paths)
+        super().__init__(*paths, storage_options=storage_options)
         self.columns, self.schema = rows.column_names(columns), schema
         self.types = rows.arrow_types(types)
         self._note_types(types)

@@ -60,6 +60,7 @@ class csv(StreamFormat, TableFormat):
             and "none" reads a file as it is.
         level: The codec's compression level, for an output.
         max_record_size: The longest row that may be read. The default is "64MB".
+        storage_options: For URLs, the options of their fsspec file system, such as credentials or an endpoint.
 
     Example:
         job = aiomr.Job(lambda row: [(row["zip"], row["price"])], aiomr.Sum())

@@ -18,6 +18,7 @@ from aiomr.formats.lines.pieces import Piece, decoding_advice, read_pieces, tran
 from aiomr.formats.lines.reader import LineReader, after_last_ending
 from aiomr.sizes import parse_size
 from aiomr.storage import growth
+from aiomr.storage.access import StorageOptions
 from aiomr.storage.files import File
 
 _NOT_TEXT = re.compile(r"\.(?:(parquet|avro)|zip|xlsx|tgz|tar(?:\.\w+)?)$", re.IGNORECASE)
@@ -32,6 +33,7 @@ class StreamOptions(TypedDict, total=False):
     codec: str | codecs.Codec | None
     level: int | None
     max_record_size: int | str
+    storage_options: StorageOptions | None
 
 
 class StreamFormat(Format):
@@ -50,8 +52,9 @@ class StreamFormat(Format):
         codec: str | codecs.Codec | None = None,
         level: int | None = None,
         max_record_size: int | str = "64MB",
+        storage_options: StorageOptions | None = None,
     ) -> None:
-        super().__init__(*paths)
+        super().__init__(*paths, storage_options=storage_options)
         try:
             self.encoding, self.errors = encodings.lookup(encoding).name, errors
             encodings.lookup_error(errors)

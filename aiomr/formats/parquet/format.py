@@ -28,6 +28,7 @@ from aiomr.formats.tables.layout import Layout, Rows
 from aiomr.formats.tables.partitioning import TableFormat, partition_columns
 from aiomr.halving import in_halves
 from aiomr.sizes import parse_size
+from aiomr.storage.access import StorageOptions
 from aiomr.storage.files import File
 
 _CODECS = ("none", "snappy", "gzip", "zstd", "lz4", "brotli")
@@ -59,6 +60,7 @@ class parquet(TableFormat):
         level: For an output, the compression level. Snappy has none.
         row_group_size: For an output, the size of a row group in memory, in bytes or as text.
         max_record_size: For a source, the limit on the mean size of the rows in a row group, in bytes or as text.
+        storage_options: For URLs, the options of their fsspec file system, such as credentials or an endpoint.
 
     Example:
         totals = aiomr.Job(lambda row: [(row["zip"], row["price"])], aiomr.Sum())
@@ -79,8 +81,9 @@ class parquet(TableFormat):
         level: int | None = None,
         row_group_size: int | str = "32MiB",
         max_record_size: int | str = "64MB",
+        storage_options: StorageOptions | None = None,
     ) -> None:
-        super().__init__(*paths)
+        super().__init__(*paths, storage_options=storage_options)
         self.columns, self.types = rows.column_names(columns), rows.arrow_types(types)
         self._note_types(types)
         self.codec, self.level = str(codec).lower(), level

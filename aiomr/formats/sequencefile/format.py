@@ -34,6 +34,7 @@ from aiomr.formats.sequencefile.layout import CODEC_CLASSES, Header, Records, Se
 from aiomr.halving import in_halves
 from aiomr.shuffle.block import PairBlock
 from aiomr.sizes import parse_size
+from aiomr.storage.access import StorageOptions
 from aiomr.storage.files import File
 
 _SYNC_INTERVAL = 100_000
@@ -58,6 +59,7 @@ class sequencefile(Format):
         level: For an output, the codec's compression level.
         max_record_size: For a source, the largest record or block to read, both stored and unpacked, in bytes or as
             text.
+        storage_options: For URLs, the options of their fsspec file system, such as credentials or an endpoint.
 
     Example:
         totals = aiomr.Job(lambda pair: [pair], aiomr.Sum())
@@ -75,8 +77,9 @@ class sequencefile(Format):
         compression: str | None = None,
         level: int | None = None,
         max_record_size: int | str = "64MB",
+        storage_options: StorageOptions | None = None,
     ) -> None:
-        super().__init__(*paths)
+        super().__init__(*paths, storage_options=storage_options)
         self.errors, self.raw, self.level, self.max_record_size = errors, raw, level, parse_size(max_record_size)
         self.classes = [name and name.removeprefix(writables.PACKAGE) for name in (key_class, value_class)]
         for name in self.classes:

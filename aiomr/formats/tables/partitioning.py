@@ -23,7 +23,8 @@ from aiomr.formats.tables.folders import PartitionedSource
 from aiomr.formats.tables.layout import ENTRIES, Layout, Rows, named_columns
 from aiomr.formats.tables.rows import first_duplicate
 from aiomr.formats.tables.spool import PartitionSpool
-from aiomr.storage.files import File, OutputFolder
+from aiomr.storage.files import File
+from aiomr.storage.output_folder import OutputFolder
 
 _LONGEST_NAME = 255  # bytes, on every usual file system
 

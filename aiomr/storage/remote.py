@@ -1,0 +1,165 @@
+"""A `File` whose bytes are in a store."""
+
+from __future__ import annotations
+
+import errno
+import io
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, Any, BinaryIO, Self, cast
+
+import pyarrow as pa
+
+from aiomr.storage.files import File
+from aiomr.storage.stores import Entry, Store, StoreError
+from aiomr.storage.urls import split_member
+
+_BLOCK = 4 << 20
+
+
+class RemoteFile(File):
+    """A file in a store. As a string it is its URL, with no secrets, and it is pickled as that string alone.
+
+    `known` is what a listing said of it. With that, opening it takes no request.
+    """
+
+    store: Store
+    known: Entry | None
+
+    def __new__(cls, url: str, store: Store, known: Entry | None = None) -> Self:
+        file = str.__new__(cls, url)
+        file.store, file.known = store, known
+        return file
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
+
+    def open(self) -> BinaryIO:
+        return io.BufferedReader(_Download(self, self.size()), _BLOCK)
+
+    def create(self) -> BinaryIO:
+        """Open the file for writing. It is uploaded when it is closed, unless an exception ends its `with` block."""
+        return _Upload(self)
+
+    def open_for_arrow(self) -> pa.NativeFile:
+        return pa.PythonFile(_Download(self, self.size()), "r")
+
+    def create_for_arrow(self) -> pa.NativeFile:
+        return _ArrowUpload(_Upload(self))
+
+    def _entry(self) -> Entry:
+        if (entry := self.known or self.store.entry(self)) is None or entry.is_folder:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self))
+        return entry
+
+    def size(self) -> int:
+        return self._entry().size
+
+    def version(self) -> tuple[int, int] | None:
+        entry = self.store.entry(self)
+        return None if entry is None or entry.is_folder else (entry.size, entry.version)
+
+    def change_mark(self) -> int:
+        return self._entry().version
+
+    def copy_to(self, new: File) -> None:
+        if isinstance(new, RemoteFile) and new.store is self.store:
+            self.store.copy(self, new)
+            new.known = None
+            return
+        with self.open() as source, new.create() as target:
+            shutil.copyfileobj(source, target, _BLOCK)
+
+    def copy_from(self, local: str) -> None:
+        self.known = None
+        self.store.upload(str(local), self)
+
+    def exists(self) -> bool:
+        return self.version() is not None
+
+    def remove(self) -> None:
+        """Remove the file. Some stores raise nothing if it is missing."""
+        self.known = None
+        self.store.remove(self)
+
+    def discard(self) -> None:
+        with suppress(OSError, StoreError):
+            self.remove()
+
+    def with_suffix(self, suffix: str) -> File:
+        return RemoteFile(suffix.join(split_member(self)), self.store)
+
+    def temporary(self) -> IO[bytes]:
+        return tempfile.TemporaryFile()
+
+    @contextmanager
+    def replacement(self) -> Iterator[File]:
+        with tempfile.TemporaryDirectory(prefix="aiomr-upload-") as folder:
+            yield (new := File(os.path.join(folder, os.path.basename(self))))
+            self.copy_from(new)
+
+
+class _Download(io.RawIOBase):
+    """Fetches exactly the bytes that are asked for."""
+
+    def __init__(self, file: RemoteFile, size: int) -> None:
+        self._file, self._size, self._position = file, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._file.store.read(self._file, self._position, min(self._position + len(buffer), self._size))
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+
+class _Upload(io.BufferedWriter):
+    """Gathers a file on the local disk, so that a failed upload can be made again and half of one is never seen."""
+
+    def __init__(self, target: RemoteFile) -> None:
+        self._target: RemoteFile | None = target
+        self._spool = tempfile.NamedTemporaryFile(prefix="aiomr-upload-", buffering=0)  # noqa: SIM115
+        super().__init__(cast(io.RawIOBase, self._spool.file))
+
+    def abandon(self) -> None:
+        self._target = None
+
+    def close(self) -> None:
+        target, self._target = self._target, None
+        with self._spool:
+            try:
+                if target is not None:
+                    self.flush()
+                    target.copy_from(self._spool.name)
+            finally:
+                super().close()
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        if kind is not None:
+            self.abandon()
+        self.close()
+
+    def __del__(self) -> None:
+        self.abandon()
+        self.close()
+
+
+class _ArrowUpload(pa.PythonFile):  # type: ignore[misc]
+    def __init__(self, upload: _Upload) -> None:
+        super().__init__(upload, "w")
+        self._upload = upload
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        self._upload.__exit__(kind)
