@@ -65,7 +65,7 @@ class Storage:
         options = next((each for each in named if isinstance(each, dict)), self._options)
         return (S3Store if is_s3 else Store)(url, options, self._secrets)
 
-    def identity(self) -> object:
+    def __fingerprint__(self) -> object:
         """Return what decides which files the URLs name. Credentials do not, but a query may."""
         return without_secrets(self._options), [query for _, query in self._secrets.taken.values()]
 

@@ -8,7 +8,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import IO, Any, BinaryIO, Self, cast
 
 import pyarrow as pa
@@ -48,7 +48,7 @@ class RemoteFile(File):
         return pa.PythonFile(_Download(self, self.size()), "r")
 
     def create_for_arrow(self) -> pa.NativeFile:
-        return _ArrowUpload(_Upload(self))
+        return _ArrowUpload(_Upload(self), "w")
 
     def _entry(self) -> Entry:
         if (entry := self.known or self.store.entry(self)) is None or entry.is_folder:
@@ -138,13 +138,10 @@ class _Upload(io.BufferedWriter):
 
     def close(self) -> None:
         target, self._target = self._target, None
-        with self._spool:
-            try:
-                if target is not None:
-                    self.flush()
-                    target.copy_from(self._spool.name)
-            finally:
-                super().close()
+        with closing(self._spool), closing(super()):
+            if target is not None:
+                self.flush()
+                target.copy_from(self._spool.name)
 
     def __exit__(self, kind: object, *_: object) -> None:
         if kind is not None:
@@ -157,8 +154,9 @@ class _Upload(io.BufferedWriter):
 
 
 class _ArrowUpload(pa.PythonFile):  # type: ignore[misc]
-    def __init__(self, upload: _Upload) -> None:
-        super().__init__(upload, "w")
+    """An upload as Arrow wants it. The base class takes its arguments in `__new__`."""
+
+    def __init__(self, upload: _Upload, mode: str) -> None:
         self._upload = upload
 
     def __exit__(self, kind: object, *_: object) -> None:
