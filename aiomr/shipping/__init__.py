@@ -7,6 +7,7 @@ that cannot be copied, such as a connection, is made again in the worker by runn
 A *definition* is a function, a class or a module. In the host, `shipper` makes a shipment: `packing` pickles it,
 `needs` works out what each definition uses, and `obstacles` finds what cannot be pickled. In a worker, `shipment` loads
 it with the help of `rebuilding` and `modules`. Keys, values and records are pickled by `values`.
+For a checkpoint, `fingerprint` sums up all that a shipment would carry.
 """
 
 from aiomr.shipping.values import ValuePickler, record, recording

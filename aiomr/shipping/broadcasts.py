@@ -56,12 +56,13 @@ class Broadcast(Generic[T]):
     def __deepcopy__(self, memo: object) -> Broadcast[T]:
         return self
 
-    def pickle_if_small(self) -> None:
-        """Pickle the value now, unless that would hold up the event loop. A large one is left to `write_to`."""
+    def pickle_if_small(self) -> bool:
+        """Pickle the value now, unless that would hold up the event loop, and return whether it is pickled."""
         if not self._is_tried:
             with suppress(_TooLarge):
                 self._pickled = self._pickle(_Sink(_QUICK_TO_PICKLE))
             self._is_tried = True
+        return self._pickled is not None
 
     def write_to(self, folder: str) -> str:
         """Create `folder`, write the pickled value to a file in it, and return the file's path."""
@@ -163,4 +164,7 @@ def load_all(files: Mapping[str, str]) -> list[GeneratorCopy]:
 
 
 def _find(token: str) -> Broadcast[Any]:
-    return _live.get(token) or Broadcast(None, token)
+    if (handle := _live.get(token)) is None:
+        handle = Broadcast(None, token)
+        del handle.value  # until it is loaded; a handle in data that an earlier run has saved never is
+    return handle

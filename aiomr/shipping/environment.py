@@ -54,7 +54,7 @@ def _set_log_levels(levels: dict[str, int]) -> None:
             logger.setLevel(level)
 
 
-_SETTINGS: list[Accessors] = [
+_SHAPING: list[Accessors] = [
     (lambda: decimal.getcontext().copy(), lambda context: decimal.setcontext(context.copy())),
     (lambda: locale.setlocale(locale.LC_ALL), _set_locale),
     (sys.getrecursionlimit, lambda limit: sys.setrecursionlimit(max(limit, 1000))),
@@ -63,9 +63,9 @@ _SETTINGS: list[Accessors] = [
     (csv.field_size_limit, csv.field_size_limit),
     (np.geterr, lambda modes: np.seterr(**modes)),
     (_dialects, _set_dialects),
-    (_log_levels, _set_log_levels),
-    (lambda: logging.root.manager.disable, logging.disable),
 ]
+_LOGGING: list[Accessors] = [(_log_levels, _set_log_levels), (lambda: logging.root.manager.disable, logging.disable)]
+_SETTINGS = _SHAPING + _LOGGING
 
 
 @dataclass
@@ -83,6 +83,13 @@ class HostEnvironment:
     def capture(cls) -> Self:
         settings = [read() for read, _ in _SETTINGS]
         return cls(os.getcwd(), list(map(str, sys.path)), list(sys.argv), dict(os.environ), settings, time.time())
+
+    def what_shapes_results(self) -> object:
+        """Return the settings that can change what a task gives, whatever its code."""
+        context = self.settings[0].copy()
+        context.clear_flags()  # they only tell what the host has calculated
+        zone = time.tzname, time.timezone, time.altzone
+        return self.folder, zone, repr(context), self.settings[1 : len(_SHAPING)]
 
     def adopt_settings(self) -> None:
         for (read, change), value in zip(_SETTINGS, self.settings):

@@ -50,8 +50,8 @@ _FUNCTION_ATTRIBUTES = ("__name__", "__qualname__", "__module__", "__doc__", "__
 _MODULE_ATTRIBUTES = ("__name__", "__file__", "__package__", "__path__", "__doc__")
 _NOT_COPIED = {*_MODULE_ATTRIBUTES, "__builtins__", "__spec__", "__loader__", "__cached__", "__warningregistry__"}
 # Code that mentions one of these names can use more than its bytecode shows.
-_READS_GLOBALS = {"globals", "eval", "exec", "modules"}  # any of its globals
-_RUNS_A_QUERY = {"query", "sql", "execute"}  # the globals that its strings name, as in pandas and DuckDB
+READS_GLOBALS = {"globals", "eval", "exec", "modules"}  # any of its globals
+RUNS_A_QUERY = {"query", "sql", "execute"}  # the globals that its strings name, as in pandas and DuckDB
 _IMPORTS_BY_NAME = {"import_module", "__import__"}  # any module
 _LOADS_PICKLES = {"pickle", "cloudpickle", "dill", "joblib"}  # any module
 # A library's function with a name like these is taken to change that library for good.
@@ -98,7 +98,8 @@ class Needs:
         self._is_copied = is_copied
         self._modules: dict[int, tuple[Namespace, Call]] = {}  # by id; holding the namespace stops the id's reuse
         self._seen: dict[int, object] = {}
-        self._sought: set[str] = set()
+        self.sought: set[str] = set()  # the modules that a worker is known to import, its libraries too
+        self.imports_by_name = self.reaches_any_module = False
         self._wants_subclasses = False
         self._with_subclasses: set[type] = set()
         self._calls = _Calls()
@@ -232,15 +233,15 @@ class Needs:
 
     def add_source(self, name: str) -> None:
         """Send the source of one of the user's modules, and provide for all that it imports."""
-        if name in self._sought:
+        if name in self.sought:
             return
-        self._sought.add(name)
+        self.sought.add(name)
         self._add_spare_source(name)
         if (source := self.sources.get(name)) is None:
             return
         package = name if source.folders is not None else name.rpartition(".")[0]
         self.add_source(name.rpartition(".")[0] or name)
-        for statement in sources.uses_of_source(source.code).imports:
+        for statement in sorted(sources.uses_of_source(source.code).imports):
             if name not in sys.modules:
                 self._add_import(statement, package)
                 continue
@@ -285,15 +286,17 @@ class Needs:
             self._add_global(namespace, path)
         for statement in sorted(uses.imports):
             self._add_import(statement, namespace.get("__package__"))
-        if uses.names & _READS_GLOBALS and can_be_run_again(namespace):
+        if uses.names & READS_GLOBALS and can_be_run_again(namespace):
             self._discover(sys.modules[namespace["__name__"]])
-        if uses.names & _RUNS_A_QUERY and can_be_run_again(namespace):
-            for name in _names_in(uses.texts) & namespace.keys():
+        if uses.names & RUNS_A_QUERY and can_be_run_again(namespace):
+            for name in sorted(names_in(uses.texts) & namespace.keys()):
                 self._add_global(namespace, (name,))
-        if uses.names & (_IMPORTS_BY_NAME | _LOADS_PICKLES):
+        if uses.names & (_IMPORTS_BY_NAME | _LOADS_PICKLES | {"modules"}):
+            self.reaches_any_module = True
             self.add_all_sources()
         if uses.names & _IMPORTS_BY_NAME:
-            for text in uses.texts:
+            self.imports_by_name = True
+            for text in sorted(uses.texts):
                 if re.fullmatch(r"\w[\w.]*", text):
                     self._add_import(Import(text, ()), None)
         self._wants_subclasses |= "__subclasses__" in uses.names
@@ -318,7 +321,7 @@ class Needs:
 
     def _add_subclasses(self) -> None:
         """Add each class's subclasses. They are made first, so that `__subclasses__()` has the host's order."""
-        for cls in self.classes - self._with_subclasses:
+        for cls in sorted(self.classes - self._with_subclasses, key=_full_name):
             self._with_subclasses.add(cls)
             subclasses: list[type] = type.__subclasses__(cls)
             self._calls.code.insert(0, Call(rebuilding.ignore, *subclasses))
@@ -347,15 +350,20 @@ class Needs:
             self._add(Binding(cls, name, value), shipment.set_attribute, cls, name)
         if isinstance(cls, abc.ABCMeta):
             # Python has no public way to list these. tests/shipping/test_internals.py pins the private one.
-            for virtual in abc._get_dump(cls)[0]:  # type: ignore[attr-defined]
-                self._calls.code.append(Call(abc.ABCMeta.register, cls, virtual()))
+            registered = [virtual() for virtual in abc._get_dump(cls)[0]]  # type: ignore[attr-defined]
+            for each in sorted(filter(None, registered), key=_full_name):
+                self._calls.code.append(Call(abc.ABCMeta.register, cls, each))
         if namespace and is_own_namespace(namespace):
             self._add_annotated(cls, namespace)
 
     def _add_annotated(self, definition: Any, namespace: Namespace) -> None:
         """Add the globals that `typing.get_type_hints` would look up."""
-        for name in _names_in(_annotations(definition).values()) & namespace.keys():
+        for name in sorted(names_in(_annotations(definition).values()) & namespace.keys()):
             self._add_global(namespace, (name,))
+
+
+def _full_name(cls: type) -> str:
+    return f"{cls.__module__}.{cls.__qualname__}"
 
 
 def _is_method_in(namespace: Namespace, value: Any) -> bool:
@@ -397,5 +405,5 @@ def _attributes(cls: type) -> Iterator[tuple[str, Any]]:
         yield "__annotations__", _annotations(cls)
 
 
-def _names_in(texts: Iterable[Any]) -> set[str]:
+def names_in(texts: Iterable[Any]) -> set[str]:
     return set(re.findall(r"\w+", " ".join(each for each in texts if isinstance(each, str))))

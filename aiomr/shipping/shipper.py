@@ -31,7 +31,7 @@ def ship(code: object, parts: Parts = (), *, is_remote: bool = False) -> Packed:
     """Pack `code` for worker processes. With `is_remote`, they cannot read the user's modules from disk."""
     obstacles: list[Obstacle] = []  # those that a worker makes again, in the order in which the pickler meets them
     with values.recording() as recorded:
-        pickler, pickled = _pack(CodePickler, is_own, code, parts, partial(_replace, obstacles))
+        pickler, pickled = pack(CodePickler, is_own, code, parts, partial(replacement, obstacles))
     needs, remade = pickler.needs, []
     for each in obstacles:
         assert each.module
@@ -49,11 +49,11 @@ def ship_within_host(code: object, *, shares_globals: bool) -> Packed:
     def is_copied(definition: object) -> bool:
         return not shares_globals and isinstance(definition, FunctionType | ModuleType) and is_own(definition)
 
-    pickler, pickled = _pack(InlinePickler, is_copied, code, (), lambda obstacle, pickler: pickler.share(obstacle.obj))
+    pickler, pickled = pack(InlinePickler, is_copied, code, (), lambda obstacle, pickler: pickler.share(obstacle.obj))
     return Packed(Shipment(pickled, shared=pickler.shared), set(), [])
 
 
-def _pack(
+def pack(
     make: Any, is_copied: Callable[[Any], bool], code: object, parts: Parts, replace: Callable[[Obstacle, Any], Any]
 ) -> tuple[Any, bytes]:
     """Pickle `code`. If that fails, find the obstacles and try again, with the reduction that `replace` gives each."""
@@ -76,7 +76,7 @@ def _pack(
         raise UsageError(f"the job cannot be sent to a worker: {error}") from error
 
 
-def _replace(remade: list[Obstacle], obstacle: Obstacle, _: CodePickler) -> Any:
+def replacement(remade: list[Obstacle], obstacle: Obstacle, _: CodePickler) -> Any:
     """Return a reduction for an object that cannot be pickled, or raise a UsageError that names the object."""
     kind = type(obstacle.obj)
     # A module's lock, or a decorator's, guards one process's copy. Any other may be meant to guard all the tasks.

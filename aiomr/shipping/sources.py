@@ -35,7 +35,7 @@ _first_seen: dict[str, tuple[ModuleSpec, bytes]] = {}
 
 def read_source(name: str) -> ModuleSource | None:
     """The source of one of the user's own modules, imported or not. It is None for any other name."""
-    spec = _find(name)
+    spec = find_spec(name)
     if spec is None or name == "__main__":
         return None
     folders = None if spec.submodule_search_locations is None else list(spec.submodule_search_locations)
@@ -81,13 +81,13 @@ def _as_imported(spec: ModuleSpec) -> bytes | None:
     return None
 
 
-def _find(name: str) -> ModuleSpec | None:
+def find_spec(name: str) -> ModuleSpec | None:
     """Find a module's spec. `importlib.util.find_spec` would import the packages above the module."""
     if name in sys.modules:
         return getattr(sys.modules[name], "__spec__", None)
     folders = None
     if package := name.rpartition(".")[0]:
-        above = _find(package)
+        above = find_spec(package)
         if not (folders := above.submodule_search_locations if above else None):
             return None
     for finder in sys.meta_path:

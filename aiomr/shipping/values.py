@@ -6,14 +6,15 @@ class for each token.
 
 from __future__ import annotations
 
+import hashlib
 import io
 import pickle
-import uuid
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
+from itertools import count
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -33,6 +34,7 @@ _CHANCES = 8  # how many values in a row may need the slower way before the quic
 
 _tokens: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
 classes: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()  # by token
+_namesakes: dict[str, Iterator[int]] = {}  # numbers the classes that have had each name
 _recorded: ContextVar[set[Any] | None] = ContextVar("recorded", default=None)
 
 # Only the host hands out tokens: no other process would know one that a worker made up.
@@ -40,9 +42,15 @@ is_host = True
 
 
 def token_of(cls: type) -> str | None:
-    """Return a class's token. The host makes one if need be, and a worker knows only those that were shipped."""
+    """Return a class's token. The host makes one if need be, and a worker knows only those that were shipped.
+
+    The same program makes the same tokens each time it is run, so it can read the data in its checkpoint.
+    """
     if is_host and cls not in _tokens:
-        register(uuid.uuid4().hex[:16], cls)
+        name = f"{cls.__module__} {cls.__qualname__}"
+        # Not even a dead class's token is given out again, because a worker may still hold its copy.
+        made = hashlib.sha256(ascii((name, next(_namesakes.setdefault(name, count())))).encode()).hexdigest()[:16]
+        classes[_tokens.setdefault(cls, made)] = cls
     return _tokens.get(cls)
 
 
