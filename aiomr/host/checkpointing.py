@@ -100,7 +100,9 @@ class JobCheckpoint:
 
     # Finding
 
-    def find_maps(self, splits: list[list[Segment]], first: int, source: int, needs: set[Any]) -> list[list[e.Reused]]:
+    def find_maps(
+        self, splits: list[list[Segment]], first: int, source: int, needs: set[Any], *, divisible: bool
+    ) -> list[list[e.Reused]]:
         """Return the saved pieces of each split, whose numbers start at `first`. Its records refer to `needs`."""
         if needs != self._needs[0]:
             self._needs = needs, Fingerprint(needs).digest()
@@ -110,14 +112,15 @@ class JobCheckpoint:
             self._inputs[index] = [
                 (_digest(source, self._needs[1], versions[each.path], _reading_of(each)), each) for each in split
             ]
-        return [list(self._saved_of_split(index)) for index in range(first, first + len(splits))]
+        return [list(self._saved_of_split(index, divisible)) for index in range(first, first + len(splits))]
 
-    def _saved_of_split(self, index: int) -> Iterator[e.Reused]:
+    def _saved_of_split(self, index: int, divisible: bool) -> Iterator[e.Reused]:
         reached, width = 0, sum(segment.width for _, segment in self._inputs[index])
         saved = self._saved_maps.pop(index, [])
         for entry, record in sorted(saved, key=lambda each: (each[1].piece.start, -each[1].piece.succeeded.size)):
             start, size = record.piece.start, record.piece.succeeded.size
-            is_same = start >= reached and record.input == self._input_of(index, start, size)
+            fits = start >= reached and (divisible or size == width)  # a program can tell where its task ends
+            is_same = fits and record.input == self._input_of(index, start, size)
             if is_same and (piece := self._restored(entry, record.piece, "map")):
                 reached = start + size
                 yield replace(piece, is_last=reached == width)

@@ -120,7 +120,7 @@ class Feeder:
                 await asyncio.sleep(0)
             some, reused = splits[at : at + _SPLITS_PER_STEP], []
             if self._checkpoint:
-                finding = partial(self._checkpoint.find_maps, some, self._added, source, needs)
+                finding = partial(self._checkpoint.find_maps, some, self._added, source, needs, divisible=divisible)
                 reused = await to_the_end(self._coordinator.in_thread(finding))
             self._splits.update(enumerate(some, self._added))
             self._added += len(some)

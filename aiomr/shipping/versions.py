@@ -42,4 +42,4 @@ def _records_of(package: str) -> list[str]:
 def file_version(path: str) -> str:
     """Return a mark that changes whenever the file is written or replaced. A module in a zip has the zip's."""
     status = next(each for each in (Path(path), *Path(path).parents) if each.exists()).stat()
-    return f"{path} {status.st_size} {status.st_mtime_ns}"
+    return f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"

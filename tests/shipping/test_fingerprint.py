@@ -120,7 +120,6 @@ PROGRAM = """
     from aiomr.shipping.fingerprint import Fingerprint
 
     files, edits = json.load(open("edits.json"))
-    sys.path.append(os.path.abspath("site"))
     sys.dont_write_bytecode = True
     Fingerprint(pyarrow.table({"a": ["b"]})).digest()  # so that no child has to import what this does
     for old, new in edits:
@@ -128,6 +127,8 @@ PROGRAM = """
             pathlib.Path(name).parent.mkdir(parents=True, exist_ok=True)
             pathlib.Path(name).write_text(text.replace(old, new))
         if not os.fork():
+            sys.path.append(os.path.abspath("site"))
+            sys.path_importer_cache.pop(sys.path[0], None)
             import cases
             found = cases.CASES | {"by name": cases.BY_NAME}
             print(json.dumps({name: Fingerprint(each).digest() for name, each in found.items()}), flush=True)
