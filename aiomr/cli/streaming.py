@@ -60,7 +60,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("-h", "-help", "--help", "-info", action="help", help="show this message")
-    flags.add_flags(parser, "overwrite")
+    flags.add_flags(parser, "overwrite", "checkpoint")
     add("--report", metavar="FILE", help="save an HTML page about the run, even if it fails")
     add("-q", "--quiet", action="store_true", help="no progress bar, status lines or summary")
     flags.add_pool_flags(parser)

@@ -63,13 +63,15 @@ def prepare(
             plan.codecs, plan.source_texts = codecs.registered(), _source_texts(job.job)
             code = ship((plan, needs), job.parts(), is_remote=pool.backend != "local")
         label = f"{job.name}, job {number} of {len(jobs)}" if len(jobs) > 1 else None
-        fingerprints = _fingerprints(plan, own, needs if number == 1 else []) if settings.checkpoint else None
+        fingerprints = _fingerprints(plan, own, pool, needs if number == 1 else []) if settings.checkpoint else None
         prepared.append(Prepared(job, label, own, output, code, fingerprints))
         readers, needs = [StoredPairs()], [*code.classes]  # its pairs may be instances of any of these
     return prepared
 
 
-def _fingerprints(plan: Plan, settings: RunSettings, needs: list[Any]) -> tuple[Fingerprint, Fingerprint]:
+def _fingerprints(
+    plan: Plan, settings: RunSettings, pool: PoolSettings, needs: list[Any]
+) -> tuple[Fingerprint, Fingerprint]:
     """Sum up what shapes the output of a job's map tasks, and what else shapes that of its reduce tasks."""
     job, fused = plan.job, plan.fused
     last = (fused.gives_records, plan.output and plan.output.reader())
@@ -77,8 +79,11 @@ def _fingerprints(plan: Plan, settings: RunSettings, needs: list[Any]) -> tuple[
     reducer = job.reducer if isinstance(job.reducer, Aggregator | Join) else None  # these prepare the mapper's values
     shuffle = (reducer, job.combiner, job.partitioner, job.sort_key, job.sort_values, plan.combine)
     reading = (plan.readers, set(needs), codecs.registered(), settings.limit, plan.position)
-    mapping = Fingerprint((steps, reading, last if job.reducer is None else shuffle))
-    return mapping, Fingerprint(None if job.reducer is None else (job.reducer, fused.after, last))
+    mapping = steps, reading, last if job.reducer is None else shuffle
+    # A reduce task may have been saved in pieces, which naming the number of partitions can forbid.
+    reducing = None if job.reducer is None else (job.reducer, fused.after, last, settings.partitions is None)
+    is_inline = pool.backend == "inline"
+    return Fingerprint(mapping, is_inline=is_inline), Fingerprint(reducing, is_inline=is_inline)
 
 
 def check_checkpoint(settings: RunSettings, sources: list[Source], *, is_streamed: bool) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -16,13 +17,14 @@ from aiomr.columns import objects
 from aiomr.columns.arrays import BYTES, TEXT, Column
 from aiomr.errors import UsageError, brief
 from aiomr.formats.base import Chunk, Pairs
-from aiomr.hadoop.command import launching
+from aiomr.hadoop.command import launching, surroundings
 from aiomr.hadoop.command.cache import DistributedCache
 from aiomr.hadoop.command.child import Child
 from aiomr.hadoop.command.environment import side_folder, task_variables
 from aiomr.hadoop.command.stderr import StderrReader
 from aiomr.hadoop.fields import RecordLines, Rows, as_text, joined, lines_of, separator_bytes, whole_lines
 from aiomr.job import Program
+from aiomr.shipping.fingerprint import Slow
 from aiomr.shuffle.block import PairBlock
 from aiomr.task_context import context
 
@@ -80,6 +82,12 @@ class Command(Program):
 
     def __repr__(self) -> str:
         return f"Command({self._name!r})"
+
+    def __fingerprint__(self) -> object:
+        environment = {**os.environ, **self._env}
+        shipped = [*self._cache.files.values(), *self._cache.archives.values()] if self._cache else []
+        files = Slow(partial(surroundings.files_of, self.words, shipped, os.getcwd(), environment))
+        return vars(self), surroundings.lasting_variables(environment), files
 
     def map(self, chunks: Iterator[Chunk]) -> Pairs:
         lines = map(self._input_lines, chunks)
