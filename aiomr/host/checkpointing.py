@@ -17,7 +17,7 @@ from typing import Any
 from aiomr.formats.base import Segment
 from aiomr.host.preparation import Prepared
 from aiomr.scheduler import events as e
-from aiomr.shipping.fingerprint import Fingerprint
+from aiomr.shipping.fingerprint import Fingerprint, digest_of_data
 from aiomr.storage import checkpoints
 from aiomr.storage.checkpoints import CheckpointFolder
 from aiomr.storage.files import File
@@ -172,7 +172,7 @@ class JobCheckpoint:
 
 def _reading_of(segment: Segment) -> object:
     """Return what decides the records at a segment's positions, besides the bytes of its file."""
-    detail = segment.detail if isinstance(segment.detail, int | None) else Fingerprint(segment.detail).digest()
+    detail = segment.detail if isinstance(segment.detail, int | None) else digest_of_data(segment.detail)
     return detail, segment.extract and (segment.extract.offset, segment.extract.size, segment.extract.problem)
 
 

@@ -76,7 +76,7 @@ class Fingerprint:
         try:
             slow = [Fingerprint(each.find(), is_inline=self._is_inline).digest() for each in self._slow]
             facts = self._quick, slow, library_versions(self._libraries)
-        except (OSError, RecursionError):
+        except Exception:
             return uuid.uuid4().hex
         return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
@@ -95,12 +95,27 @@ class Fingerprint:
             return uuid.uuid4().hex
         for name in run:
             source = needs.sources[name]
-            needs.names |= sources.uses_of_source(source.code).names
+            needs.names |= _mentions(sources.uses_of_source(source.code))
             pickler.add((name, source.file, marshal.loads(source.code), source.values and pickle.loads(source.values)))
         pickler.add([(each.module, each.trail) for each in remade])
         pickler.add((sys.version, sys.flags.optimize, self._is_inline, _surroundings(needs.names, pickler.texts)))
         self._slow, self._libraries = pickler.slow, needs.libraries | (needs.sought - needs.sources.keys())
         return pickler.hash.hexdigest()
+
+
+def digest_of_data(value: object) -> str:
+    """Sum up a value alone, with nothing of its surroundings. This is many times quicker than a `Fingerprint`."""
+    hasher = _Hasher(is_own, {})
+    try:
+        hasher.add(value)
+    except Exception:
+        return uuid.uuid4().hex
+    return hasher.hash.hexdigest()
+
+
+def _mentions(uses: Uses) -> set[str]:
+    """Return the globals and attributes that code mentions, but "hash" only if it may be the built-in function."""
+    return uses.names if ("hash",) in uses.globals else uses.names - {"hash"}
 
 
 def _surroundings(names: set[str], texts: set[str]) -> object:
@@ -163,7 +178,7 @@ class _StableNeeds(Needs):
 
     def _add_uses(self, uses: Uses, namespace: Namespace, variables: Namespace) -> None:
         super()._add_uses(uses, namespace, variables)
-        self.names |= uses.names
+        self.names |= _mentions(uses)
         if "__doc__" in uses.names:
             self._calls.code.append(Call(rebuilding.ignore, namespace.get("__doc__")))
         if uses.names & RUNS_A_QUERY:  # inline, a query can read a script's globals too
@@ -252,8 +267,7 @@ class _Hasher(CodePickler):
         return make, (obj.__code__, *arguments[1:]) if isinstance(obj, FunctionType) else arguments, *rest
 
     def broadcast(self, broadcast: Broadcast[Any]) -> Any:
-        with values.recording():
-            is_small = broadcast.pickle_if_small()
+        is_small = broadcast.pickle_if_small()
         return Broadcast, (broadcast.value if is_small else Slow(lambda: broadcast.value),)
 
 

@@ -16,7 +16,7 @@ BATCH = 500
 HAPPENINGS = [
     *("backup", "split", "retry", "merge", "reserve", "refusal", "late success"),
     *("killed by speculation", "lost", "random mapper redone", "output lost with its node"),
-    *("reduce split", "reduce slice", "map slice", "rejoined"),
+    *("reduce split", "reduce slice", "map slice", "rejoined", "map reused", "reduce reused"),
     *("succeeded", "failed", "cancelled"),
 ]
 

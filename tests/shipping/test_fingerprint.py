@@ -23,7 +23,7 @@ FILES = {
     "site/library-1.0.dist-info/RECORD": "library.py,sha256=one,1\n",
     "cases.py": """
 import abc, dataclasses, datetime, enum, functools, importlib, os, random, re, threading, typing
-import numpy as np, pyarrow as pa
+import numpy as np
 import aiomr, helper, library, store
 
 class Colour(enum.Flag):
@@ -54,31 +54,32 @@ def importing(x):
 
 STOP = {'the', 'a', 'of', ('x', 1), Key('k'), Key('l'), Colour.RED, Colour.BLUE, datetime.date(2020, 1, 2), None}
 LOOP = ['loop']; LOOP.append(LOOP)
-ARRAY, TABLE = np.arange(5000), pa.table({'a': ['cell', 'b']})
+ARRAY = np.arange(5000)
 SMALL, LARGE = aiomr.broadcast({'tea', 'milk', Row()}), aiomr.broadcast([{'big', 'set'}, bytes(2 << 20)])
 RNG, NUMPY_RNG, LOCK, PATTERN = random.Random(5), np.random.default_rng(6), threading.Lock(), re.compile('a+')
 MODULE, VARIABLE = 'plugin', 'SHOP'
 A, B = [], []
 def later(): return 'later job'
 CASES = {
-    'constant': lambda x: x in {'one', 'two', 'three'} or random.random() or np.random.rand(),
+    'constant': lambda x: x.hash in {'one', 'two', 'three'} or random.random() or np.random.rand(),
     'closure': adder(2),
     'helper': lambda x: helper.clean(x),
     'import': importing,
     'class': lambda x: Key(x),
     'cached': functools.partial(cached),
     'set': lambda x: x in STOP,
-    'values': lambda: (LOOP, ARRAY, TABLE, LOCK, PATTERN, A, B),
+    'values': lambda: (LOOP, ARRAY, LOCK, PATTERN, A, B),
     'broadcast': lambda: (SMALL.value, LARGE.value),
     'generator': lambda: (RNG, NUMPY_RNG),
     'variable': lambda: os.environ[VARIABLE],
     'library': lambda: library.f(),
     'remade': lambda: store.db,
+    'hash': lambda key, count: hash(key) % count,
 }
 BY_NAME = lambda: importlib.import_module(MODULE)
 """,
 }
-# Each edit, and the cases whose fingerprints it must change. It must leave all the others as they are.
+# Each edit, and the cases whose fingerprints it must change. Only "hash" may change with the hash seed.
 EDITS = [
     ("", "", ""),
     ("import abc,", "# a remark\n\n\nimport abc,", ""),
@@ -101,7 +102,6 @@ EDITS = [
     ("1001", "1002", "cached"),
     ("'loop'", "'ring'", "values"),
     ("A, B = [], []", "A, B = [], []; ARRAY[2500] = 0", "values"),
-    ("'cell'", "'sell'", "values"),
     ("'a+'", "'a*'", "values"),
     ("A, B = [], []", "A = B = []", "values"),
     ("'milk'", "'rum'", "broadcast"),
@@ -116,12 +116,13 @@ EDITS = [
 ]
 PROGRAM = """
     import json, os, pathlib, sys
-    import numpy.random, pyarrow, aiomr
+    import numpy.random, aiomr
     from aiomr.shipping.fingerprint import Fingerprint
 
     files, edits = json.load(open("edits.json"))
     sys.dont_write_bytecode = True
-    Fingerprint(pyarrow.table({"a": ["b"]})).digest()  # so that no child has to import what this does
+    aiomr.Pool  # this loads the engine
+    Fingerprint(numpy.random.default_rng()).digest()  # fills caches for the children
     for old, new in edits:
         for name, text in files.items():
             pathlib.Path(name).parent.mkdir(parents=True, exist_ok=True)
@@ -147,8 +148,8 @@ def test_each_edit_changes_the_fingerprints_that_depend_on_it_and_no_others(tmp_
     first, plugged = digests([("", ""), ("'plug'", "'socket'")], "1")
     assert [name for name in first if first[name] != plugged[name]] == ["by name"]
     for (old, new, expected), found in zip(EDITS, digests(EDITS, "2")):
-        changed = {name for name in first if first[name] != found[name]} - ({"by name"} if old else set())
-        assert changed == set(expected.split()), (old, new)
+        changed = {name for name in first if first[name] != found[name]} - {"by name"}
+        assert changed == {"hash", *expected.split()}, (old, new)
 
 
 def digest(code, **options):

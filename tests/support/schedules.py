@@ -7,14 +7,27 @@ import random
 from collections import Counter, defaultdict
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
 
 from aiomr import Speculation, faults, policies
+from aiomr.history import Attempt
 from aiomr.lab import Node, Work
 from aiomr.lab.cluster import SimulatedCluster, SimulatedJob
 from aiomr.scheduler import events as e
 from aiomr.settings import RunSettings
 
 LONGEST = 3000  # virtual seconds; a schedule that is still going then is stuck
+
+
+class Saved(NamedTuple):
+    """Stands for the launch of an attempt that an earlier run has made."""
+
+    job: int
+    attempt: Attempt
+    index: int
+    low: bytes | None
+    high: bytes | None
 
 
 class Referee(SimulatedCluster):
@@ -36,6 +49,17 @@ class Referee(SimulatedCluster):
     def submit(self, workload):
         self.workloads[len(self.workloads)] = workload
         return super().submit(workload)
+
+    def saved_pieces(self, rng, work, kind):
+        """Make up what an earlier run has left of a split or a partition. Only a split's pieces may have gaps."""
+        cuts = sorted(rng.sample(range(1, work.size), min(rng.randint(0, 3), work.size - 1))) if work.divisible else []
+        ranges = list(pairwise([0, *cuts, work.size]))
+        kept = [each for each in ranges if rng.random() < 0.6] if kind == "map" else ranges[: rng.randint(0, 4)]
+        return [
+            e.Reused(start, end == work.size, None if is_open else end.to_bytes(8), e.Succeeded(-1, end - start))
+            for start, end in kept
+            for is_open in [kind == "map" or end == work.size]
+        ]
 
     def reply(self, sender, event):
         if isinstance(event, e.Succeeded) and self._is_piece(event.attempt) and self.rng.random() < 0.1:
@@ -110,6 +134,12 @@ class Referee(SimulatedCluster):
                 assert len(self._rivals(launch)) == 1, "a split was proposed while a backup ran"
                 workload = self.workloads[launch.job]
                 assert workload.settings.speculation.split or "slice_seconds" in workload.sharing
+            case e.Commit() if (attempt := instruction.attempt).origin == "reused":
+                self.seen[f"{attempt.kind} reused"] += 1
+                self.launches[attempt.id] = Saved(
+                    instruction.job, attempt, instruction.index, instruction.low, instruction.high
+                )
+                self.versions[attempt.id], self._outputs[attempt.id] = instruction.succeeded.digest, Work(0.1)
             case e.Discard():
                 assert instruction.attempt.id not in self.discarded
                 self.discarded.add(instruction.attempt.id)
@@ -150,7 +180,7 @@ class Referee(SimulatedCluster):
         if attempt.kind == "merge":
             assert {each.node for each in launch.inputs} == {attempt.node}
         if attempt.kind == "reduce":
-            assert all(each.node in self.slots and each.attempt not in self.discarded for each in launch.inputs)
+            assert all(each.node in (*self.slots, "") and each.attempt not in self.discarded for each in launch.inputs)
             self._check_tiling(workload, self._maps_behind(launch))
 
     def _maps_behind(self, launch):
@@ -187,6 +217,9 @@ class Referee(SimulatedCluster):
             reached = (launch.index + (high is None), high)
         assert reached == (len(workload.reduces), None)
         for launch in outputs:
+            if isinstance(launch, Saved):  # it read the saved map output, so none of that may have been done again
+                assert all(isinstance(each, Saved) for each in maps), "versions were mixed"
+                continue
             assert self._versions_of(self._maps_behind(launch)) == self._versions_of(maps), "versions were mixed"
 
     def _versions_of(self, maps):
@@ -252,10 +285,16 @@ def _workload(rng):
 
 def _submit(cluster, rng, workload):
     job, arrives = cluster.submit(workload), cluster.now
+    saved = rng.choice([None] * 4 + ["map", "reduce"])  # the phase in which an earlier run was stopped
     for work in workload.maps:
         arrives += rng.choice([0, 0, 0, 0.3])
-        cluster.at(arrives, partial(cluster.feed, e.SplitsAdded(job, [work.size])))
-    cluster.at(arrives, partial(cluster.feed, e.InputClosed(job)))
+        pieces = cluster.saved_pieces(rng, work, "map") if saved == "map" else []
+        if saved == "reduce":
+            pieces = [e.Reused(0, True, None, e.Succeeded(-1, work.size))]
+        cluster.at(arrives, partial(cluster.feed, e.SplitsAdded(job, [work.size], reused=[pieces])))
+    reduces = enumerate(workload.reduces if saved == "reduce" else ())
+    reused = {partition: cluster.saved_pieces(rng, work, "reduce") for partition, work in reduces}
+    cluster.at(arrives, partial(cluster.feed, e.InputClosed(job, reused)))
     if rng.random() < 0.08:
         cluster.at(cluster.now + rng.uniform(0, 3), partial(cluster.feed, e.JobCancelled(job)))
 
