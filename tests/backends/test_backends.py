@@ -88,6 +88,19 @@ def test_records_under_a_limit_feed_another_job(any_pool, text):
     assert list(any_pool.run_sync(aiomr.Map(lambda row: row["size"]), sizes, limit=70)) == list(map(len, LINES[:70]))
 
 
+def test_a_checkpoint_keeps_the_map_tasks_of_a_failed_job(any_pool, text, tmp_path):
+    def run(reducer):
+        job = aiomr.Job(lambda line: [(len(line) % 3, 1)], reducer, combiner=aiomr.Sum())
+        return any_pool.run_sync(job, text, split_size=5000, checkpoint=tmp_path / "saved", max_attempts=1)
+
+    with pytest.raises(aiomr.TaskFailed):
+        run(lambda key, values: [(key, 1 / 0)])
+    result = run(lambda key, values: [(key, sum(values))])
+
+    assert sum(result.to_dict().values()) == 3000 and not any((tmp_path / "saved").iterdir())
+    assert {each.origin for each in result.history.attempts if each.kind == "map"} == {"reused"}
+
+
 def test_values_keep_their_order_and_ranges_their_sort(any_pool):
     job = Job(lambda n: [(n % 50, n)], listed, sort_key=aiomr.desc)
     result = any_pool.run_sync(job, items(range(20_000)), split_size=1500, partitions=5)
