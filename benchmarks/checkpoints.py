@@ -39,7 +39,9 @@ def cost(options):
     with aiomr.Pool(workers=WORKERS) as pool, tempfile.TemporaryDirectory(dir=data.FOLDER) as folder:
         for name, source, scale in [("wordcount", "text.txt", 2), ("sort", "records.tsv", 3)]:
             path = data.made(source, scale * options.scale)
-            run = partial(seconds, pool.run_sync, JOBS["generators"][name], path, output=Path(folder, "out"), overwrite=True)
+            run = partial(
+                seconds, pool.run_sync, JOBS["generators"][name], path, output=Path(folder, "out"), overwrite=True
+            )
             run()
             times = alternate({"plain": run, "kept": partial(run, checkpoint=Path(folder, "saved"))}, options.repeats)
             rows.append([name, times["plain"], times["kept"], times["kept"] / times["plain"]])
