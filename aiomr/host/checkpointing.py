@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
 
+from aiomr.errors import OutputError
 from aiomr.formats.base import Segment
 from aiomr.host.preparation import Prepared
 from aiomr.scheduler import events as e
@@ -146,7 +147,12 @@ class JobCheckpoint:
         output: Output = piece.succeeded.output
         if (files := checkpoints.verified(entry, output.checksums)) is None:
             return None
-        paths = self._restore(next(self._numbers), files) if self._is_final(kind) else files
+        try:
+            paths = self._restore(next(self._numbers), files) if self._is_final(kind) else files
+        except OSError as error:
+            raise OutputError(
+                f"saved work cannot be copied out of {self._folder.path} ({error}). Mend that, and run the job again"
+            ) from None
         output = replace(output, paths=[str(paths[name]) for name in list(files)[: len(output.paths)]], entry=entry)
         return replace(piece, succeeded=replace(piece.succeeded, output=output))
 

@@ -24,7 +24,8 @@ from aiomr.scheduler import events as e
 from aiomr.worker.protocol import SplitRange
 
 _SPLITS_PER_STEP = 1000  # so that a huge input does not hold up the event loop
-_MOST_SEPARATE_FILES = 1000  # with a checkpoint, each has its own splits, so that a change to one leaves the others'
+_FEW_FILES = 32
+_WORTH_A_TASK = 4 << 20  # bytes
 _ROUNDS_OF_CALLS = 4  # in a split of async code, which has idle slots while it waits for its last calls
 
 
@@ -69,7 +70,7 @@ class Feeder:
                     planning = Planning(
                         coordinator.workers_for(self._settings),
                         self._settings.split_size,
-                        whole or (self._checkpoint is not None and len(files[number]) <= _MOST_SEPARATE_FILES),
+                        whole or (self._checkpoint is not None and _deserve_own_splits(files[number])),
                         self._folder,
                         coordinator.in_thread,
                         calls.ask,
@@ -171,6 +172,11 @@ class Feeder:
         if self._is_map_only:
             files.update(each.path for each in split if each.is_scratch and each.path.startswith(self._folder + os.sep))
         return files
+
+
+def _deserve_own_splits(files: list[Segment]) -> bool:
+    """Whether to keep files apart, so that a change to one leaves the others' saved tasks. Each task has its cost."""
+    return len(files) <= _FEW_FILES or _width(files) >= len(files) * _WORTH_A_TASK
 
 
 def _width(split: list[Segment]) -> int:

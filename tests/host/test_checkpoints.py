@@ -1,7 +1,9 @@
 """A run with `checkpoint=` that is made again does only the rest, and gives what a clean run gives."""
 
 import asyncio
+import errno
 import gzip
+import itertools
 import os
 import random
 import time
@@ -107,6 +109,47 @@ def test_a_changed_input_redoes_its_own_tasks_and_every_reduce(run, texts, tmp_p
     result = run(WORDCOUNT, texts)
 
     assert reused(result) == {"map": 3} and b"file1" not in b"".join(parts_of(tmp_path / "out"))
+
+
+def test_many_small_files_still_share_tasks(run, texts):
+    for number in range(100):
+        (texts / f"small-{number}.txt").write_text("a line\n")
+    run(Map(len), texts, fail=True)
+    result = run(Map(len), texts)
+
+    assert result.stats.reused_tasks == len(result.history.attempts) < 5 and len(result) == 500
+
+
+def test_a_full_disk_is_explained_and_loses_no_saved_work(run, texts, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    run(WORDCOUNT, texts, fail=True)
+    with monkeypatch.context() as patch, pytest.raises(aiomr.OutputError, match="No space left"):
+        patch.setattr("aiomr.storage.files.File.copy_to", refuse)
+        run(WORDCOUNT, texts)
+
+    assert reused(run(WORDCOUNT, texts)) == {"map": 4, "reduce": 2}
+
+
+def test_saved_bad_records_count_against_the_limit(run):
+    job, numbers = Map(lambda number: 1 / (number % 10)), items(range(40))
+    run(job, numbers, split_size=10, skip_bad_records=4, fail=True)
+    with pytest.raises(aiomr.TaskFailed, match="more than skip_bad_records=1"):
+        run(job, numbers, split_size=10, skip_bad_records=1)
+    result = run(job, numbers, split_size=10, skip_bad_records=4)
+
+    assert reused(result) == {"map": 4} and len(result.skipped) == 4
+
+
+def test_inline_code_that_cannot_be_pickled_runs_and_is_not_reused(tmp_path):
+    numbers = (number for number in itertools.count())
+    first = Job(lambda _: [(next(numbers), 1)], aiomr.Sum())
+    settings = {"backend": "inline", "checkpoint": tmp_path}
+    with pytest.raises(aiomr.TaskFailed):
+        aiomr.run_sync(first | Job(lambda _: 1 / 0, listed), items(["a"]), **settings)
+
+    assert aiomr.run_sync(first | Job(pairs, listed), items(["a"]), **settings).to_dict() == {1: [1]}
 
 
 def test_changed_items_are_redone(run, tmp_path):
