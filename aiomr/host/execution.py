@@ -8,10 +8,12 @@ import os
 import random
 import shutil
 import time
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
+from itertools import chain
 
 from aiomr.errors import as_exception, no_scratch
 from aiomr.faults import FaultPlanner
@@ -24,7 +26,7 @@ from aiomr.host.failures import error_for
 from aiomr.host.feeding import Feeder
 from aiomr.host.outlet import Outlet
 from aiomr.host.preparation import Prepared
-from aiomr.host.publishing import publish
+from aiomr.host.publishing import Publisher, committer_for
 from aiomr.host.sending import CodeSender
 from aiomr.result import ResultFiles
 from aiomr.scheduler import events as e
@@ -34,6 +36,7 @@ from aiomr.shuffle.partition import choose_cuts
 from aiomr.storage.checkpoints import CheckpointFolder
 from aiomr.storage.commit import Committer
 from aiomr.storage.files import File
+from aiomr.storage.urls import is_remote
 from aiomr.worker.protocol import Assignment, Input, KeyRange, SplitRange, Submission
 
 _MOST_SAMPLES = 8192
@@ -63,6 +66,7 @@ class Execution:
         self._partitions = 0 if job.reducer is None else settings.partitions or coordinator.workers_for(settings)
         self._work, self._kept = coordinator.scratch.new_folder(), coordinator.scratch.new_folder()
         self._committer: Committer | None = None
+        self._staging: File | None = None  # which every node must see
         self._sender = CodeSender(coordinator, self._work.path)
         self._checkpoint = JobCheckpoint(checkpoint, prepared, self._partitions, self._restore) if checkpoint else None
         self._shared = [checkpoint.lock] if checkpoint else []  # files that every node must see, besides the input
@@ -96,10 +100,9 @@ class Execution:
             winners = await self._schedule(files)
             if self._outlet:
                 return ResultFiles()
-            if self._committer and self._output:
-                publishing = partial(publish, self._committer, self._output, winners, self._history)
-                await to_the_end(self._coordinator.in_thread(publishing))
-                return ResultFiles(output=str(self._committer.final), holds_records=self._fused.gives_records)
+            if self._committer:
+                await self._publish(self._committer, winners)
+                return ResultFiles(output=self._committer.final, holds_records=self._fused.gives_records)
             outputs = [committed.output for committed in winners]
             stored = [StoredFile(path, output.records, output.size) for output in outputs for path in output.paths]
             kept = ResultFiles(stored, self._kept, list(self._sender.classes), holds_records=self._fused.gives_records)
@@ -116,9 +119,8 @@ class Execution:
     async def _prepare(self) -> list[list[Segment]]:
         coordinator = self._coordinator
         files = await to_the_end(coordinator.in_thread(self._check_paths))
-        inputs = [file.path for listed in files for file in listed] + self._shared
-        staging = self._committer.path if self._committer else None
-        environment = await coordinator.backend.admit(self._work.path, inputs, staging, self._environment)
+        inputs = [*chain.from_iterable(map(_to_be_seen, self._sources, files)), *self._shared]
+        environment = await coordinator.backend.admit(self._work.path, inputs, self._staging, self._environment)
         context = self.context if coordinator.backend.in_process else None
         await self._sender.send(Submission(environment, self._code.shipment, context, self._sender.classes), self._code)
         if self._checkpoint:
@@ -128,20 +130,18 @@ class Execution:
     def _check_paths(self) -> list[list[Segment]]:
         files = [source.files() for source in self._sources]
         if self._output:
-            self._committer = Committer(
-                self._output.paths[0], overwrite=self._settings.overwrite, folder=self._environment.folder
-            )
+            self._committer = committer_for(self._output, self._settings, self._environment)
             self._committer.check(file.path for listed in files for file in listed)
         try:
             os.mkdir(self._work.path)
-            if self._committer:
-                self._work.adopt(self._committer.path)
-            else:
+            if not self._committer:
                 os.mkdir(self._kept.path)
+            elif not is_remote(self._committer.path):
+                self._work.adopt(self._committer.path)
         except OSError as error:
             raise no_scratch(self._work.path, error) from None
         if self._committer:
-            self._committer.create()
+            self._staging = self._committer.create()
         return files
 
     # During
@@ -216,14 +216,11 @@ class Execution:
 
     def _restore(self, number: int, saved: dict[str, File]) -> dict[str, str]:
         """Put a task's files from the checkpoint where its attempt would have written them."""
-        places = {}
-        for name, file in saved.items():
-            if self._committer:
-                places[name] = self._committer.folder_for(f"reused-{number}").file(name)
-            else:
-                places[name] = File(self._result_file(f"reused-{number}"))
-            file.copy_to(places[name])
-        return {name: str(place) for name, place in places.items()}
+        if self._committer:
+            return self._publisher.restore(f"reused-{number}", saved)
+        for file in saved.values():
+            file.copy_to(File(self._result_file(f"reused-{number}")))
+        return dict.fromkeys(saved, self._result_file(f"reused-{number}"))
 
     def assignment_for(self, launch: e.Launch) -> Assignment:
         attempt = launch.attempt
@@ -292,6 +289,21 @@ class Execution:
 
     # After
 
+    async def _publish(self, committer: Committer, winners: Sequence[e.Committed]) -> None:
+        publishing = _in_own_thread(partial(self._publisher.publish, winners, self._history))
+        try:
+            await asyncio.wait([publishing])
+        except asyncio.CancelledError:
+            committer.interrupt()
+            await to_the_end(asyncio.gather(publishing, return_exceptions=True))
+            raise
+        publishing.result()
+
+    @property
+    def _publisher(self) -> Publisher:
+        assert self._committer and self._output
+        return Publisher(self._committer, self._output, self._work.path)
+
     def discard(self, instruction: e.Discard) -> None:
         self._in_background(self._discard(instruction))
 
@@ -347,7 +359,31 @@ class Execution:
             return
         await asyncio.gather(*self._background)
         await self._coordinator.backend.remove(self._work.path)
+        if self._committer and is_remote(self._committer.path):
+            await _in_own_thread(self._committer.close)
         await self._coordinator.in_thread(remove)
+
+
+def _to_be_seen(source: Source, files: list[Segment]) -> list[str]:
+    """Return the files that a node must see to read a source: all the local ones, and one in each store."""
+    stores = {tuple(path.rpartition("::")[2].split("/")[:3]): path for path in (file.path for file in files) if is_remote(path)}
+    return [*(file.path for file in files if not is_remote(file.path)), *map(source.storage.file, stores.values())]
+
+
+def _in_own_thread(work: Callable[[], None]) -> asyncio.Future[None]:
+    """Run work that may take minutes in a store, without holding up the few threads that all jobs share."""
+
+    def guarded() -> None:
+        try:
+            work()
+        except BaseException as error:
+            raise as_exception(error, "the job's output")  # noqa: B904 - it has its cause
+
+    thread = ThreadPoolExecutor(1, "aiomr-publishing")
+    try:
+        return asyncio.get_running_loop().run_in_executor(thread, copy_context().run, guarded)
+    finally:
+        thread.shutdown(wait=False)
 
 
 def _tell_taken(coordinator: Coordinator, job: int, index: int) -> None:

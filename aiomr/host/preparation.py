@@ -20,6 +20,7 @@ from aiomr.settings import PoolSettings, RunSettings
 from aiomr.shipping.fingerprint import Fingerprint
 from aiomr.shipping.shipper import Packed, ship, ship_within_host
 from aiomr.steps import FusedJob, Step
+from aiomr.storage.urls import from_file_url, is_remote
 from aiomr.worker.protocol import Plan
 
 _BARE_WORKER = 128 << 20  # bytes
@@ -95,10 +96,8 @@ def check_checkpoint(settings: RunSettings, sources: list[Source], *, is_streame
             f"checkpoint= needs a source that can be read again, which {name} cannot. Pass a list, or save it to a file"
         )
     assert settings.checkpoint
-    if settings.output is not None:
-        output, checkpoint = (
-            Path(path).resolve() for path in (as_output(settings.output).paths[0], settings.checkpoint)
-        )
+    if settings.output is not None and not is_remote(named := as_output(settings.output).paths[0]):
+        output, checkpoint = (Path(path).resolve() for path in (from_file_url(named), settings.checkpoint))
         if output.is_relative_to(checkpoint) or checkpoint.is_relative_to(output):
             raise UsageError(f"the output and the checkpoint folder {checkpoint} overlap. Give each its own folder")
 

@@ -9,7 +9,7 @@ import os
 import time
 import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
@@ -22,6 +22,7 @@ from aiomr.host.coordinator import Coordinator, to_the_end
 from aiomr.host.execution import Execution
 from aiomr.host.outlet import Outlet
 from aiomr.host.preparation import Prepared, check_checkpoint, limited, prepare
+from aiomr.host.publishing import committer_for
 from aiomr.host.status import JobStatus
 from aiomr.job import Chainable, Job
 from aiomr.report import bars
@@ -30,7 +31,6 @@ from aiomr.settings import PoolSettings, RunSettings
 from aiomr.shipping.environment import HostEnvironment
 from aiomr.steps import fuse
 from aiomr.storage.checkpoints import CheckpointFolder
-from aiomr.storage.commit import Committer
 
 Sources: TypeAlias = SourceLike | Mapping[str, SourceLike]
 
@@ -176,7 +176,7 @@ class Running(asyncio.Future[Result]):
         self, coordinator: Coordinator, jobs: list[Prepared], sources: list[Source], checkpoint: CheckpointFolder | None
     ) -> Result:
         if len(jobs) > 1 and (output := jobs[-1].output):  # before any work, not after most of it
-            await coordinator.in_thread(lambda: self._check_output(output, sources))
+            await to_the_end(coordinator.in_thread(lambda: self._check_output(output, sources)))
         result, counts_items = None, any(source.counts_items for source in sources)
         for self._position, prepared in enumerate(jobs):
             if result:
@@ -200,8 +200,8 @@ class Running(asyncio.Future[Result]):
         return result
 
     def _check_output(self, output: Format, sources: list[Source]) -> None:
-        committer = Committer(output.paths[0], overwrite=self._settings.overwrite, folder=self._environment.folder)
-        committer.check(file.path for source in sources for file in source.files())
+        with closing(committer_for(output, self._settings, self._environment)) as committer:
+            committer.check(file.path for source in sources for file in source.files())
 
     @asynccontextmanager
     async def _watched(self) -> AsyncIterator[None]:

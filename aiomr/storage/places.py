@@ -9,7 +9,7 @@ from pathlib import Path
 
 from aiomr import system
 from aiomr.errors import UsageError, brief
-from aiomr.storage.urls import from_file_url
+from aiomr.storage.urls import from_file_url, shown
 
 _SCHEME = re.compile(r"\s*(?:\w+::)*[a-zA-Z][\w+.-]*:")  # with any that fsspec chains before it
 _ROOM_FOR_NAMES = 80  # of a staging folder and a part within it, in bytes
@@ -22,10 +22,9 @@ def local_path(given: str, what: str) -> str:
     names = given.split("/")
     schemes = [index for index, name in enumerate(names) if _SCHEME.fullmatch(name)]
     if "://" in given or any(index == 0 or not os.path.isdir("/".join(names[: index + 1])) for index in schemes):
-        raise UsageError(
-            f"the {what} {given} is a URL, but aiomr writes only to this machine's file system. "
-            "Give a local path, and copy the files from there"
-        )
+        if what == "output":
+            raise UsageError(f"the output {shown(given)} is a URL within a local path. Give the URL alone, as a str")
+        raise UsageError(f"the {what} {shown(given)} is a URL, but it must be on a file system. Give a local path")
     if not given or "\0" in given:
         raise UsageError(f"the {what} needs a name, and {brief(given)} cannot be one")
     return os.path.expanduser(given)

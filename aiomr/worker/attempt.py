@@ -21,7 +21,7 @@ from aiomr.scheduler.events import Delayed, Progressed, SplitAnswered
 from aiomr.shipping.shipment import Loader
 from aiomr.shuffle.metrics import Metrics
 from aiomr.storage.files import File
-from aiomr.storage.output_folder import OutputFolder
+from aiomr.storage.output_folder import Draft, OutputFolder
 from aiomr.task_context import Context
 from aiomr.worker.blame import Blamed, shortage_in
 from aiomr.worker.cursor import Cursor
@@ -176,6 +176,23 @@ class WorkerAttempt:
                 return
             yield step
 
+    @property
+    def draft(self) -> Draft:
+        """Its files of the job's output."""
+        assert self.plan.output and self.assignment.output_folder
+        return Draft(self.assignment.output_folder, self.assignment.folder, self.plan.output.storage)
+
+    def hand_in(self, output: Output) -> None:
+        """Put its files of the job's output where the host can publish them."""
+
+        def show_life() -> None:
+            self._tick()
+            if self._abandoned.is_set():
+                raise Abandoned
+
+        with self.metrics.phase("write"):
+            output.paths = self.draft.hand_in(output.paths, alone=output.is_piece, meanwhile=show_life)
+
     def deliver(self, stage: str, pairs: Pairs, write: Writer | None = None) -> Output:
         """Write the job's final pairs: as files of its output, by `write` if given, or else as a file of its Result."""
         output = Output([])
@@ -194,8 +211,7 @@ class WorkerAttempt:
 
         with self.metrics.phase("write"):
             if self.plan.output:
-                assert self.assignment.output_folder
-                files = (write or self.plan.output.write_folder)(OutputFolder(self.assignment.output_folder), counted())
+                files = (write or self.plan.output.write_folder)(self.draft.folder, counted())
             else:
                 files = [File(self.assignment.result_file)]
                 store(files[0], counted())

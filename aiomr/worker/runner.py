@@ -14,7 +14,6 @@ from aiomr.scheduler.events import Failed, Succeeded
 from aiomr.shipping.shipment import Loader
 from aiomr.storage import checkpoints
 from aiomr.storage.files import File
-from aiomr.storage.output_folder import OutputFolder
 from aiomr.worker.attempt import WorkerAttempt
 from aiomr.worker.blame import Found, describe, frames_behind
 from aiomr.worker.map_task import MapTask
@@ -102,7 +101,9 @@ class Runner:
         if attempt.only_locates:  # it has passed over the records, so its output must never count
             raise Found
         if assignment.entry:
-            _keep(assignment, output)
+            _keep(attempt, output)
+        if assignment.output_folder:
+            attempt.hand_in(output)
         attempt.finish([] if assignment.target else output.paths)
         return Succeeded(
             assignment.attempt,
@@ -118,10 +119,12 @@ class Runner:
         )
 
 
-def _keep(assignment: Assignment, output: Output) -> None:
+def _keep(attempt: WorkerAttempt, output: Output) -> None:
     """Put an attempt's files in the checkpoint, with any that its format has written beside them."""
+    assignment = attempt.assignment
     assert assignment.entry
-    files = {os.path.relpath(path, assignment.output_folder or assignment.folder): File(path) for path in output.paths}
+    folder = attempt.draft.folder if assignment.output_folder else assignment.folder
+    files = {os.path.relpath(path, folder): File(path) for path in output.paths}
     if assignment.output_folder and not output.is_piece:
-        files |= OutputFolder(assignment.output_folder).files()
+        files |= attempt.draft.folder.files()
     output.entry, output.checksums = assignment.entry, checkpoints.keep(assignment.entry, files)

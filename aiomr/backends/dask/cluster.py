@@ -6,6 +6,7 @@ This module and `node` use parts of `distributed` that are not public. tests/bac
 from __future__ import annotations
 
 import asyncio
+import copy
 import importlib
 import os
 import sys
@@ -17,6 +18,8 @@ from functools import partial
 from itertools import filterfalse
 from typing import Any
 
+import cloudpickle
+
 from aiomr.backends.base import Backend, Listener
 from aiomr.backends.dask import node
 from aiomr.backends.dask.link import Link, LinkDown
@@ -26,7 +29,9 @@ from aiomr.settings import PoolSettings
 from aiomr.shipping.environment import HostEnvironment
 from aiomr.shipping.ownership import holds_libraries
 from aiomr.version import __version__
+from aiomr.storage.remote import RemoteFile
 from aiomr.worker.launch import HASH_SEED
+from aiomr.storage.remote import RemoteFile
 from aiomr.worker.protocol import Assignment, Request
 
 _SURVEY_SECONDS = 0.5
@@ -164,7 +169,9 @@ class DaskBackend(Backend):
         self, folder: str, inputs: Sequence[str], staging: str | None, environment: HostEnvironment
     ) -> HostEnvironment:
         self._refuse_unfit()
-        paths = [os.path.join(environment.folder, path) for path in [*dict.fromkeys(inputs), *filter(None, [staging])]]
+        wanted = [*dict.fromkeys(inputs), *filter(None, [staging])]
+        paths = [os.path.join(environment.folder, path) for path in wanted if not isinstance(path, RemoteFile)]
+        await asyncio.gather(*(self._require_reach(file, staging) for file in wanted if isinstance(file, RemoteFile)))
         links = list(self._links.values())
         for link, unseen in zip(links, await asyncio.gather(*(self._try(link, "unseen", paths) for link in links))):
             advice = "Inputs and output must be at paths that every node sees, such as on a shared file system"
@@ -176,6 +183,18 @@ class DaskBackend(Backend):
                 raise InputNotFound(f"the node {link.address} cannot see {unseen[0]}. {advice}")
         # Nodes keep their own libraries and their own environment.
         return replace(environment, sys_path=[*filterfalse(holds_libraries, environment.sys_path)], environ=None)
+
+    async def _require_reach(self, file: RemoteFile, staging: str | None) -> None:
+        """Raise unless every node finds a file in a store. Each has its own environment, and so its own credentials."""
+        store, links = copy.copy(file.store), list(self._links.values())
+        store._fs = None
+        probe = cloudpickle.dumps((str(file), store))
+        for link, problem in zip(links, await asyncio.gather(*(self._try(link, "unreached", probe) for link in links))):
+            if problem:
+                raise (OutputError if file is staging else InputNotFound)(
+                    f"the node {link.address} cannot use the store: {problem}. Nodes do not get this process's "
+                    "environment, so set the credentials on each node, or pass them in storage_options="
+                )
 
     async def remove(self, folder: str, node: str | None = None) -> None:
         relative = os.path.join(*folder.split(os.sep)[-2 if node else -1 :])

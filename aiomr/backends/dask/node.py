@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import pickle
 import shutil
 import time
 from collections import defaultdict
@@ -17,7 +18,7 @@ from typing import Any
 import cloudpickle
 
 from aiomr.backends.local import LocalBackend
-from aiomr.errors import CorruptRun
+from aiomr.errors import CorruptRun, Error
 from aiomr.scheduler.events import Failed, Progressed, Succeeded, WorkerLost
 from aiomr.settings import PoolSettings
 from aiomr.storage.scratch import Scratch
@@ -140,6 +141,14 @@ class NodeAgent:
     async def unseen(self, paths: list[str]) -> list[str]:
         """Return those of the paths that this node cannot read."""
         return await asyncio.to_thread(lambda: [path for path in paths if not os.access(path, os.R_OK)])
+
+    async def unreached(self, probe: bytes) -> str | None:
+        """Say why this node cannot find a file in a store, or return None if it can. `probe` holds the two."""
+        url, store = pickle.loads(probe)
+        try:
+            return None if await asyncio.to_thread(store.entry, url) else f"it finds no {url}"
+        except Error as error:
+            return str(error)
 
     async def put(self, path: str, offset: int, data: bytes) -> None:
         """Write a piece of a file that the client is sending, such as a job's code."""

@@ -91,7 +91,7 @@ class Writer:
                 file.write(json.dumps(names).encode())
 
     def reconcile(self, parts: Sequence[File]) -> None:
-        found = {part: _read_json(sidecar) for part in parts if (sidecar := part.with_suffix(_SIDECAR)).exists()}
+        found = {part: own for part, own in writing.for_each(parts, _noted_columns).items() if own is not None}
         writing.drop_empty(parts, lambda part: found.get(part) == [])
         names = self._layout.merged(found.values())
         for part, own in found.items():
@@ -184,9 +184,12 @@ class Writer:
         return np.logical_xor.accumulate((text == ord('"')) & self._dialect.quoting)
 
 
-def _read_json(path: File) -> Any:
-    with path.open() as file:
-        return json.load(file)
+def _noted_columns(part: File) -> Any:
+    try:
+        with part.with_suffix(_SIDECAR).open() as file:
+            return json.load(file)
+    except FileNotFoundError:
+        return None
 
 
 def _holds_any(data: bytes, characters: str) -> bool:

@@ -6,7 +6,7 @@ import io
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import reduce
-from typing import IO
+from typing import IO, TypeVar
 
 import pyarrow as pa
 
@@ -15,6 +15,10 @@ from aiomr.errors import OutputError, brief
 from aiomr.formats.base import Pairs
 from aiomr.formats.tables.layout import Layout, Rows, named_columns
 from aiomr.storage.files import File
+from aiomr.storage.objects import concurrently
+from aiomr.storage.urls import is_remote
+
+T = TypeVar("T")
 
 _MOST_CELLS = 1 << 19
 
@@ -39,9 +43,14 @@ def drop_empty(parts: Sequence[File], is_empty: Callable[[File], bool]) -> list[
     Other tools take a table's types from its first file, and an empty one would give them the wrong ones.
     """
     kept = [part for part in parts if not is_empty(part)] or list(parts[:1])
-    for part in set(parts).difference(kept):
-        part.remove()
+    for_each(list(set(parts).difference(kept)), lambda part: part.remove())
     return kept
+
+
+def for_each(parts: Sequence[File], function: Callable[[File], T]) -> dict[File, T]:
+    """Call a function that looks at a part briefly. In a store, where that is mostly waiting, many run at once."""
+    is_in_store = bool(parts) and is_remote(parts[0])
+    return dict(zip(parts, concurrently(function, parts) if is_in_store else map(function, parts)))
 
 
 @contextmanager

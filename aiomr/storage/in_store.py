@@ -1,0 +1,163 @@
+"""Publish in a store, which cannot rename: under a lock, copy the parts into place, and write `_SUCCESS` last.
+
+An earlier output is first copied aside, and loses its `_SUCCESS` before any other file. So a folder that has a
+`_SUCCESS` always holds one whole output, and a failure at any step can be undone.
+"""
+
+from __future__ import annotations
+
+import base64
+import re
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Literal
+
+from aiomr.errors import OutputError, OutputExists, UsageError
+from aiomr.storage import objects, output_files, staging
+from aiomr.storage.access import Storage
+from aiomr.storage.destination import LostRace
+from aiomr.storage.files import File
+from aiomr.storage.output_files import SUCCESS
+from aiomr.storage.staging import OwnStaging, StagedFile
+from aiomr.storage.stores import S3Store, StoreError, entry_from
+from aiomr.storage.urls import ARCHIVES, WEB, scheme_of
+
+_JOB, _PARTS = "aiomr-job", "aiomr-parts"  # in the metadata of `_SUCCESS`
+_MOST_METADATA = 1900  # characters; S3 allows 2 KiB in all
+_LONGEST_KEY, _ROOM_FOR_NAMES = 1024, 80  # bytes
+
+
+class InStore:
+    """A `Destination` with a URL."""
+
+    def __init__(self, output: str, storage: Storage) -> None:
+        if scheme_of(output) in (*WEB, *ARCHIVES):
+            raise UsageError(f"the output {output} is a URL that can only be read. Name a folder on a disk or in a store")
+        self._store = storage.store(output)
+        self.final = output.rstrip("/")
+        parent, _, self._name = self.final.rpartition("/")
+        if "://" not in parent or self._name in (".", "..", staging.ROOT):
+            raise UsageError(
+                f"the output {output} is a URL that names no folder of its own. Name one, such as {self.final}/output"
+            )
+        self._staging = OwnStaging(self._store, parent, self._name)
+        self.staging, self._success = self._staging.url, f"{self.final}/{SUCCESS}"
+        self.earlier: object = None
+        self._sizes: dict[str, int] = {}  # of files, by their URLs, as they were last listed
+        self._is_interrupted = threading.Event()
+
+    def open(self) -> None:
+        if isinstance(self._store, S3Store) and len(self.final.encode()) + _ROOM_FOR_NAMES > _LONGEST_KEY:
+            raise OutputError(f"cannot write the output {self.final}: its path is too long. Choose another")
+        try:
+            self._staging.open()
+        except StoreError as error:
+            raise type(error)(f"cannot write the output {self.final}: {error}") from None
+        if self._staging.is_locked():
+            raise OutputExists(
+                f"another job is publishing the output {self.final}. Give each job an output of its own. If that job "
+                f"has died, run this one again once it has been silent for {staging.SILENT_SECONDS / 60:.0f} minutes"
+            )
+        self.earlier = self.version()
+
+    def create(self) -> None:
+        pass
+
+    def close(self) -> None:
+        self._staging.close()
+
+    def kind(self) -> Literal["file", "folder"] | None:
+        entry = self._store.entry(self.final)
+        return None if entry is None else "folder" if entry.is_folder else "file"
+
+    def holds(self, path: str) -> bool:
+        return _plain(path.rpartition("::")[2]).startswith(f"{_plain(self.final)}/")
+
+    def version(self) -> object:
+        store, url = self._store, self._success
+        try:
+            # All empty objects have one ETag, and their times are in whole seconds.
+            return self._metadata().get(_JOB) or store.call(url, lambda: store.fs.ukey(store.path(url)))
+        except FileNotFoundError:
+            return None
+
+    def _metadata(self) -> Mapping[str, str]:
+        store, url = self._store, self._success
+        return store.call(url, store.fs.metadata, store.path(url)) if isinstance(store, S3Store) else {}
+
+    def sort_out(self) -> tuple[list[str], list[str]]:
+        sizes = {path: int(info["size"]) for path, info in objects.files_below(self._store, self.final).items()}
+        self._sizes |= {f"{self.final}/{path}": size for path, size in sizes.items()}
+        is_output = sizes.get(SUCCESS) == 0
+        try:
+            listed = base64.b64decode(self._metadata().get(_PARTS, "")) if is_output else None
+        except FileNotFoundError:
+            raise LostRace from None
+        return output_files.sort_out(sizes, is_output=is_output, listed=listed)
+
+    def why_not_creatable(self) -> str | None:
+        return None
+
+    def why_not_replaceable(self) -> str | None:
+        return None
+
+    def sign(self) -> File:
+        return StagedFile.at(self._staging.owner, self._store)
+
+    def files(self, paths: Sequence[str]) -> list[File]:
+        staged = {f"{self.staging}/{path}": info for path, info in objects.files_below(self._store, self.staging).items()}
+        if missing := next((path for path in paths if path not in staged), None):
+            self._staging.require_own()
+            raise OutputError(
+                f"a task wrote {missing}, but it is not there. Check that the workers reach the same store as this "
+                "process, and that nothing else removes files from it"
+            )
+        return [StagedFile.at(path, self._store, entry_from(staged[path])) for path in paths]
+
+    def remaining(self, files: Sequence[File]) -> set[File]:
+        staged = objects.files_below(self._store, self.staging)
+        self._staging.require_own()  # afterwards, or a part that was swept away might pass for one that was dropped
+        self._sizes |= {f"{self.staging}/{path}": int(info["size"]) for path, info in staged.items()}
+        return {file for file in files if file.removeprefix(f"{self.staging}/") in staged}
+
+    def discard(self, folder: str) -> None:
+        """Leave a loser's files until the end, when they cost no listing of their own."""
+
+    def interrupt(self) -> None:
+        self._is_interrupted.set()
+
+    def _go_on(self) -> None:
+        if self._is_interrupted.is_set():
+            raise OutputError(f"the job was cancelled while it published {self.final}")
+
+    def put_in_place(self, parts: Mapping[str, File], check: Callable[[], list[str]]) -> None:
+        if not self._staging.lock():
+            raise LostRace
+        earlier = {path: self._sizes[f"{self.final}/{path}"] for path in (check() if self.kind() else ())}
+        self._staging.prepare_undo(self._name, earlier, list(parts), self._go_on)
+        self._go_on()
+        # From here on, `close` undoes whatever has been done if there is no `_SUCCESS`.
+        objects.remove(self._store, self.final, earlier.keys() & {SUCCESS})
+        copies = [(file, f"{self.final}/{name}", self._sizes[file]) for name, file in parts.items()]
+        self._staging.copy(copies, self._go_on)
+        objects.remove(self._store, self.final, earlier.keys() - {SUCCESS, *parts}, self._go_on)
+        self._staging.require_own()
+        self._go_on()
+        self._mark_success(list(parts))
+
+    def _mark_success(self, parts: list[str]) -> None:
+        listed = base64.b64encode(output_files.packed(parts)).decode()
+        metadata = {_JOB: self._staging.id} | ({_PARTS: listed} if len(listed) <= _MOST_METADATA else {})
+        options = {"Metadata": metadata} if isinstance(self._store, S3Store) else {}
+        try:
+            objects.write_text(self._store, self._success, "", **options)
+        except StoreError:
+            if self.version() is None:  # otherwise only the answers were lost, and the output is whole
+                raise
+
+
+def _plain(url: str) -> str:
+    """Return one spelling for all the URLs of a file."""
+    scheme, _, rest = url.partition("://")
+    scheme = {"s3a": "s3", "gcs": "gs", "abfs": "az"}.get(scheme.lower(), scheme.lower())
+    return f"{scheme}://{re.sub(r'^[*]{3}[0-9]*@', '', rest)}"
