@@ -366,7 +366,11 @@ class Execution:
 
 def _to_be_seen(source: Source, files: list[Segment]) -> list[str]:
     """Return the files that a node must see to read a source: all the local ones, and one in each store."""
-    stores = {tuple(path.rpartition("::")[2].split("/")[:3]): path for path in (file.path for file in files) if is_remote(path)}
+    stores = {
+        tuple(path.rpartition("::")[2].split("/")[:3]): path
+        for path in (file.path for file in files)
+        if is_remote(path)
+    }
     return [*(file.path for file in files if not is_remote(file.path)), *map(source.storage.file, stores.values())]
 
 

@@ -26,7 +26,9 @@ class Committer:
 
     def __init__(self, output: str, *, overwrite: bool, folder: str = "", storage: Storage | None = None) -> None:
         self._named, self._overwrite = output, overwrite
-        self._place: Destination = InStore(output, storage or Storage()) if is_remote(output) else OnDisk(output, folder)
+        self._place: Destination = (
+            InStore(output, storage or Storage()) if is_remote(output) else OnDisk(output, folder)
+        )
         self.final, self.path = self._place.final, self._place.staging
 
     def check(self, inputs: Iterable[str] = ()) -> None:

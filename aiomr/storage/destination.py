@@ -17,7 +17,10 @@ class Destination(Protocol):
 
     final: str
     staging: str
-    earlier: object  # the `version` of the output when the job began
+
+    @property
+    def earlier(self) -> object:
+        """The `version` of the output when the job began."""
 
     def open(self) -> None:
         """Do whatever must come before the output's place is looked at. `close` undoes it."""

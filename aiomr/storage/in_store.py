@@ -32,7 +32,11 @@ class InStore:
 
     def __init__(self, output: str, storage: Storage) -> None:
         if scheme_of(output) in (*WEB, *ARCHIVES):
-            raise UsageError(f"the output {output} is a URL that can only be read. Name a folder on a disk or in a store")
+            raise UsageError(
+                f"the output {output} is a URL that can only be read. Name a folder on a disk or in a store"
+            )
+        if scheme_of(output) == "file":  # fsspec would take the host for a folder
+            raise UsageError(f"the output {output} is a URL of another machine. Give a path on this one")
         self._store = storage.store(output)
         self.final = output.rstrip("/")
         parent, _, self._name = self.final.rpartition("/")
@@ -105,7 +109,9 @@ class InStore:
         return StagedFile.at(self._staging.owner, self._store)
 
     def files(self, paths: Sequence[str]) -> list[File]:
-        staged = {f"{self.staging}/{path}": info for path, info in objects.files_below(self._store, self.staging).items()}
+        staged = {
+            f"{self.staging}/{path}": info for path, info in objects.files_below(self._store, self.staging).items()
+        }
         if missing := next((path for path in paths if path not in staged), None):
             self._staging.require_own()
             raise OutputError(

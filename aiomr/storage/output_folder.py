@@ -45,7 +45,9 @@ class Draft:
         self._target, self._storage = str(target), storage
         self.folder = OutputFolder(os.path.join(scratch, "output") if is_remote(target) else target)
 
-    def hand_in(self, paths: Sequence[str], *, alone: bool = False, meanwhile: Callable[[], object] = lambda: None) -> list[str]:
+    def hand_in(
+        self, paths: Sequence[str], *, alone: bool = False, meanwhile: Callable[[], object] = lambda: None
+    ) -> list[str]:
         """Stage these files and, unless `alone`, all others in the folder. Returns where those of `paths` are then."""
         if self.folder == self._target:
             return list(map(str, paths))

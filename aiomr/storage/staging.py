@@ -91,7 +91,9 @@ class Staging:
     def prepare_undo(self, name: str, earlier: Mapping[str, int], parts: list[str], check: Callable[[], None]) -> None:
         """Copy aside the `earlier` files of the output `name`, given with their sizes, before `parts` replace them."""
         aside = enumerate(earlier.items())
-        self.copy([(f"{self.parent}/{name}/{path}", f"{self.url}/aside/{at}", size) for at, (path, size) in aside], check)
+        self.copy(
+            [(f"{self.parent}/{name}/{path}", f"{self.url}/aside/{at}", size) for at, (path, size) in aside], check
+        )
         objects.write_text(self.store, f"{self.url}/undo", json.dumps([name, list(earlier.items()), parts]))
 
     def undo(self) -> None:
@@ -102,7 +104,9 @@ class Staging:
         output = f"{self.parent}/{name}"
         if self.store.entry(f"{output}/{SUCCESS}") is None:  # it goes before any other change, and comes back last
             objects.remove(self.store, output, set(parts).difference(dict(earlier)))
-            copies = {path: (f"{self.url}/aside/{at}", f"{output}/{path}", size) for at, (path, size) in enumerate(earlier)}
+            copies = {
+                path: (f"{self.url}/aside/{at}", f"{output}/{path}", size) for at, (path, size) in enumerate(earlier)
+            }
             last = [copies.pop(SUCCESS)] if SUCCESS in copies else []
             self.copy(list(copies.values()))
             self.copy(last)

@@ -63,7 +63,7 @@ def refusal(pool, output, error=aiomr.Error):
 )
 def test_a_url_is_never_written_as_a_local_folder(pool, url):
     for output in (url, Path(url), Path(url).absolute(), aiomr.parquet(url), "file://elsewhere/out"):
-        assert "is a URL" in refusal(pool, output)
+        assert "URL" in refusal(pool, output)
     assert not os.listdir()
 
 

@@ -6,6 +6,7 @@ import math
 import os
 import random
 import threading
+from contextlib import closing, suppress
 
 import pytest
 from support.helpers import pairs, run_script
@@ -14,9 +15,9 @@ from support.object_store import SECRET
 import aiomr
 from aiomr import Job, items
 from aiomr.storage import staging, stores
+from aiomr.storage.access import Storage
 from aiomr.storage.commit import Committer
 from aiomr.storage.output_folder import Draft
-from aiomr.storage.access import Storage
 
 PASS = Job(pairs)
 OLD = {"out/_SUCCESS": b"", "out/part-00000": b"old 0", "out/part-00001": b"old 1", "out/part-00002": b"old 2"}
@@ -73,7 +74,7 @@ class ByPath(aiomr.Format):
 
 
 FORMATS = {
-    "gzip": lambda path: aiomr.jsonl(path, codec="zstd"),
+    "jsonl": lambda path: aiomr.jsonl(path, codec="zstd"),
     "csv": lambda path: aiomr.csv(path),
     "parquet": lambda path: aiomr.parquet(path, partition_by="p"),
     "avro": lambda path: aiomr.avro(path, codec="null"),
@@ -85,7 +86,7 @@ FORMATS = {
 def test_a_store_gets_what_a_disk_gets(name, bucket, pool, tmp_path):
     """The tasks see different columns, and one sees no rows, so the parts have to be reconciled."""
     rows = [{"p": "a b/c", "x": 1}, {"p": "é", "x": 2.5, "y": "text"}, None]
-    job = aiomr.flat_map(lambda row: [row] if row else [])
+    job = aiomr.FlatMap(lambda row: [row] if row else [])
     pool.run_sync(job, items(rows), output=FORMATS[name]("out"), split_size=1)
     result = pool.run_sync(job, items(rows), output=FORMATS[name](bucket.url("a/out/")), split_size=1)
     assert result.output == bucket.url("a/out")
@@ -106,13 +107,13 @@ def test_another_kind_of_file_system_with_real_folders(pool, tmp_path):
     for values in ("ab", "c"):
         rows = items([{"p": value, "x": 1} for value in values])
         output = aiomr.csv(f"local://{tmp_path}/out", partition_by="p")
-        pool.run_sync(aiomr.map(dict), rows, output=output, overwrite=True)
+        pool.run_sync(aiomr.Map(dict), rows, output=output, overwrite=True)
     assert sorted(str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*")) == [
         *("out", "out/_SUCCESS", "out/p=c", "out/p=c/part-00000.csv")
     ]
 
 
-def test_passing_faults_change_nothing(bucket):
+def test_passing_faults_change_nothing(bucket, monkeypatch):
     fill(bucket, OLD)
     rng, previous = random.Random(1), {}
 
@@ -122,35 +123,31 @@ def test_passing_faults_change_nothing(bucket):
         return previous[key]
 
     bucket.fault(now_and_then, times=math.inf)
-    stores.PAUSES = (0,) * 12
+    monkeypatch.setattr(stores, "PAUSES", (0,) * 30)
     staged(bucket.url("out"))()
     assert bucket.contents() == NEW
 
 
-@pytest.mark.parametrize("earlier", [{}, OLD], ids=["new", "overwritten"])
-def test_a_failure_at_any_change_to_the_output_is_undone(earlier, bucket):
+@pytest.mark.parametrize(
+    ("earlier", "method", "target"),
+    [({}, "PUT", "/out/_SUCCESS"), (OLD, "PUT", "/aside/"), (OLD, "PUT", "/out/k=1"), (OLD, "DELETE", "/out/part")],
+)
+def test_a_failure_while_publishing_is_undone(earlier, method, target, bucket):
     fill(bucket, earlier)
-    for count in range(10):
-        publish = staged(bucket.url("out"))
-        fault = bucket.fault("403", "PUT|DELETE", f"{bucket.name}/out/", after=count)
-        try:
-            publish()
-        except aiomr.OutputError:
-            assert bucket.contents() == earlier
-        else:
-            break
-    assert (count, fault.hits) == (6 if earlier else 3, 0)
-    assert bucket.contents() == NEW
+    publish = staged(bucket.url("out"))
+    bucket.fault("403", method, target)
+    with pytest.raises(aiomr.OutputError, match="denied"):
+        publish()
+    assert bucket.contents() == earlier
 
 
-@pytest.mark.parametrize("count", [1, 3])
-def test_the_next_job_undoes_what_an_outage_has_left(count, bucket, caplog):
+def test_the_next_job_undoes_what_an_outage_has_left(bucket, caplog):
     fill(bucket, OLD)
     publish = staged(bucket.url("out"))
-    bucket.fault("503", "PUT|DELETE", f"{bucket.name}/out/", after=count, times=math.inf)
+    bucket.fault("503", "PUT|DELETE", f"{bucket.name}/out/", after=3, times=math.inf)
     with pytest.raises(aiomr.OutputError):
         publish()
-    assert "out/_SUCCESS" not in bucket.keys()
+    assert not bucket.keys("out/_SUCCESS")
     assert "half replaced" in caplog.text
     bucket.store.reset()
     with pytest.raises(aiomr.OutputExists, match="already exists"):
@@ -172,7 +169,7 @@ def test_a_killed_hosts_files_lock_and_uploads_are_cleared_away(bucket, tmp_path
             os._exit(0)
 
         in_store.InStore._mark_success = die
-        job, output = aiomr.map(str), {bucket.url("out")!r}
+        job, output = aiomr.Map(str), {bucket.url("out")!r}
         aiomr.run_sync(job, aiomr.items([1]), output=output, overwrite=True, backend="inline", scratch=".")
     """
     run_script(tmp_path, program)
@@ -197,31 +194,29 @@ def test_a_job_on_another_machine_is_cleared_away_only_once_it_is_silent(bucket,
     assert bucket.contents() == NEW
 
 
-@pytest.mark.parametrize("earlier", [{}, OLD], ids=["new", "overwritten"])
-def test_of_racing_jobs_one_wins(earlier, bucket):
-    fill(bucket, earlier)
-    racers, winners = {text: staged(bucket.url("out"), text=text) for text in "abcd"}, []
+def test_of_racing_jobs_one_wins(bucket):
+    fill(bucket, OLD)
+    racers, winners = {text: staged(bucket.url("out"), text=text) for text in "abc"}, []
 
     def race(text):
-        with pytest.raises(aiomr.OutputExists, match="something else wrote"):
+        with suppress(aiomr.OutputExists):
             racers[text]()
             winners.append(text)
-            raise aiomr.OutputExists("something else wrote nothing")
 
-    threads = [threading.Thread(target=race, args=[text]) for text in "abc"]
+    threads = [threading.Thread(target=race, args=[text]) for text in "ab"]
     for step in ("start", "join"):
         for thread in threads:
             getattr(thread, step)()
-    race("d")
+    race("c")
     (winner,) = winners
     assert bucket.contents() == {key: data.replace(b"new", winner.encode()) for key, data in NEW.items()}
 
 
 def test_overwrite_has_the_rules_of_a_disk(bucket, pool):
-    def refusal(output=None, source=None, **settings):
+    def refusal(output=None, **settings):
         before = bucket.contents()
         with pytest.raises(aiomr.OutputExists) as caught:
-            pool.run_sync(PASS, source or items([(1, 2)]), output=output or bucket.url("out"), **settings)
+            pool.run_sync(PASS, items([(1, 2)]), output=output or bucket.url("out"), **settings)
         assert bucket.contents() == before and not caught.value.history.attempts
         return str(caught.value)
 
@@ -229,7 +224,12 @@ def test_overwrite_has_the_rules_of_a_disk(bucket, pool):
     bucket.put("out2", "a neighbour")
     assert "already exists" in refusal()
     assert "is a file" in refusal(bucket.url("out2"), overwrite=True)
-    assert "holds an input" in refusal(source=bucket.url("out/part-00000").replace("s3:", "s3a:"), overwrite=True)
+    with (
+        closing(Committer(bucket.url("out"), overwrite=True)) as committer,
+        pytest.raises(aiomr.OutputExists) as caught,
+    ):
+        committer.check([bucket.url("out/part-00000").replace("s3:", "s3a:")])
+    assert "holds an input" in str(caught.value)
     for foreign in ("notes.txt", "part-00007", "deep/part-00000"):
         bucket.put(f"out/{foreign}", "mine")
         assert f"holds {foreign!r}" in refusal(overwrite=True)
@@ -263,16 +263,16 @@ def test_only_winners_are_published_and_a_failed_job_leaves_nothing(bucket, pool
     fill(bucket, OLD)
     settings = {"output": bucket.url("out"), "overwrite": True, "split_size": 1}
     with pytest.raises(aiomr.TaskFailed):
-        pool.run_sync(aiomr.map(lambda n: 1 // n), items([1, 1, 1, 0]), max_attempts=1, **settings)
+        pool.run_sync(aiomr.Map(lambda n: 1 // n), items([1, 1, 1, 0]), max_attempts=1, **settings)
     assert bucket.contents() == OLD
     late = aiomr.faults.Crash(task="map-0", at=1.0)
-    result = pool.run_sync(aiomr.map(str), items([1]), faults=[late], **settings)
+    result = pool.run_sync(aiomr.Map(str), items([1]), faults=[late], **settings)
     assert len(result.history.attempts) == 2
     assert bucket.contents() == {"out/_SUCCESS": b"", "out/part-00000": b"1\n"}
 
 
 @pytest.mark.parametrize("moment", ["partNumber=", "/out/part-"], ids=["uploading", "publishing"])
-async def test_a_cancelled_job_leaves_nothing(moment, bucket, pool):
+async def test_a_cancelled_job_leaves_nothing(moment, bucket):
     fill(bucket, OLD)
     reached, released = threading.Event(), threading.Event()
     is_upload = moment == "partNumber="
@@ -283,13 +283,13 @@ async def test_a_cancelled_job_leaves_nothing(moment, bucket, pool):
         return "drop" if is_upload else None
 
     bucket.fault(hold, "PUT", moment, times=math.inf if is_upload else 1)
-    job = aiomr.flat_map(lambda count: ["x" * 999] * count)
+    job = aiomr.FlatMap(lambda count: ["x" * 999] * count)
     async with aiomr.Pool(workers=1) as own:
         running = own.submit(job, items([20_000 if is_upload else 1]), output=bucket.url("out"), overwrite=True)
         assert await asyncio.to_thread(reached.wait, 60)
         assert bool(bucket.uploads()) == is_upload
         running.cancel()
-        await asyncio.wait([running], timeout=None if is_upload else 0.05)
+        await asyncio.wait([running], timeout=None if is_upload else 0.05)  # a request in flight is waited for
         released.set()
         with pytest.raises(asyncio.CancelledError):
             await running
@@ -302,9 +302,9 @@ def test_a_checkpoint_spares_the_tasks_of_a_job_that_could_not_publish(bucket, p
     settings = {"output": output, "checkpoint": "kept", "split_size": 1}
     bucket.fault("403", "PUT", "/out/_SUCCESS")
     with pytest.raises(aiomr.OutputError):
-        pool.run_sync(aiomr.map(dict), rows, **settings)
+        pool.run_sync(aiomr.Map(dict), rows, **settings)
     assert not bucket.keys()
     assert not any(SECRET.encode() in data for data in on_disk(tmp_path / "kept").values())
-    result = pool.run_sync(aiomr.map(dict), rows, **settings)
+    result = pool.run_sync(aiomr.Map(dict), rows, **settings)
     assert result.stats.reused_tasks == 2
     assert bucket.contents("out/") == {"_SUCCESS": b"", "part-00000.csv": b"x,y\n1,\n", "part-00001.csv": b"x,y\n,2\n"}

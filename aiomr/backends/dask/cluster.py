@@ -28,10 +28,9 @@ from aiomr.scheduler.events import Failed, NodeJoined, NodeLost, Succeeded, Work
 from aiomr.settings import PoolSettings
 from aiomr.shipping.environment import HostEnvironment
 from aiomr.shipping.ownership import holds_libraries
+from aiomr.storage.remote import RemoteFile
 from aiomr.version import __version__
-from aiomr.storage.remote import RemoteFile
 from aiomr.worker.launch import HASH_SEED
-from aiomr.storage.remote import RemoteFile
 from aiomr.worker.protocol import Assignment, Request
 
 _SURVEY_SECONDS = 0.5
