@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import argparse
 import inspect
+import json
 import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import date, datetime
 from decimal import Decimal
 from functools import partial
@@ -26,6 +27,7 @@ from aiomr.job import Chainable, Program
 from aiomr.settings import RunSettings
 from aiomr.steps import fuse
 from aiomr.storage.scratch import Scratch
+from aiomr.storage.urls import is_secret_option
 
 FORMATS = ("text", "csv", "jsonl", "parquet", "avro", "sequencefile")
 _TYPES = {kind.__name__.lower(): kind for kind in (str, int, float, bool, date, datetime, Decimal)}
@@ -45,6 +47,7 @@ OPTIONS = (
     "columns",
     "types",
     "max_record_size",
+    "storage_options",
 )
 
 
@@ -77,6 +80,29 @@ def add_input_flags(parser: argparse.ArgumentParser) -> None:
     add("--columns", type=names, metavar="A,B", help="the columns to read; with --no-header, the names of them all")
     add("--types", type=_types, metavar="A=int,B=date", help=f"column types, from {', '.join(_TYPES)}")
     add("--max-record-size", metavar="SIZE", help="the largest record to accept (default: 64MB)")
+    add_storage_flag(add, "--storage-option", "for URLs, an option of fsspec, such as anon=true; may be repeated")
+
+
+def add_storage_flag(add: Callable[..., object], flag: str, purpose: str) -> None:
+    add(flag, dest=flag[2:].replace("-", "_") + "s", action=_StorageOption, metavar="NAME=VALUE", help=purpose)
+
+
+class _StorageOption(argparse.Action):
+    """Gathers options in a dict. Dots in a name lead into inner dicts, and a value that is JSON is taken as that."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, given: Any, flag: str | None = None) -> None:
+        name, equals, value = given.partition("=")
+        if not name or not equals:
+            parser.error(f"{flag} takes NAME=VALUE")  # what was given may be a secret
+        if not (is_secret_option(name) and value[:1].isdigit()):
+            with suppress(ValueError):
+                value = json.loads(value)
+        setattr(namespace, self.dest, options := getattr(namespace, self.dest) or {})
+        *outer, last = name.split(".")
+        for each in outer:
+            if not isinstance(options := options.setdefault(each, {}), dict):
+                parser.error(f"{flag} gives {each} both a value and options of its own")
+        options[last] = value
 
 
 @contextmanager

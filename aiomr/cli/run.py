@@ -40,6 +40,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--raw-output", action="store_true", default=None, help="for CSV: do not guard text that looks like a formula")
     add("--codec", help="compress the output, as in gzip or zstd")
+    inputs.add_storage_flag(add, "--output-storage-option", "for an output URL (default: those of --storage-option)")
     add("--report", metavar="FILE", help="save an HTML page about the run, even if it fails")
     add("-q", "--quiet", action="store_true", help="no progress bar and no summary")
     flags.add_run_flags(parser)
@@ -66,6 +67,7 @@ def main(argv: Sequence[str]) -> int:
             partition_by=arguments.partition_by,
             raw=arguments.raw_output,
             codec=arguments.codec,
+            storage_options=arguments.output_storage_options or arguments.storage_options,
         )
     output.takes_records = fuse(job)[-1].gives_records
     is_printed = not arguments.output and is_piecewise(output)

@@ -23,12 +23,13 @@ Run a Hadoop Streaming command line: put `aiomr streaming` in place of
 
 generic options, which come first:
   -D NAME=VALUE          set a property, by its old or its new name
+                         (for s3a://, fs.s3a.endpoint, fs.s3a.access.key, ...)
   -conf FILE             read properties from an XML file
   -files A,B#NAME        put files in each task's folder
   -archives A.zip#NAME   unpack archives in each task's folder
 
 streaming options:
-  -input PATH            files, folders or globs; may be repeated
+  -input PATH            files, folders, globs or URLs; may be repeated
   -output DIR            a new folder for the parts
   -mapper COMMAND        a program, which is run without a shell
   -combiner COMMAND      a program

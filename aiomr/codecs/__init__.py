@@ -13,6 +13,7 @@ from aiomr.codecs.framing import HadoopLz4, HadoopLzo, HadoopSnappy, Lz4, Snappy
 from aiomr.codecs.lzop import Lzop
 from aiomr.codecs.members import Deflate, Gzip, Xz, Zstd
 from aiomr.errors import UsageError, brief
+from aiomr.storage.urls import split_member
 
 __all__ = ["Block", "Codec", "Damaged", "TooLarge", "for_path", "get", "names", "register", "registered"]
 
@@ -64,7 +65,7 @@ def for_path(path: str | os.PathLike[str]) -> Codec | None:
     Example:
         assert aiomr.codecs.for_path("log.txt.GZ").name == "gzip"
     """
-    codec = _by_suffix.get(os.path.splitext(path)[1].lower())
+    codec = _by_suffix.get(os.path.splitext(split_member(os.fspath(path))[0])[1].lower())
     return codec and get(codec)
 
 

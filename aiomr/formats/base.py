@@ -23,6 +23,8 @@ from aiomr.storage.files import File
 from aiomr.storage.growth import Log, LogMark
 from aiomr.storage.listing import Search, list_files
 from aiomr.storage.output_folder import OutputFolder
+from aiomr.storage.remote import RemoteFile
+from aiomr.storage.stores import in_parallel
 
 # What a mapper takes: a list of objects; Arrow data; or, for a Program, bytes in which every line ends in LF.
 # A format that has no lines of its own gives records when asked for them.
@@ -84,7 +86,7 @@ class Span:
     reader looks at it afresh after each chunk.
 
     Args:
-        path: The file's path. `span.file` opens it.
+        path: The file's path or URL. `span.file` opens it.
         size: The file's size in bytes.
         start: The first position to read.
         end: The first position not to read.
@@ -156,7 +158,7 @@ class BlockChunk(Chunk):
 
 @dataclass(frozen=True)
 class Segment:
-    """A part of one file. A split is a list of segments."""
+    """A part of one file. A split is a list of segments. In the host, the path of a file in a store is its `File`."""
 
     path: str
     size: int
@@ -259,6 +261,10 @@ class Source:
     def read(self, span: Span) -> Iterator[Chunk]:
         """Yield the records of a span. It runs in a worker."""
         raise NotImplementedError
+
+    def first_read(self, size: int, start: int, end: int) -> range:
+        """Return the bytes that `read` will want for a span of a file of this size, so that a store can send ahead."""
+        return range(start, end)
 
     def restore(self, segment: Segment) -> Iterator[bytes]:
         """Yield the bytes of a segment's extract again, a piece at a time. Some pieces may be empty."""
@@ -392,17 +398,25 @@ class Format(Source):
     def snapshot(self) -> Self:
         frozen = copy.copy(self)
         frozen.paths, frozen._folder = list(self.paths), os.getcwd()
+        frozen.storage = copy.copy(self.storage)  # without what an earlier job has opened
         return frozen
 
     def files(self) -> list[Segment]:
         return self._list(Search)
 
-    def _list(self, search: Callable[[str], Search]) -> list[Segment]:
+    def _list(self, search: Callable[[str, Storage], Search]) -> list[Segment]:
         if not self.paths:
             raise UsageError("no input was named. For no records at all, pass aiomr.items([])")
+
+        def splittable(file: RemoteFile) -> bool:
+            return bool(file.known and file.known.has_ranges) and self.splittable(file)
+
+        listed = list(list_files(self.paths, self._folder, search, self.storage))
+        remote = [path for path, _ in listed if isinstance(path, RemoteFile)]
+        asked: dict[str, bool] = dict(zip(remote, in_parallel(splittable, remote)))  # each may take a request
         return [
-            Segment(path, stat.st_size, 0, stat.st_size, self.splittable(File(path)), version=stat.st_mtime_ns)
-            for path, stat in list_files(self.paths, self._folder, search)
+            Segment(path, size, 0, size, asked[path] if path in asked else self.splittable(File(path)), version=version)
+            for path, (size, version, *_) in listed
         ]
 
     async def splits(self, files: list[Segment], planning: Planning) -> AsyncIterator[list[list[Segment]]]:

@@ -30,7 +30,7 @@ class LimitedSource(Source):
     """The first `Planning.limit` records of another source, which tasks will read in the given `form`."""
 
     def __init__(self, source: Source, form: Form) -> None:
-        self._source, self._form = source, form
+        self._source, self._form, self.storage = source, form, source.storage
 
     def needs(self) -> Sequence[Any]:
         return self._source.needs()
@@ -96,6 +96,9 @@ class LimitedSource(Source):
     def _read_original(self, segment: Segment, like: Span) -> Generator[Chunk, None, None]:
         """Read the whole of one of the source's own segments, in the manner of the span `like`."""
         yield from self._source.read(replace(like, start=segment.start, end=segment.end, detail=segment.detail))
+
+    def first_read(self, size: int, start: int, end: int) -> range:
+        return range(0)  # these positions are not the file's
 
     def restore(self, segment: Segment) -> Iterator[bytes]:
         return self._source.restore(segment)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import replace
@@ -19,7 +20,9 @@ from aiomr.formats.text import text
 from aiomr.hadoop.fields import LONGEST_RECORD, RecordLines, Rows, as_text, lines_of, separator_bytes
 from aiomr.hadoop.paths import HadoopSearch
 from aiomr.hadoop.properties import Properties
+from aiomr.hadoop.s3a import storage_options
 from aiomr.job import Program
+from aiomr.storage.access import Storage
 from aiomr.storage.files import File
 
 _PREFIX = "mapreduce.input.fileinputformat."
@@ -53,7 +56,8 @@ class InputFormat(Source):
     ignores_key = False  # whether a Command gets only the values
 
     def __init__(self, patterns: list[str], properties: Properties) -> None:
-        self._patterns = patterns
+        self.storage = Storage(storage_options(properties))
+        self._patterns = list(map(self.storage.admit, patterns))
         self._recursive = properties.flag(_PREFIX + "input.dir.recursive")
         self._skip_folders = properties.flag(_PREFIX + "input.dir.nonrecursive.ignore.subdirs")
         self._least_split = max(properties.integer(_PREFIX + "split.minsize"), 1)
@@ -70,7 +74,8 @@ class InputFormat(Source):
         """Each `-input` is listed by itself, so a file that two of them reach is read twice, as in Hadoop."""
         options = {"recursive": self._recursive, "skip_folders": self._skip_folders}
         listing = self.format.reader()
-        listing.paths = [path for pattern in self._patterns for path, _ in HadoopSearch(pattern, **options).files()]
+        listing.storage = storage = copy.copy(self.storage)
+        listing.paths = [path for each in self._patterns for path, _ in HadoopSearch(each, storage, **options).files()]
         return listing.files() if listing.paths else []
 
     async def splits(self, files: list[Segment], planning: Planning) -> AsyncIterator[list[list[Segment]]]:

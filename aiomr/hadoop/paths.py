@@ -8,8 +8,9 @@ import re
 from collections.abc import Iterator
 
 from aiomr.errors import Error, InputNotFound, brief
+from aiomr.storage.access import Storage
 from aiomr.storage.listing import HIDDEN, Listed, Search
-from aiomr.storage.urls import is_url
+from aiomr.storage.urls import absolute, is_remote, is_url, scheme_of, shown
 
 _LOCAL = re.compile(r"file:(?://(?:localhost)?(?=/)|(?!//))")
 _INNERMOST_BRACES = re.compile(r"(?<!\\)\{([^{}]*)\}")
@@ -21,10 +22,17 @@ def local_path(given: str, error: type[Error]) -> str:
         return given[scheme.end() :]
     if is_url(given):
         raise error(
-            f"{given} is not on this machine, and aiomr uses only local files. "
+            f"{shown(given)} is not on this machine, as it must be. "
             "Give a local path; `hadoop fs -get` and `hadoop fs -put` copy from and to a cluster"
         )
     return given
+
+
+def path_or_url(given: str, error: type[Error]) -> str:
+    """Like `local_path`, but a URL is left for fsspec. Arrow can reach HDFS only where Hadoop is installed."""
+    has_hadoop = "HADOOP_HOME" in os.environ or "ARROW_LIBHDFS_DIR" in os.environ
+    is_reachable = is_remote(given) and not _LOCAL.match(given) and (has_hadoop or scheme_of(given) != "hdfs")
+    return given if is_reachable else local_path(given, error)
 
 
 def split_list(paths: str) -> list[str]:
@@ -46,29 +54,31 @@ class HadoopSearch(Search):
     through hidden folders. `**` means no more than `*`.
     """
 
-    def __init__(self, given: str, *, recursive: bool, skip_folders: bool) -> None:
-        super().__init__(local_path(given, InputNotFound))
+    def __init__(self, given: str, storage: Storage, *, recursive: bool, skip_folders: bool) -> None:
+        super().__init__(absolute(path_or_url(given, InputNotFound), None), storage)
         self._recursive, self._skip_folders = recursive, skip_folders
 
     def matches(self) -> list[str]:
-        folder, parts = os.sep if os.path.isabs(self.given) else "", self.given.lstrip(os.sep).split(os.sep)
+        folder, parts = self.tree.start_of(self.given)
+        is_local = not is_url(self.given)
+        exists = os.path.lexists if is_local else self.tree.exists
         # Take the leading folders that exist literally, so that a brace or * in their names is not read as a glob.
-        while parts and os.path.lexists(longer := os.path.join(folder, parts[0])):
+        while parts and exists(longer := os.path.join(folder, parts[0])):
             folder, parts = longer, parts[1:]
         globs = [each.split(os.sep) for each in _expand(os.sep.join(parts))] if parts else []
         found = {match for each in globs for match in self._matching_from(folder, each)} if parts else {folder}
-        if not found:
+        if not found or not (parts or exists(folder)):
             problem = "matches no file" if glob.has_magic(self.given) or "{" in self.given else "does not exist"
-            raise InputNotFound(f"the input {brief(self.given)} {problem} (from {os.getcwd()})")
-        paths = sorted(map(os.path.abspath, found))
-        if not (visible := [path for path in paths if not os.path.basename(path).startswith(HIDDEN)]):
-            raise InputNotFound(f"the input {brief(self.given)} is hidden. {self.how_to_read(paths[0])}")
+            raise InputNotFound(f"the input {brief(self.shown)} {problem}{self.tree.where(os.curdir)}")
+        paths = sorted(map(os.path.abspath, found) if is_local else found)
+        if not (visible := [path for path in paths if not os.path.basename(path.rstrip("/")).startswith(HIDDEN)]):
+            raise InputNotFound(f"the input {brief(self.shown)} is hidden. {self.how_to_read(paths[0])}")
         return visible
 
     def _matching_from(self, folder: str, parts: list[str]) -> Iterator[str]:
         if not folder and not parts[0] and parts[1:]:  # an absolute path within braces
             folder, parts = os.sep, parts[1:]
-        return self.matching(folder, parts) if os.path.isdir(folder or os.curdir) else iter(())
+        return self.matching(folder, parts) if self.tree.is_folder(folder) else iter(())
 
     def asks_for(self, part: str, name: str) -> bool:
         return part != "**"  # no glob has this part: it stands for the descent into an input folder

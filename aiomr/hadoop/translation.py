@@ -21,11 +21,14 @@ from aiomr.hadoop.command.repeats import CountingMapper, RepeatingReducer
 from aiomr.hadoop.hashing import HashPartitioner
 from aiomr.hadoop.keyfields import KeyFields
 from aiomr.hadoop.outputs import LazyOutputFormat, TextOutputFormat
-from aiomr.hadoop.paths import local_path, split_list
+from aiomr.hadoop.paths import local_path, path_or_url, split_list
 from aiomr.hadoop.properties import Properties
+from aiomr.hadoop.s3a import storage_options
 from aiomr.hadoop.sequences import SequenceFileInputFormat
 from aiomr.job import Job, KeyColumns, Reducer, identity
 from aiomr.settings import RunOptions
+from aiomr.storage.access import Storage
+from aiomr.storage.urls import shown
 
 _MAPRED, _LIB = "org.apache.hadoop.mapred.", "org.apache.hadoop.mapred.lib."
 _JAVA_CLASS = re.compile(r"(?:[a-z_][a-z0-9_]*\.){2,}[A-Z][\w$]*")
@@ -99,7 +102,7 @@ def _source(arguments: Arguments, patterns: list[str]) -> inputs.InputFormat:
 
 
 def _output(arguments: Arguments, has_offsets_as_keys: bool) -> Format:
-    properties, path = arguments.properties, local_path(arguments.options["output"][0], UsageError)
+    properties, path = arguments.properties, path_or_url(arguments.options["output"][0], UsageError)
     known = [_MAPRED + "TextOutputFormat", _MAPRED + "SequenceFileOutputFormat"]
     name = _known_class("-outputformat", arguments.first("outputformat") or "TextOutputFormat", known)
     codec = settings.codec_for(properties, _COMPRESS)
@@ -114,11 +117,14 @@ def _output(arguments: Arguments, has_offsets_as_keys: bool) -> Format:
             codec=codec and codec.removeprefix("hadoop-"),  # a SequenceFile's codecs always use Hadoop's framing
             compression=codec and properties[_COMPRESS + ".type"].strip(),
         )
-    return LazyOutputFormat(output) if arguments.options["lazyOutput"] else output
+    output = LazyOutputFormat(output) if arguments.options["lazyOutput"] else output
+    output.storage = Storage(storage_options(properties))
+    output.paths = [output.storage.admit(path)]
+    return output
 
 
 def _uri(path: str) -> str:
-    return path if ":/" in path else f"file:{os.path.abspath(path)}"
+    return shown(path) if ":/" in path else f"file:{os.path.abspath(path)}"
 
 
 # The job

@@ -7,10 +7,21 @@ from collections.abc import Mapping
 from typing import Any
 
 from aiomr.errors import UsageError
+from aiomr.storage.archives import Archive
 from aiomr.storage.files import File
 from aiomr.storage.remote import RemoteFile
 from aiomr.storage.stores import Entry, S3Store, Store
-from aiomr.storage.urls import Secrets, from_file_url, is_remote, scheme_of, without_secrets
+from aiomr.storage.urls import (
+    ARCHIVES,
+    WEB,
+    Secrets,
+    from_file_url,
+    is_remote,
+    scheme_of,
+    split_member,
+    without_secrets,
+)
+from aiomr.storage.web import WebStore
 
 StorageOptions = Mapping[str, Any]
 
@@ -48,9 +59,10 @@ class Storage:
             if "::" in url.partition("/")[0]:
                 raise UsageError(f"the URL {url} is a chain. Only zip:// and tar:// can stand before another URL")
             raise UsageError(f"the URL {url} has lost a slash, as it does in a pathlib.Path. Give it as a str")
-        if origin[0] not in self._stores:
-            self._stores.setdefault(origin[0], self._new_store(url))
-        return self._stores[origin[0]]
+        archive = split_member(url)[1]
+        if (key := scheme_of(url) + archive if archive else origin[0]) not in self._stores:
+            self._stores.setdefault(key, Archive(url, self.file(archive[2:])) if archive else self._new_store(url))
+        return self._stores[key]
 
     def _new_store(self, url: str) -> Store:
         scheme = scheme_of(url)
@@ -59,11 +71,14 @@ class Storage:
                 f"{url} is in one process's memory, which workers cannot see. "
                 "Pass aiomr.items(data) as a source, or leave out output= to get the result in memory"
             )
+        if scheme in ARCHIVES:
+            raise UsageError(f"the URL {url} names no archive. Put that after it, as in '{scheme}://*.csv::a.{scheme}'")
         is_s3 = scheme in ("s3", "s3a")
         # As in fsspec's chained URLs, the options may be given under the name of their scheme.
         named = (self._options.get(name) for name in (scheme, "s3" if is_s3 else scheme))
-        options = next((each for each in named if isinstance(each, dict)), self._options)
-        return (S3Store if is_s3 else Store)(url, options, self._secrets)
+        common = {name: value for name, value in self._options.items() if name != "s3"}
+        options = next((each for each in named if isinstance(each, dict)), common)
+        return (S3Store if is_s3 else WebStore if scheme in WEB else Store)(url, options, self._secrets)
 
     def __fingerprint__(self) -> object:
         """Return what decides which files the URLs name. Credentials do not, but a query may."""

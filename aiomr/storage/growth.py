@@ -68,10 +68,10 @@ def check_unchanged(path: str, size: int, version: int, log: LogMark | None) -> 
         with suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
             if _fingerprint(file.fileno(), size) == log.fingerprint:
                 return
-    raise _changed(path, "changed" if now else "was removed")
+    raise changed(path, "changed" if now else "was removed")
 
 
-def _changed(path: str, happened: str) -> InputError:
+def changed(path: str, happened: str) -> InputError:
     return InputError(f"the input {path} {happened} while the job ran. Run it again, on a copy if need be")
 
 
@@ -96,7 +96,7 @@ class Log:
         if not os.path.isdir(os.path.dirname(verdict)):
             # This is another machine than the host, so what an earlier attempt saw cannot be known.
             if not is_line and not self.is_first_attempt:
-                raise _changed(self.path, "grew in the middle of a line")
+                raise changed(self.path, "grew in the middle of a line")
             return is_line
         if self.is_binding:
             with suppress(FileExistsError):

@@ -9,16 +9,19 @@ from __future__ import annotations
 import fnmatch
 import os
 import re
-import stat
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from glob import has_magic
 
 from aiomr.errors import InputError, InputNotFound, brief
-from aiomr.storage.urls import from_file_url, is_url
+from aiomr.storage.access import Storage
+from aiomr.storage.remote import RemoteFile
+from aiomr.storage.stores import in_parallel
+from aiomr.storage.trees import Status, StoreTree, Tree
+from aiomr.storage.urls import WEB, absolute, from_file_url, is_remote, is_url, scheme_of, split_member
 
 HIDDEN = ("_", ".")
-Listed = tuple[str, os.stat_result]
+Listed = tuple[str, Status]
 
 _EXTENSION = re.compile(r".\.[^*?]")
 # What Hadoop, Spark, file managers and Jupyter leave in a folder that has no data.
@@ -32,66 +35,87 @@ _TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 
 
 def list_files(
-    paths: Iterable[str], folder: str | None = None, search: Callable[[str], Search] | None = None
+    paths: Iterable[str],
+    folder: str | None = None,
+    search: Callable[[str, Storage], Search] | None = None,
+    storage: Storage | None = None,
 ) -> Iterator[Listed]:
     """The files that the paths lead to, in the order named, and by name within a folder or a glob.
 
     A file that is reached in several ways comes once, under the first name that reaches it. Only a file or folder
     whose own path is given again is listed again. Relative paths start from `folder`, if that is given.
+    URLs are as `storage` shows them, and each file in a store comes as a `RemoteFile`.
     """
+    storage, paths = storage or Storage(), list(paths)
+
+    def files_of(path: str) -> list[Listed]:
+        if isinstance(path, RemoteFile) and path.known:  # an earlier search has found it
+            return [(path, Status(path.known.size, path.known.version, False, str(path)))]
+        return (search or Search)(absolute(path, folder) if is_url(path) else path, storage).files()
+
+    urls = list(dict.fromkeys(filter(is_remote, paths)))
+    in_stores = dict(zip(urls, in_parallel(files_of, urls)))
     times_given: Counter[str] = Counter()
     seen: set[tuple[int, Hashable]] = set()
     for given in paths:
-        path, repeat = os.path.expanduser(from_file_url(given)), 0
-        if folder and folder != os.getcwd() and not is_url(path):
-            path = os.path.join(folder, path)
-        if os.path.lexists(path):
-            repeat = times_given[absolute := os.path.abspath(path)]
-            times_given[absolute] += 1
-        files = [file for file in (search or Search)(path).files() if (repeat, _identity(*file)) not in seen]
-        seen.update((repeat, _identity(*file)) for file in files)
+        if given in in_stores:
+            found, own = in_stores[given], None if has_magic(given) and scheme_of(given) not in WEB else given
+        else:
+            path = os.path.expanduser(from_file_url(given))
+            if folder and folder != os.getcwd():
+                path = os.path.join(folder, path)
+            found, own = files_of(path), os.path.abspath(path) if os.path.lexists(path) else None
+        repeat = 0
+        if own:
+            repeat = times_given[own.rstrip("/")]
+            times_given[own.rstrip("/")] += 1
+        files = [file for file in found if (repeat, file[1].identity) not in seen]
+        seen.update((repeat, status.identity) for _, status in files)
         yield from files
 
 
 class Search:
     """The search for the files of one path, folder or glob. Hadoop Streaming's rules are in a subclass."""
 
-    def __init__(self, given: str) -> None:
-        self.given = given
+    def __init__(self, given: str, storage: Storage) -> None:
+        self.shown, self.given, self.tree = given, given, Tree()
+        if is_url(given):
+            self.given, self.tree = split_member(given)[0], StoreTree(storage.store(given), given)
         self.passed_over: list[str] = []
 
     def files(self) -> list[Listed]:
         """List each file once. Raises if nothing matches, or if all the data is passed over."""
-        if is_url(self.given):
-            raise InputNotFound(
-                f"the input {brief(self.given)} is a URL. Only local files can be read; copy it to this machine first"
-            )
         matches, found = self.matches(), dict[Hashable, Listed]()
+        self.tree.expect(filter(self.tree.is_folder, matches), "")
         for match in matches:
-            for file in self.inside(match) if stat.S_ISDIR((status := _status(match)).st_mode) else [(match, status)]:
+            for file in self.inside(match) if (status := self.tree.status(match)).is_folder else [(match, status)]:
                 found.setdefault(self.identity(file), file)
-        if not found and (data := next(filter(_may_hold_data, self.passed_over), None)):
+        if not found and (data := next(filter(self._may_hold_data, self.passed_over), None)):
             problem = "there is nothing to read in" if matches else "no file matches"
             raise InputNotFound(
-                f"{problem} {brief(self.given)}, because {data} is passed over. {self.how_to_read(data)}"
+                f"{problem} {brief(self.shown)}, because {self.tree.full(data)} is passed over. {self.how_to_read(data)}"
             )
         if not matches:
-            raise InputNotFound(f"no file matches {brief(self.given)}{_hint(self.given)}")
-        return list(found.values())
+            raise InputNotFound(f"no file matches {brief(self.shown)}{self.tree.hint(self.given)}")
+        return [(self.tree.listed(path), status) for path, status in found.values()]
+
+    def _may_hold_data(self, path: str) -> bool:
+        return not _MARKER.fullmatch(os.path.basename(path)) and (
+            self.tree.is_folder(path) or self.tree.has_bytes(path)
+        )
 
     def identity(self, file: Listed) -> Hashable:
         """What makes two of the files that were found count as one."""
-        return _identity(*file)
+        return file[1].identity
 
     def matches(self) -> list[str]:
         """The files and folders that the input names."""
-        if os.path.lexists(self.given) or not has_magic(self.given):
+        if self.tree.is_literal(self.given) or not has_magic(self.given):
             return [self.given]
-        root = os.sep if os.path.isabs(self.given) else ""
-        parts = self.given.removeprefix(root).split(os.sep)
+        root, parts = self.tree.start_of(self.given)
         matches = sorted(self.matching(root, [*parts, "*"] if parts[-1] == "**" else parts))
         # `**` has been through the folders already, and has taken the files that it wants from them.
-        return [match for match in matches if not os.path.isdir(match)] if "**" in parts else matches
+        return [match for match in matches if not self.tree.is_folder(match)] if "**" in parts else matches
 
     def matching(self, folder: str, parts: list[str]) -> Iterator[str]:
         """The paths below `folder` that match a glob, which is given as the parts between its slashes."""
@@ -99,33 +123,36 @@ class Search:
         literal = os.path.join(folder, part)
         if part == "**":
             paths = list(self.folders_from(folder, set()))
-        elif _exists(literal) and (not rest or os.path.isdir(literal)):
+        elif self.tree.exists(literal) and (not rest or self.tree.is_folder(literal)):
             paths = [literal]
         else:
             fits = re.compile(fnmatch.translate(part)).match
-            names = filter(fits, _names(folder)) if has_magic(part) else ()
+            names = filter(fits, self.tree.names(folder, part)) if has_magic(part) else ()
             paths = self.visible(folder, names, part)
+        if rest:
+            self.tree.expect(filter(self.tree.is_folder, paths), rest[0])
         for path in paths:
             if not rest:
                 yield path
-            elif os.path.isdir(path or os.curdir):
+            elif self.tree.is_folder(path):
                 yield from self.matching(path, rest)
 
     def folders_from(self, folder: str, visited: set[Hashable]) -> Iterator[str]:
         """The folder and all below it, each once. A link that leads back up is not followed."""
-        if (identity := _identity(folder, _status(folder or os.curdir))) in visited:
+        self.tree.expect([folder], "**")
+        if (identity := self.tree.status(folder or os.curdir).identity) in visited:
             return
         visited.add(identity)
         yield folder
-        for name in _names(folder):
+        for name in self.tree.names(folder):
             path = os.path.join(folder, name)
-            if not self.hides(name, "**") and os.path.isdir(path) and not _leads_up(path):
+            if not self.hides(name, "**") and self.tree.is_folder(path) and not self.tree.leads_up(path):
                 yield from self.folders_from(path, visited)
 
     def inside(self, folder: str) -> Iterator[Listed]:
         """The files of a folder that the input names."""
-        for path in self.visible(folder, _names(folder), None):
-            if stat.S_ISDIR((status := _status(path)).st_mode):
+        for path in self.visible(folder, self.tree.names(folder), None):
+            if (status := self.tree.status(path)).is_folder:
                 self.meet_subfolder(path)
             else:
                 yield path, status
@@ -149,11 +176,14 @@ class Search:
 
     def meet_subfolder(self, path: str) -> None:
         """Deal with a folder that lies in a folder that the input names."""
-        folder, name = os.path.split(path)
-        raise InputNotFound(f"the input folder {folder} holds a folder, {name}. {self.how_to_descend(folder)}")
+        name = os.path.basename(path)
+        folder = path.removesuffix(name) if path.endswith("://" + name) else os.path.dirname(path)
+        raise InputNotFound(
+            f"the input folder {self.tree.full(folder)} holds a folder, {name}. {self.how_to_descend(folder)}"
+        )
 
     def how_to_descend(self, folder: str) -> str:
-        return f"To read everything below it, use the glob {os.path.join(folder, '**')!r}"
+        return f"To read everything below it, use the glob {self.tree.full(os.path.join(folder, '**'))!r}"
 
     def how_to_read(self, passed_over: str) -> str:
         return "To read a name that starts with _ or a dot, give its path, or a glob such as '_*'"
@@ -165,13 +195,13 @@ class TableSearch(Search):
     For each file of such a table, `depths` gets the number of those folders above it.
     """
 
-    def __init__(self, given: str, depths: dict[str, int]) -> None:
-        super().__init__(given)
+    def __init__(self, given: str, storage: Storage, depths: dict[str, int]) -> None:
+        super().__init__(given, storage)
         self._depths = depths
 
     def identity(self, file: Listed) -> Hashable:
         # A file that is linked into two partitions stands for different rows in each.
-        return super().identity(file), file[0] in self._depths and os.path.dirname(file[0])
+        return super().identity(file), self.tree.full(file[0]) in self._depths and os.path.dirname(file[0])
 
     def inside(self, folder: str) -> Iterator[Listed]:
         if folder != self.given:
@@ -186,20 +216,22 @@ class TableSearch(Search):
                     f"folders of the same names. Move one of them. {self.how_to_descend(folder)}, which adds no columns"
                 )
             if columns:
-                self._depths.setdefault(file[0], len(columns))
+                self._depths.setdefault(self.tree.full(file[0]), len(columns))
             yield file
 
     def _below(self, folder: str, columns: tuple[str, ...]) -> Iterator[tuple[Listed, tuple[str, ...]]]:
         """Yield each file below a folder, with the names of the columns that its folders stand for."""
-        names = _names(folder)
+        names = self.tree.names(folder)
+        if any("=" in name for name in names):
+            self.tree.expect([folder], "**")
         log = next((name for name in _TABLE_LOGS if name in names), None)
         for name in names:
             path = os.path.join(folder, name)
-            column = name.partition("=")[0] if "=" in name and os.path.isdir(path) else ""
+            column = name.partition("=")[0] if "=" in name and self.tree.is_folder(path) else ""
             # As in Spark, a column's name may start with an underscore.
             if self.hides(name, None) and not column.startswith("_"):
                 self.passed_over.append(path)
-            elif not stat.S_ISDIR((status := _status(path)).st_mode):
+            elif not (status := self.tree.status(path)).is_folder:
                 yield (path, status), columns
             elif not column:
                 self.meet_subfolder(path)
@@ -212,56 +244,3 @@ class TableSearch(Search):
                 )
             else:
                 yield from self._below(path, (*columns, column))
-
-
-def _identity(path: str, status: os.stat_result) -> Hashable:
-    """What all the names of one file have in common. Some network file systems give every file the number 0."""
-    return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)
-
-
-def _leads_up(path: str) -> bool:
-    if not os.path.islink(path):
-        return False
-    target = os.path.realpath(path)
-    return os.path.commonpath([target, os.path.realpath(os.path.dirname(path))]) == target
-
-
-def _may_hold_data(path: str) -> bool:
-    is_marker = _MARKER.fullmatch(os.path.basename(path))
-    return not is_marker and (os.path.isdir(path) or (os.path.isfile(path) and os.path.getsize(path) > 0))
-
-
-def _exists(path: str) -> bool:
-    """Like `os.path.lexists`, but a folder that may not be searched is an error, since it may hold input."""
-    try:
-        os.lstat(path)
-    except PermissionError:
-        raise InputError(f"the input folder {os.path.dirname(path)} cannot be read: permission denied") from None
-    except (OSError, ValueError):
-        return False
-    return True
-
-
-def _names(folder: str) -> list[str]:
-    try:
-        return sorted(os.listdir(folder or os.curdir))
-    except OSError as error:
-        raise InputError(f"the input folder {folder or os.curdir} cannot be read: {error.strerror}") from None
-
-
-def _status(path: str) -> os.stat_result:
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError) as error:
-        problem = "does not exist" if isinstance(error, FileNotFoundError) else f"cannot be read ({error})"
-        raise InputNotFound(f"the input {brief(path)} {problem}{_hint(path)}") from None
-    if not stat.S_ISREG(status.st_mode) and not stat.S_ISDIR(status.st_mode):
-        raise InputError(f"the input {path} is a pipe or a device. Save it to a file, or pass aiomr.items(lines)")
-    if not os.access(path, os.R_OK):
-        raise InputError(f"the input {path} cannot be read: permission denied")
-    return status
-
-
-def _hint(path: str) -> str:
-    where = "" if os.path.isabs(path) else f" (from {os.getcwd()})"
-    return f"{where}. If it is a record and not a path, pass aiomr.items([...])"

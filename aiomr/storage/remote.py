@@ -8,16 +8,19 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from concurrent.futures import Executor
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import IO, Any, BinaryIO, Self, cast
 
 import pyarrow as pa
 
+from aiomr.storage.fetching import BLOCK, Blocks, Download
 from aiomr.storage.files import File
 from aiomr.storage.stores import Entry, Store, StoreError
 from aiomr.storage.urls import split_member
 
-_BLOCK = 4 << 20
+_BUFFER = 1 << 14
 
 
 class RemoteFile(File):
@@ -28,6 +31,7 @@ class RemoteFile(File):
 
     store: Store
     known: Entry | None
+    blocks: Blocks | None = None  # set in a map task, whose streams of the file share them
 
     def __new__(cls, url: str, store: Store, known: Entry | None = None) -> Self:
         file = str.__new__(cls, url)
@@ -37,15 +41,21 @@ class RemoteFile(File):
     def __reduce__(self) -> tuple[Any, ...]:
         return str, (str(self),)
 
+    def new_blocks(self, threads: Executor | None = None) -> Blocks:
+        return Blocks(partial(self.store.read, str(self)), self.size(), threads if self.store.has_latency else None)
+
+    def _download(self, *, is_exact: bool) -> Download:
+        return Download(str(self), self.blocks or self.new_blocks(), is_exact=is_exact)
+
     def open(self) -> BinaryIO:
-        return io.BufferedReader(_Download(self, self.size()), _BLOCK)
+        return io.BufferedReader(self._download(is_exact=False), _BUFFER)
 
     def create(self) -> BinaryIO:
         """Open the file for writing. It is uploaded when it is closed, unless an exception ends its `with` block."""
         return _Upload(self)
 
     def open_for_arrow(self) -> pa.NativeFile:
-        return pa.PythonFile(_Download(self, self.size()), "r")
+        return pa.PythonFile(self._download(is_exact=True), "r")
 
     def create_for_arrow(self) -> pa.NativeFile:
         return _ArrowUpload(_Upload(self), "w")
@@ -63,7 +73,7 @@ class RemoteFile(File):
         return None if entry is None or entry.is_folder else (entry.size, entry.version)
 
     def change_mark(self) -> int:
-        return self._entry().version
+        return self.store.change_mark(self._entry())
 
     def copy_to(self, new: File) -> None:
         if isinstance(new, RemoteFile) and new.store is self.store:
@@ -71,7 +81,7 @@ class RemoteFile(File):
             new.known = None
             return
         with self.open() as source, new.create() as target:
-            shutil.copyfileobj(source, target, _BLOCK)
+            shutil.copyfileobj(source, target, BLOCK)
 
     def copy_from(self, local: str) -> None:
         self.known = None
@@ -102,29 +112,6 @@ class RemoteFile(File):
             self.copy_from(new)
 
 
-class _Download(io.RawIOBase):
-    """Fetches exactly the bytes that are asked for."""
-
-    def __init__(self, file: RemoteFile, size: int) -> None:
-        self._file, self._size, self._position = file, size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._file.store.read(self._file, self._position, min(self._position + len(buffer), self._size))
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)
-
-
 class _Upload(io.BufferedWriter):
     """Gathers a file on the local disk, so that a failed upload can be made again and half of one is never seen."""
 
@@ -138,7 +125,9 @@ class _Upload(io.BufferedWriter):
 
     def close(self) -> None:
         target, self._target = self._target, None
-        with closing(self._spool), closing(super()):
+        with ExitStack() as stack:
+            stack.callback(self._spool.close)
+            stack.callback(super().close)
             if target is not None:
                 self.flush()
                 target.copy_from(self._spool.name)

@@ -7,11 +7,14 @@ from __future__ import annotations
 
 import errno
 import hashlib
+import logging
 import os
 import random
+import re
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
@@ -20,12 +23,14 @@ from aiomr.storage.urls import Secrets, scheme_of
 
 P = ParamSpec("P")
 T = TypeVar("T")
+R = TypeVar("R")
 
 PAUSES = (0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 4.0)  # the seconds between tries
 REQUESTS = 16  # how many one task makes at once
 
 _PART_BYTES = 8 << 20
 _KEPT_CONNECTIONS = 8
+_FEW = 4  # objects, which are quicker to ask about one by one
 _ENVIRONMENT = ("AWS_", "FSSPEC_", "GOOGLE_", "GCSFS_", "AZURE_", "BOTO_")
 # The names under which file systems give something that changes with a file, the most telling first.
 _VERSION_FIELDS = ("ETag", "etag", "generation", "Content-MD5", "Digest", "sha", "mtime", "Last-Modified")
@@ -38,6 +43,8 @@ _PASSING_TYPES = {
 _LASTING_TYPES = {"SSLError", "ClientSSLError", "NoCredentialsError"}
 _PASSING_CODES = {"RequestTimeout", "SlowDown", "InternalError", "XAmzContentSHA256Mismatch", "BadDigest"}
 _DENIED_TYPES = {"PermissionError", "NoCredentialsError", "PartialCredentialsError", "ProfileNotFound"}
+_SIGNING_LOGGERS = ("botocore.auth", "botocore.endpoint", "aiobotocore.endpoint", "s3fs")
+_CREDENTIALS = re.compile(r"Credential=|security-token|customer-?key", re.IGNORECASE)
 
 _connections: dict[tuple[object, ...], Any] = {}
 _connecting = threading.Lock()
@@ -56,7 +63,7 @@ class Entry(NamedTuple):
     """What a store says of a file or a folder."""
 
     size: int
-    version: int  # changes whenever the file is written
+    version: int  # changes whenever the file is written, or is 0 if the store cannot tell
     is_folder: bool = False
     has_ranges: bool = True  # a part of it can be read without all that comes before
 
@@ -73,7 +80,15 @@ def entry_from(info: Mapping[str, Any]) -> Entry:
     if info.get("type") == "directory":
         return FOLDER
     mark = next(filter(None, map(info.get, (*_VERSION_FIELDS, *_TIME_FIELDS))), "")
-    return Entry(int(info["size"]), version_from(str(mark).strip('"')))
+    return Entry(int(info["size"]), version_from(str(mark).strip('"')) if mark else 0)
+
+
+def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Call a function that waits on a store for each item, several at a time."""
+    if len(items) < 2:
+        return list(map(function, items))
+    with ThreadPoolExecutor(REQUESTS, "aiomr-store") as threads:
+        return list(threads.map(function, items))
 
 
 class Store:
@@ -83,9 +98,14 @@ class Store:
     exceptions hold whole URLs and headers.
     """
 
+    has_folders = True
+    has_prefixes = False  # it can list just the names that start in a certain way
+    has_latency = True  # it is worth asking for several things at once
+
     def __init__(self, url: str, options: Mapping[str, Any], secrets: Secrets) -> None:
         self._url, self._options, self._secrets = url, options, secrets
         self._fs: Any = None
+        self._key: tuple[object, ...] = ()
 
     # Connecting
 
@@ -98,6 +118,8 @@ class Store:
 
     def _connected(self) -> Any:
         kind = file_system_class(self._url)
+        for name in _SIGNING_LOGGERS:
+            logging.getLogger(name).addFilter(_has_no_credentials)
         options = {**kind._get_kwargs_from_urls(self._secrets.reveal(self._url)), **self._options}
         # fsspec's own cache would give a warm worker the credentials from an earlier job's environment.
         environment = sorted(item for item in os.environ.items() if item[0].startswith(_ENVIRONMENT))
@@ -154,6 +176,8 @@ class Store:
             )
         if isinstance(error, FileNotFoundError) and set(statuses) <= {None, 404, 410}:
             return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(url))
+        if isinstance(error, NotADirectoryError):
+            return NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), str(url))
         if isinstance(error, FileExistsError):
             return FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(url))
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EMFILE):
@@ -168,6 +192,32 @@ class Store:
             return self.call(url, lambda: entry_from(self.fs.info(self.path(url))))
         except FileNotFoundError:
             return None
+
+    def listing(self, folder: str, prefix: str = "", *, is_deep: bool = False) -> Iterator[tuple[str, Entry]]:
+        """Yield what is in a folder, or all below it, by its path from there. A missing folder is empty."""
+        path = self.path(folder).rstrip("/")
+
+        def infos() -> Any:
+            return self.fs.find(path, detail=True).values() if is_deep else self.fs.ls(path or "/", detail=True)
+
+        with suppress(FileNotFoundError, NotADirectoryError):
+            for info in self.call(folder, infos):
+                if (name := f"/{info['name'].lstrip('/')}").startswith(start := f"/{path}/".replace("//", "/")):
+                    yield name.removeprefix(start), entry_from(info)
+
+    def changed_among(self, files: Sequence[tuple[str, Entry]]) -> tuple[str, bool] | None:
+        """Return the first of these files that is no longer as it was, and whether it is gone."""
+        for (url, was), now in zip(files, self._entries([url for url, _ in files])):
+            if now is None or (now.size, now.version) != (was.size, was.version):
+                return url, now is None
+        return None
+
+    def _entries(self, urls: list[str]) -> list[Entry | None]:
+        return in_parallel(self.entry, urls)
+
+    def change_mark(self, entry: Entry) -> int:
+        """Return a number that is the same in a later job only if the file is."""
+        return entry.version or _jitter.getrandbits(63)
 
     def read(self, url: str, start: int, end: int) -> bytes:
         """Return exactly these bytes of a file."""
@@ -202,8 +252,21 @@ class Store:
         self.call(url, lambda: self.fs.rm_file(self.path(url)))
 
 
+class ReadOnlyStore(Store):
+    def upload(self, local: str, url: str) -> None:
+        raise UsageError(f"{url} can only be read. Write to a folder, or to an object store")
+
+    def copy(self, url: str, new: str) -> None:
+        self.upload(url, new)
+
+    def remove(self, url: str) -> None:
+        self.upload(url, url)
+
+
 class S3Store(Store):
     """S3, or a store that speaks its protocol."""
+
+    has_prefixes = True
 
     def _connect(self, kind: Any, options: dict[str, Any]) -> Any:
         from fsspec.config import apply_config
@@ -215,6 +278,39 @@ class S3Store(Store):
         fs.retries = 1
         return fs
 
+    def listing(self, folder: str, prefix: str = "", *, is_deep: bool = False) -> Iterator[tuple[str, Entry]]:
+        start = os.path.join(self.path(folder).partition("/")[2], "")
+        for page in self._pages(folder, Prefix=start + prefix, **{} if is_deep else {"Delimiter": "/"}):
+            yield from ((each["Prefix"].removeprefix(start), FOLDER) for each in page.get("CommonPrefixes", ()))
+            for key, entry in _objects_in(page):
+                if not key.endswith("_$folder$"):  # how Amazon's Hadoop marks a folder
+                    yield key.removeprefix(start), entry
+
+    def _pages(self, url: str, **asked: Any) -> Iterator[dict[str, Any]]:
+        """List objects a page at a time, so that a fault costs only that page."""
+        asked |= {"Bucket": self.path(url).partition("/")[0], **self.fs.req_kw}
+        while True:
+            yield (page := self.call(url, self.fs.call_s3, "list_objects_v2", **asked))
+            if not page.get("IsTruncated"):
+                return
+            asked["ContinuationToken"] = page["NextContinuationToken"]
+
+    def _entries(self, urls: list[str]) -> list[Entry | None]:
+        # A task's objects are mostly neighbours, so one page of a listing does the work of up to a thousand requests.
+        keys = {self.path(url).partition("/")[2]: url for url in urls}
+        found: dict[str, Entry | None] = {}
+        if len(keys) > _FEW:
+            first, prefix = min(keys), os.path.commonprefix(list(keys))
+            with suppress(StoreError):  # the user may have no right to list
+                for page in self._pages(urls[0], Prefix=prefix, StartAfter=first, MaxKeys=min(len(keys), 1000)):
+                    wanted = {keys[key]: entry for key, entry in _objects_in(page) if key in keys}
+                    found |= wanted
+                    if len(wanted) <= _FEW or len(keys) - len(found) <= _FEW:
+                        break
+        rest = [url for url in urls if url not in found]
+        found |= zip(rest, super()._entries(rest))
+        return [found[url] for url in urls]
+
     def upload(self, local: str, url: str) -> None:
         # An object appears whole or not at all. S3 takes 10,000 parts at most, and s3fs would hold ten of 50 MiB.
         part = max(_PART_BYTES, os.path.getsize(local) // 9000)
@@ -222,6 +318,10 @@ class S3Store(Store):
 
     def copy(self, url: str, new: str) -> None:
         self.call(url, lambda: self.fs.cp_file(self.path(url), self.path(new)))
+
+
+def _objects_in(page: Mapping[str, Any]) -> Iterator[tuple[str, Entry]]:
+    return ((each["Key"], entry_from(each | {"size": each["Size"]})) for each in page.get("Contents", ()))
 
 
 def file_system_class(url: str) -> Any:
@@ -238,6 +338,11 @@ def file_system_class(url: str) -> Any:
         raise UsageError(f"the URL {url} needs the package {missing}, which is not installed. {remedy}") from None
     except ValueError:
         raise UsageError(f"the URL {url} has a scheme that fsspec does not know. Install its package") from None
+
+
+def _has_no_credentials(record: logging.LogRecord) -> bool:
+    """At the level DEBUG, botocore logs the headers of each request that fsspec's thread makes."""
+    return record.threadName != "fsspecIO" or not _CREDENTIALS.search(record.getMessage())
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -108,19 +108,23 @@ def shown(url: str) -> str:
     return Secrets().hide(url)
 
 
+def is_secret_option(name: str) -> bool:
+    return bool(_SECRET_OPTION.search(name))
+
+
 def without_secrets(options: Mapping[str, Any]) -> dict[str, Any]:
     """Return the storage options that say where a store is, and none of those that let one in."""
     return {
         name: without_secrets(value) if isinstance(value, Mapping) else shown(value) if type(value) is str else value
         for name, value in sorted(options.items())
-        if not _SECRET_OPTION.search(name)
+        if not is_secret_option(name)
     }
 
 
 def _secrets_in(value: object, *, is_secret: bool = False) -> Iterator[str]:
     if isinstance(value, Mapping):
         for name, each in value.items():
-            yield from _secrets_in(each, is_secret=is_secret or bool(_SECRET_OPTION.search(str(name))))
+            yield from _secrets_in(each, is_secret=is_secret or is_secret_option(str(name)))
     elif isinstance(value, list | tuple):
         for each in value:
             yield from _secrets_in(each, is_secret=is_secret)

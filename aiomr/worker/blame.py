@@ -14,6 +14,7 @@ from typing import Any
 from aiomr.errors import PACKAGE, CorruptRun, InputError, OutputError, UsageError, brief
 from aiomr.scheduler.events import Failed
 from aiomr.shipping import ValuePickler
+from aiomr.storage.stores import StoreUnavailable
 from aiomr.worker.protocol import Assignment, Failure
 
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -125,7 +126,7 @@ def describe(raised: BaseException, assignment: Assignment, cpu_seconds: float) 
         for source in assignment.inputs:
             if error.path in source.paths:
                 return Failed(assignment.attempt, summary, lost_input=source.attempt, cpu_seconds=cpu_seconds)
-    fatal = isinstance(error, UsageError | InputError | OutputError)
+    fatal = isinstance(error, UsageError | InputError | OutputError) and not isinstance(error, StoreUnavailable)
     if isinstance(error, RuntimeError) and isinstance(error.__cause__, StopIteration | StopAsyncIteration):
         error = error.__cause__
     frames = [

@@ -8,16 +8,20 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, takewhile
 
 from aiomr.formats.base import BadRecord, Chunk, Extract, Form, Segment, Span
 from aiomr.history import Skipped
 from aiomr.scheduler.events import SplitAnswered
+from aiomr.storage.fetching import Blocks
 from aiomr.storage.files import File
 from aiomr.storage.growth import Log, check_unchanged
+from aiomr.storage.remote import RemoteFile
+from aiomr.storage.stores import StoreError, StoreUnavailable
 from aiomr.worker.attempt import WorkerAttempt
 from aiomr.worker.blame import OWN_WORK, Blamed
 from aiomr.worker.cursor import Cursor
+from aiomr.worker.remote_inputs import Part, RemoteInputs
 
 
 class RangeReader:
@@ -31,6 +35,7 @@ class RangeReader:
         self._form = form
         assigned = attempt.assignment.split_range
         self._source = attempt.plan.readers[assigned.source]
+        self._remote = RemoteInputs(self._source)
         self._segments = assigned.segments
         self._bases = [0, *accumulate(segment.width for segment in assigned.segments)]
         self._end = assigned.end
@@ -40,25 +45,38 @@ class RangeReader:
         self.low = self.high = 0  # the progress before and after the current chunk
 
     def chunks(self) -> Iterator[Chunk]:
-        attempt, start = self._attempt, self._attempt.start
-        for segment, base in zip(self._segments, self._bases):
-            if base + segment.width <= start or base >= self._end:
-                continue
-            self._shift = base - segment.start
-            first, last = max(start - self._shift, segment.start), min(self._end - self._shift, segment.end)
+        with closing(self._remote):
+            yield from self._chunks()
+
+    def _part(self, at: int) -> Part:
+        segment, shift = self._segments[at], self._bases[at] - self._segments[at].start
+        return segment, max(self._attempt.start - shift, segment.start), min(self._end - shift, segment.end)
+
+    def _chunks(self) -> Iterator[Chunk]:
+        attempt = self._attempt
+        numbers = range(bisect_right(self._bases, attempt.start) - 1, len(self._segments))
+        parts = map(self._part, takewhile(lambda at: self._bases[at] < self._end, numbers))
+        for at, segment in zip(numbers, self._remote.opened(parts)):
+            if self._bases[at] >= self._end:  # the task has been split since this was fetched
+                break
+            self._shift = self._bases[at] - segment.start
+            _, first, last = self._part(at)
             size = segment.extract.size if segment.extract else segment.size
             self._span = Span(segment.path, size, first, last, self._form, self._reject, segment.detail)
             if segment.log:
                 self._span.log = Log(segment.path, segment.size, segment.log, attempt.assignment.number == 0)
-            attempt.context.path = None if segment.is_scratch else segment.path
+            attempt.context.path = None if segment.is_scratch else str(segment.path)
             attempt.context.span = None if segment.is_scratch else (first, last)
             yield from self._read(segment)
             if not segment.is_scratch:
                 attempt.metrics.count("map.in", 0, _stored(segment, self._span.end) - _stored(segment, first))
+        self._remote.check_unchanged()
         attempt.reach(attempt.size)
 
     def _read(self, segment: Segment) -> Iterator[Chunk]:
         attempt = self._attempt
+        if isinstance(segment.path, RemoteFile):
+            self._remote.note_begun(segment.path)
         _check_unchanged(segment)
         if extract := segment.extract:
             self._span.extract = extract if extract.path else self._restored(segment, extract)
@@ -69,13 +87,17 @@ class RangeReader:
                     chunk = next(timed, None)
                 except Exception as error:
                     _check_unchanged(segment)  # the likelier cause
-                    raise Blamed(error, path=attempt.context.path) from None
+                    if not isinstance(cause := self._store_failure or error, StoreUnavailable):
+                        self._remote.check_unchanged()
+                    raise Blamed(cause, path=attempt.context.path) from None
                 if chunk is None:
                     break
                 self.low = self.high
                 self.high = max(self.low, min(chunk.end + self._shift, self._end) - attempt.start)
                 yield chunk
                 self.answer(chunk, None)
+        if failure := self._store_failure:
+            raise Blamed(failure, path=attempt.context.path)
         _check_unchanged(segment)
 
     def _restored(self, segment: Segment, extract: Extract) -> Extract:
@@ -91,7 +113,18 @@ class RangeReader:
         weakref.finalize(restored := replace(extract, path=str(path)), path.discard)
         return restored
 
+    @property
+    def _blocks(self) -> Blocks | None:
+        return file.blocks if isinstance(file := self._span.path, RemoteFile) else None
+
+    @property
+    def _store_failure(self) -> StoreError | None:
+        """Why the current file could not be fetched. A format may have taken that for damage, or for the file's end."""
+        return blocks.failure if (blocks := self._blocks) else None
+
     def _reject(self, bad: BadRecord) -> None:
+        if failure := self._store_failure:
+            raise failure
         self._attempt.skip(Skipped(self._attempt.context.path, bad.place, bad.record, str(bad)), bad)
 
     def answer(self, chunk: Chunk, cursor: Cursor | None) -> int | None:
@@ -122,6 +155,8 @@ class RangeReader:
         # The range shrinks before the answer leaves, so no record can belong to both tasks.
         self._end, attempt.size = end, end - attempt.start
         self._span.end = min(self._span.end, end - self._shift)
+        if blocks := self._blocks:
+            blocks.window = range(blocks.window.start, min(blocks.window.stop, self._span.end))
         self._is_cut |= stop is not None
         attempt.send(SplitAnswered(attempt.assignment.attempt, end))
         return stop
@@ -136,5 +171,5 @@ def _stored(segment: Segment, position: int) -> int:
 
 
 def _check_unchanged(segment: Segment) -> None:
-    if not segment.is_scratch:
+    if not segment.is_scratch and not isinstance(segment.path, RemoteFile):
         check_unchanged(segment.path, segment.size, segment.version, segment.log)

@@ -120,13 +120,12 @@ def test_an_earlier_jobs_empty_output_is_an_empty_input():
     assert listed("in") == streamed("-input in") == []
 
 
-@pytest.mark.parametrize("url", ["s3://bucket/a.txt", "s3://bucket/*", Path("s3://bucket/a.txt")])
-def test_a_url_is_never_a_local_path(url):
+def test_a_url_that_has_lost_a_slash_is_never_a_local_path():
     put("s3:/bucket/a.txt")
-    with pytest.raises(aiomr.InputNotFound, match="is a URL"):
-        listed(url)
-    with pytest.raises(aiomr.InputNotFound, match="not on this machine"):
-        streamed(f"-input {url}")
+    with pytest.raises(aiomr.UsageError, match="lost a slash"):
+        listed(Path("s3://bucket/a.txt"))
+    with pytest.raises(aiomr.UsageError, match="lost a slash"):
+        streamed("-input s3:/bucket/a.txt")
     assert listed("./s3:/bucket") == ["./s3:/bucket/a.txt"]
 
 

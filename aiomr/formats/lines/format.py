@@ -20,8 +20,10 @@ from aiomr.sizes import parse_size
 from aiomr.storage import growth
 from aiomr.storage.access import StorageOptions
 from aiomr.storage.files import File
+from aiomr.storage.remote import RemoteFile
+from aiomr.storage.urls import split_member
 
-_NOT_TEXT = re.compile(r"\.(?:(parquet|avro)|zip|xlsx|tgz|tar(?:\.\w+)?)$", re.IGNORECASE)
+_NOT_TEXT = re.compile(r"\.(?:(parquet|avro)|xlsx|(zip|tgz|tar(?:\.\w+)?))$", re.IGNORECASE)
 _STATEFUL = ("iso2022", "hz", "utf-7")  # in these encodings, what a line means depends on the lines before it
 
 
@@ -76,12 +78,15 @@ class StreamFormat(Format):
 
     def files(self) -> list[Segment]:
         listed = super().files()
-        files = [file for file in listed if not file.path.lower().endswith(".lzo" + INDEX_SUFFIX)]
+        files = [file for file in listed if not split_member(file.path)[0].lower().endswith(".lzo" + INDEX_SUFFIX)]
         if listed and not files:
             raise InputNotFound(f"there is nothing to read: {listed[0].path} is only an index. Name its .lzo file")
         for file in files if self.detects_codec else ():
-            if match := _NOT_TEXT.search(file.path):
+            if match := _NOT_TEXT.search(split_member(file.path)[0]):
                 advice = f"Read it with aiomr.{match[1].lower()}(...)" if match[1] else "Unpack it, or save it as text"
+                if match[2]:
+                    inside = f"{'zip' if match[2].lower() == 'zip' else 'tar'}://**/*{self.extension}::{file.path}"
+                    advice = f"Unpack it, or read the files in it as {inside!r}"
                 raise InputError(
                     f"{file.path} is not a text file, by its name. {advice}; or, if it is one, pass codec='none'"
                 )
@@ -89,7 +94,7 @@ class StreamFormat(Format):
 
     async def splits(self, files: list[Segment], planning: Planning) -> AsyncIterator[list[list[Segment]]]:
         def marked(file: Segment) -> Segment:
-            if not self.may_grow(File(file.path)):
+            if isinstance(file.path, RemoteFile) or not self.may_grow(File(file.path)):
                 return file
             return replace(file, log=growth.mark(file.path, file.size, self.max_record_size, planning.folder))
 

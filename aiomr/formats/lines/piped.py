@@ -54,7 +54,7 @@ class Piped(Format):
     ) -> None:
         super().__init__(source.paths)
         self._source, self._form, self._is_live = source.snapshot(), form, is_live
-        self._has_reducer = has_reducer
+        self._has_reducer, self.storage = has_reducer, self._source.storage
         self.heads = {at: stand_in(folder, at, path) for at, path in enumerate(self.paths) if is_pipe(path)}
         self._listed: dict[int, list[Segment]] = {}  # each run of paths between pipes, by the number of its first
 

@@ -40,7 +40,11 @@ _KINDS = [
     _compressed("hadoop-snappy", ".snappy", _HADOOP_FRAMING, needs_trial=True),
     _compressed("hadoop-lz4", ".lz4", _HADOOP_FRAMING, needs_trial=True),
     _compressed("hadoop-lzo", ".lzo_deflate", _HADOOP_FRAMING, needs_trial=True),
-    Kind("a compressed zip archive or spreadsheet", "Unpack it, or save it as text", rb"PK\x03\x04.\0"),
+    Kind(
+        "a compressed zip archive or spreadsheet",
+        "Unpack it, or save it as text. The files in a zip are read as 'zip://*.csv::export.zip'",
+        rb"PK\x03\x04.\0",
+    ),
     Kind("a compressed 7z archive", "Unpack it first", rb"7z\xbc\xaf\x27\x1c"),
     Kind("compressed with the Unix compress tool", "Unpack it first", rb"\x1f\x9d[\x89-\x90]"),
     Kind("a Parquet file", "Read it with aiomr.parquet(...)", rb"PAR1\x15[\0-\x06]"),

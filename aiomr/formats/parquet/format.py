@@ -29,9 +29,13 @@ from aiomr.formats.tables.partitioning import TableFormat, partition_columns
 from aiomr.halving import in_halves
 from aiomr.sizes import parse_size
 from aiomr.storage.access import StorageOptions
+from aiomr.storage.fetching import SMALL
 from aiomr.storage.files import File
+from aiomr.storage.remote import RemoteFile
+from aiomr.storage.stores import in_parallel
 
 _CODECS = ("none", "snappy", "gzip", "zstd", "lz4", "brotli")
+_FOOTER_BYTES = 1 << 16  # what Arrow reads first
 _CHUNK_ROWS = {"records": 4096, "lines": 4096, "batch": 65536}
 _READING = {
     "buffer_size": 1 << 20,
@@ -96,6 +100,10 @@ class parquet(TableFormat):
 
     def splittable(self, path: File) -> bool:
         return True
+
+    def first_read(self, size: int, start: int, end: int) -> range:
+        is_all_wanted = self.columns is None and size <= SMALL and end - start == size
+        return range(0 if is_all_wanted else max(size - _FOOTER_BYTES, 0), size)
 
     async def splits(self, files: list[Segment], planning: Planning) -> AsyncIterator[list[list[Segment]]]:
         async for splits in super().splits(files, planning):
@@ -286,6 +294,9 @@ def _cut_at_row_groups(splits: list[list[Segment]], workers: int) -> list[list[S
         with _opened(File(path)) as file:
             bounds = _row_bounds(file)
         return [*map(_RowPositions(bounds[-1], size).position, bounds[:-1]), size]
+
+    cut_files = {each.path: each.size for split in splits for each in split if each.start}
+    in_parallel(lambda path: edges(path, cut_files[path]), [path for path in cut_files if isinstance(path, RemoteFile)])
 
     def moved(segment: Segment, cut: int) -> int:
         if cut in (0, segment.size):

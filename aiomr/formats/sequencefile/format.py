@@ -107,7 +107,7 @@ class sequencefile(Format):
         Example:
             assert aiomr.sequencefile().header("totals/part-00000").key_class == "Text"
         """
-        return self._header(File(os.fspath(path)))
+        return self._header(self.storage.file(self.storage.admit(os.fspath(path))))
 
     def _header(self, path: File) -> Header:
         with path.open() as file:

@@ -27,6 +27,7 @@ from aiomr.errors import InputError, UsageError, brief
 from aiomr.formats.base import Chunk, Format, Segment, Span
 from aiomr.formats.tables import hive, rows
 from aiomr.storage.listing import TableSearch
+from aiomr.storage.urls import split_member
 
 _PLAIN_INT = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
@@ -46,20 +47,21 @@ class PartitionedSource(Format):
     def files(self) -> list[Segment]:
         depths: dict[str, int] = {}
         files = self._list(partial(TableSearch, depths=depths))
-        levels = {(os.path.dirname(path), depth): self._levels(path, depth) for path, depth in depths.items()}
+        levels = {(_folder_of(path), depth): self._levels(path, depth) for path, depth in depths.items()}
         found = dict.fromkeys(level for each in levels.values() for level in each)
         self._check_types(found, is_empty=not files)
         textual = {name for name, text in found if text is not None and not _is_plain_int(text)}
         ints = {name for name, text in found if text is not None and self._infers_ints} - textual
         flags = {key: tuple(name in ints for name, _ in each) for key, each in levels.items()}
         return [
-            replace(file, detail=flags[os.path.dirname(file.path), depth]) if (depth := depths.get(file.path)) else file
+            replace(file, detail=flags[_folder_of(file.path), depth]) if (depth := depths.get(file.path)) else file
             for file in files
         ]
 
     def _levels(self, path: str, depth: int) -> list[tuple[str, str | None]]:
         """Return the name and value of each of the last `depth` folders above a file, from the outermost."""
-        found = (map(hive.unescape, folder.split("=", 1)) for folder in path.split(os.sep)[-depth - 1 : -1])
+        folders = split_member(path)[0].split(os.sep)[-depth - 1 : -1]
+        found = (map(hive.unescape, folder.split("=", 1)) for folder in folders)
         return [(name, None if text in (hive.NULL_NAME, *self._null_values) else text) for name, text in found]
 
     def _check_types(self, found: Iterable[tuple[str, str | None]], *, is_empty: bool) -> None:
@@ -84,6 +86,10 @@ class PartitionedSource(Format):
             if selected is None or name in selected or name in self._folder_types
         }
         return FolderColumns(cells, self._folder_types.keys() & cells.keys(), selected)
+
+
+def _folder_of(path: str) -> str:
+    return os.path.dirname(split_member(path)[0])
 
 
 class FolderColumns:

@@ -6,11 +6,14 @@ import os
 import re
 import zlib
 from collections import defaultdict
+from itertools import filterfalse
 from string import Template
 
 from aiomr.errors import UsageError
 from aiomr.hadoop.properties import Properties
+from aiomr.hadoop.s3a import is_secret
 from aiomr.sizes import format_size
+from aiomr.storage.urls import is_url
 from aiomr.task_context import Context
 
 _LONGEST_VARIABLE = (128 << 10) - 2  # Linux's limit for a name and its value
@@ -27,7 +30,7 @@ def job_variables(properties: Properties, stage: str) -> dict[str, str]:
     """The variables that the properties give to every script of the "map" or the "reduce" stage."""
     limit = properties.integer(_TRUNCATE, least=-1) if _TRUNCATE in properties else -1
     variables = _container_variables(properties, stage)
-    for name in properties.names():
+    for name in filterfalse(is_secret, properties.names()):
         value = properties[name] if limit < 0 else properties[name][:limit]
         if len(os.fsencode(name + value)) <= _LONGEST_VARIABLE:
             variables[_variable_name(name)] = value
@@ -71,7 +74,11 @@ def task_variables(task: Context) -> dict[str, str]:
     if task.path and task.span:
         start, end = task.span
         facts += [
-            ("mapreduce_map_input_file", "map_input_file", f"file:{os.path.abspath(task.path)}"),
+            (
+                "mapreduce_map_input_file",
+                "map_input_file",
+                task.path if is_url(task.path) else f"file:{os.path.abspath(task.path)}",
+            ),
             ("mapreduce_map_input_start", "map_input_start", start),
             ("mapreduce_map_input_length", "map_input_length", end - start),
         ]
