@@ -13,12 +13,13 @@ from aiomr.settings import SETTINGS
 _FLAGS = {
     name: "--" + name.replace("_", "-")
     for name in (*OPTIONS, "partition_by", *(name for name, each in SETTINGS.items() if each.has_flag))
-} | {"codec": "--input-codec"}
+} | {"codec": "--input-codec", "storage_options": "--storage-option"}
 _OUTPUT_FLAGS = {name: flag for name, flag in _FLAGS.items() if name not in OPTIONS} | {
     "columns": "--output-columns",
     "delimiter": "--output-delimiter",
     "raw": "--raw-output",
     "codec": "--codec",
+    "storage_options": "--storage-option",  # the output's own flag falls back on this one
 }
 _KEYWORD = re.compile(r"""(?<![\w/.=-])(\w+)=(?:(True|False|\d+)\b|'([^'\n]*)'|"([^"\n]*)"|(?![\w%]))""")
 _FORMAT = re.compile(rf"aiomr\.({'|'.join(FORMATS)}|files)\(\.\.\.\)")

@@ -92,9 +92,8 @@ class Search:
                 found.setdefault(self.identity(file), file)
         if not found and (data := next(filter(self._may_hold_data, self.passed_over), None)):
             problem = "there is nothing to read in" if matches else "no file matches"
-            raise InputNotFound(
-                f"{problem} {brief(self.shown)}, because {self.tree.full(data)} is passed over. {self.how_to_read(data)}"
-            )
+            reason = f"because {self.tree.full(data)} is passed over"
+            raise InputNotFound(f"{problem} {brief(self.shown)}, {reason}. {self.how_to_read(data)}")
         if not matches:
             raise InputNotFound(f"no file matches {brief(self.shown)}{self.tree.hint(self.given)}")
         return [(self.tree.listed(path), status) for path, status in found.values()]

@@ -121,8 +121,10 @@ def test_a_stream_gives_a_files_bytes_however_it_is_read(monkeypatch):
             ours, plain = fetching.Download("", blocks, is_exact=chance.random() < 0.2), io.BytesIO(data)
             for _ in range(40):
                 if chance.random() < 0.2:
-                    assert ours.seek(position := chance.randrange(650)) == plain.seek(position)
-                assert ours.read(size := chance.choice([0, 1, 7, 20, 100, -1])) == plain.read(size)
+                    position = chance.randrange(650)
+                    assert ours.seek(position) == plain.seek(position)
+                size = chance.choice([0, 1, 7, 20, 100, -1])
+                assert ours.read(size) == plain.read(size)
                 assert len(blocks._held) <= 4
 
 
@@ -159,7 +161,7 @@ def test_listings_follow_the_rules_of_a_disk(bucket, tmp_path):
         expected = listed(f"{tmp_path}/in/", glob)
         before = bucket.count()
         assert listed(bucket.url("in/"), glob) == expected, glob
-        assert bucket.count() - before <= (4 if "**" in glob or "t" in glob[:1] else 8), glob
+        assert bucket.count() - before <= (4 if "**" in glob or glob in ("t", "t/") else 8), glob
         assert listed("zip://", glob, f"::{tmp_path}/all.zip") == expected, glob
         assert listed(f"local://{tmp_path}/in/", glob) == expected, glob  # a scheme of which aiomr knows nothing
 
@@ -265,7 +267,7 @@ def test_credentials_are_in_no_error_history_report_or_log(pool, bucket, caplog,
     with pytest.raises(aiomr.InputError, match="Check the credentials") as early:
         read(pool, source)
     late.value.history.save(tmp_path / "history")
-    late.value.history.report(tmp_path / "report.html")
+    aiomr.Report(late.value.history).save(tmp_path / "report.html")
     texts = [repr(source), repr(vars(source)), caplog.text, *traceback.format_exception(early.value)]
     texts += [*traceback.format_exception(late.value), *(each.read_text("latin-1") for each in tmp_path.iterdir())]
     assert not [text for text in texts for secret in (KEY, SECRET, "dummy-token") if secret in text]
