@@ -182,7 +182,9 @@ def large(names, options, folder):
 def small(options, port):
     total = round(SMALL_OBJECTS * options.scale)
     lines = data.made("text.txt", options.scale).read_bytes().splitlines(keepends=True)
-    objects = {f"{BUCKET}/small/{number:05}.txt": b"".join(lines[number * 50 : (number + 1) * 50]) for number in range(total)}
+    objects = {
+        f"{BUCKET}/small/{number:05}.txt": b"".join(lines[number * 50 : (number + 1) * 50]) for number in range(total)
+    }
     file_system().pipe(objects, batch_size=16)
     job = JOBS["own"]["wordcount"]
     with far_away(port) as far, aiomr.Pool(workers=WORKERS) as pool:

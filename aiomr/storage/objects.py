@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import uuid
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -12,6 +14,13 @@ from aiomr.storage.stores import REQUESTS, S3Store, Store, StoreError, StoreUnav
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+# A file that would fill two parts is written in parts.
+UPLOAD_PART_BYTES = 8 << 20
+COPY_PART_BYTES = 32 << 20
+
+_MOST_PARTS = 10_000
+_TOKEN = "aiomr-upload"
 
 
 def concurrently(
@@ -107,6 +116,51 @@ def remove_if_empty(store: Store, folder: str) -> None:
         with suppress(OSError, StoreError):
             if not store.call(folder, lambda: store.fs.ls(store.path(folder))):
                 store.call(folder, lambda: store.fs.rmdir(store.path(folder)))
+
+
+def upload_in_parts(store: Store, local: str, url: str) -> None:
+    """Upload a large file to S3. s3fs would start all over again if one part failed, and so might never finish."""
+
+    def send(start: int, end: int, part: dict[str, Any]) -> Any:
+        with open(local, "rb") as file:
+            file.seek(start)
+            return store.call(url, store.fs.call_s3, "upload_part", Body=file.read(end - start), **part)
+
+    _write_in_parts(store, url, os.path.getsize(local), UPLOAD_PART_BYTES, send, at_once=2)
+
+
+def copy_in_parts(store: Store, url: str, new: str, size: int, meanwhile: Callable[[], object]) -> None:
+    """Copy a large object within S3. s3fs would copy one part after another."""
+    source = dict(zip(("Bucket", "Key"), store.path(url).split("/", 1)))
+
+    def send(start: int, end: int, part: dict[str, Any]) -> Any:
+        meanwhile()
+        part |= {"CopySource": source, "CopySourceRange": f"bytes={start}-{end - 1}"}
+        return store.call(new, store.fs.call_s3, "upload_part_copy", **part)["CopyPartResult"]
+
+    _write_in_parts(store, new, size, COPY_PART_BYTES, send, at_once=8)
+
+
+def _write_in_parts(
+    store: Store, url: str, size: int, step: int, send: Callable[[int, int, dict[str, Any]], Any], at_once: int
+) -> None:
+    """Make one multipart upload. If it fails, it is left for `abort_uploads`."""
+    step, token = max(step, size // _MOST_PARTS + 1), uuid.uuid4().hex
+    upload = dict(zip(("Bucket", "Key"), store.path(url).split("/", 1)))
+    begun = store.call(url, store.fs.call_s3, "create_multipart_upload", Metadata={_TOKEN: token}, **upload)
+    upload["UploadId"] = begun["UploadId"]
+
+    def send_part(start: int) -> dict[str, Any]:
+        numbered = {"PartNumber": start // step + 1}
+        return numbered | {"ETag": send(start, min(start + step, size), upload | numbered)["ETag"]}
+
+    parts = concurrently(send_part, range(0, size, step), most=at_once)
+    try:
+        store.call(url, store.fs.call_s3, "complete_multipart_upload", MultipartUpload={"Parts": parts}, **upload)
+    except (FileNotFoundError, StoreError):
+        # If an answer was lost, the request was made again, and then found no such upload.
+        if store.entry(url) is None or store.call(url, store.fs.metadata, store.path(url)).get(_TOKEN) != token:
+            raise
 
 
 def abort_uploads(store: Store, url: str) -> None:

@@ -9,8 +9,10 @@ from collections.abc import Callable, Sequence
 from aiomr.storage.access import Storage
 from aiomr.storage.files import File
 from aiomr.storage.objects import concurrently
-from aiomr.storage.staging import SMALL_BYTES, StagedFile
+from aiomr.storage.staging import StagedFile
 from aiomr.storage.urls import is_remote
+
+_SMALL_BYTES = 1 << 20
 
 
 class OutputFolder(str):
@@ -60,8 +62,8 @@ class Draft:
             StagedFile.at(url_of(file), store).copy_from(file)
 
         sizes = {file: file.size() for file in (map(File, paths) if alone else self.folder.files().values())}
-        concurrently(upload, [file for file, size in sizes.items() if size <= SMALL_BYTES], meanwhile)
+        concurrently(upload, [file for file, size in sizes.items() if size <= _SMALL_BYTES], meanwhile)
         # Each upload holds some of its file in memory, and a large one makes several requests at once by itself.
-        concurrently(upload, [file for file, size in sizes.items() if size > SMALL_BYTES], meanwhile, most=2)
+        concurrently(upload, [file for file, size in sizes.items() if size > _SMALL_BYTES], meanwhile, most=2)
         shutil.rmtree(self.folder, ignore_errors=True)
         return list(map(url_of, paths))

@@ -6,7 +6,7 @@
         <id>/owner                              the host's machine and process; written first, and only once
              heartbeat                          written again every minute
              <attempt>/...                      an attempt's files
-             uploads/<digest>                   the path, from <parent>, of a file that may be a multipart upload
+             uploads/<digest>                   the path, from <parent>, of a file that is written in parts
              aside/<number>                     a copy of a file of the earlier output
              undo                               what to put back and what to delete, if publishing stops half way
              after-<id>                         the id of the job that took over the clearing from this other one
@@ -19,6 +19,7 @@ from __future__ import annotations
 import hashlib
 import json
 import logging
+import math
 import os
 import re
 import threading
@@ -39,7 +40,6 @@ from aiomr.storage.stores import Entry, S3Store, Store, StoreError
 ROOT = ".aiomr-staging"
 HEARTBEAT_SECONDS = 60.0
 SILENT_SECONDS = 15 * 60.0  # after which a job is taken for dead
-SMALL_BYTES = 2 << 20  # no file of this size is uploaded or copied in parts
 
 _ID = re.compile(r"[0-9a-f]{16}")
 _open: set[str] = set()  # the ids of this process's jobs
@@ -59,8 +59,12 @@ class StagedFile(RemoteFile):
         return file
 
     def copy_from(self, local: str) -> None:
-        self.staging.note_upload(self, os.path.getsize(local))
-        super().copy_from(local)
+        if isinstance(self.store, S3Store) and os.path.getsize(local) >= 2 * objects.UPLOAD_PART_BYTES:
+            self.known = None
+            self.staging.note_upload(self)
+            objects.upload_in_parts(self.store, local, self)
+        else:
+            super().copy_from(local)
 
 
 class Staging:
@@ -72,21 +76,21 @@ class Staging:
         self.url = f"{self.root}/{job}"
         self.owner = f"{self.url}/owner"
 
-    def note_upload(self, url: str, size: int) -> None:
-        """Record a write that may be made in parts. MinIO lists an unfinished one only when asked for its very key."""
-        if size > SMALL_BYTES and isinstance(self.store, S3Store):
-            path = url.removeprefix(f"{self.parent}/")
-            objects.write_text(self.store, f"{self.url}/uploads/{_digest(path)}", path)
+    def note_upload(self, url: str) -> None:
+        """Record a multipart upload before it begins. MinIO lists an unfinished one only when asked for its key."""
+        path = url.removeprefix(f"{self.parent}/")
+        objects.write_text(self.store, f"{self.url}/uploads/{_digest(path)}", path)
 
     def copy(self, copies: Sequence[tuple[str, str, int]], meanwhile: Callable[[], None] = lambda: None) -> None:
         """Copy files within the store. Each is given as its URL, the new URL and its size."""
+        least = 2 * objects.COPY_PART_BYTES if isinstance(self.store, S3Store) else math.inf
 
-        def copy_one(copy: tuple[str, str, int]) -> None:
-            url, new, size = copy
-            self.note_upload(new, size)
-            self.store.copy(url, new)
+        def copy_large(copy: tuple[str, str, int]) -> None:
+            self.note_upload(copy[1])
+            objects.copy_in_parts(self.store, *copy, meanwhile)
 
-        concurrently(copy_one, copies, meanwhile)
+        concurrently(lambda copy: self.store.copy(*copy[:2]), [copy for copy in copies if copy[2] < least], meanwhile)
+        concurrently(copy_large, [copy for copy in copies if copy[2] >= least], meanwhile, most=4)
 
     def prepare_undo(self, name: str, earlier: Mapping[str, int], parts: list[str], check: Callable[[], None]) -> None:
         """Copy aside the `earlier` files of the output `name`, given with their sizes, before `parts` replace them."""

@@ -220,6 +220,21 @@ def test_the_command_line_and_modules_that_only_the_client_has(cluster, text, tm
     assert done.stdout == "lines\t3000\n", done.stderr
 
 
+def test_nodes_write_to_a_store_themselves(client, bucket):
+    job = aiomr.Map(str)
+    aiomr.run_sync(job, aiomr.items([1]), output=bucket.url("out"), backend=client)
+    assert bucket.contents() == {"out/_SUCCESS": b"", "out/part-00000": b"1\n"}
+
+    address = next(iter(client.nthreads()))
+    client.run(exec, "import os; os.environ['AWS_PROFILE'] = 'missing'", workers=[address])
+    try:
+        with pytest.raises(aiomr.OutputError, match=f"{address} cannot use the store"):
+            aiomr.run_sync(job, aiomr.items([1]), output=bucket.url("other"), backend=client)
+    finally:
+        client.run(exec, "import os; del os.environ['AWS_PROFILE']", workers=[address])
+    assert bucket.keys() == ["out/_SUCCESS", "out/part-00000"]
+
+
 @pytest.mark.parametrize(
     ("tweak", "error", "message"),
     [

@@ -7,6 +7,7 @@ import os
 import random
 import threading
 from contextlib import closing, suppress
+from pathlib import Path
 
 import pytest
 from support.helpers import pairs, run_script
@@ -14,7 +15,7 @@ from support.object_store import SECRET
 
 import aiomr
 from aiomr import Job, items
-from aiomr.storage import staging, stores
+from aiomr.storage import objects, staging, stores
 from aiomr.storage.access import Storage
 from aiomr.storage.commit import Committer
 from aiomr.storage.output_folder import Draft
@@ -141,6 +142,23 @@ def test_a_failure_while_publishing_is_undone(earlier, method, target, bucket):
     assert bucket.contents() == earlier
 
 
+def test_a_large_file_goes_in_parts_that_are_each_tried_again(bucket, monkeypatch):
+    for name in ("UPLOAD_PART_BYTES", "COPY_PART_BYTES"):
+        monkeypatch.setattr(objects, name, 5 << 20)  # the least that S3 allows
+    data = random.Random(0).randbytes((10 << 20) + 1)
+    with closing(Committer(bucket.url("out"), overwrite=False)) as committer:
+        committer.check()
+        for key in ("/0/part", "/out/part-00000"):
+            bucket.fault("lose answer", "POST", rf"{key}\?uploads")
+            bucket.fault("503", "PUT", f"{key}.*partNumber=2")
+            bucket.fault("lose answer", "POST", rf"{key}\?uploadId")
+        draft = Draft(committer.folder_for(0), "scratch", Storage())
+        Path(file := draft.folder.new_file()).write_bytes(data)
+        committer.publish(committer.staged([draft.hand_in([file])]), "")
+    assert bucket.count("PUT", "partNumber=") == 8
+    assert bucket.contents() == {"out/_SUCCESS": b"", "out/part-00000": data} and not bucket.uploads()
+
+
 def test_the_next_job_undoes_what_an_outage_has_left(bucket, caplog):
     fill(bucket, OLD)
     publish = staged(bucket.url("out"))
@@ -163,7 +181,7 @@ def test_a_killed_hosts_files_lock_and_uploads_are_cleared_away(bucket, tmp_path
 
         def die(self, parts):
             url = f"{{self.staging}}/7/part"
-            self._staging.note_upload(url, 1 << 30)
+            self._staging.note_upload(url)
             bucket, _, key = self._store.path(url).partition("/")
             self._store.fs.call_s3("create_multipart_upload", Bucket=bucket, Key=key)
             os._exit(0)

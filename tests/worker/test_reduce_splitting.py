@@ -71,6 +71,15 @@ def test_pieces_make_the_same_parts(trio, tmp_path, output):
     assert (split.stats.reduce.records_in, split.stats.reduce.bytes_out) == (60, whole.stats.reduce.bytes_out)
 
 
+def test_pieces_are_joined_in_a_store(trio, bucket):
+    job = Job(pairs, slow_total) | aiomr.Map(lambda pair: pair[0])
+    result = trio.run_sync(job, items(KEYS), output=bucket.url("out"), speculation=EAGER)
+    written = bucket.contents()
+    assert result.stats.splits >= 1
+    assert list(written) == ["out/_SUCCESS", "out/part-00000", "out/part-00001", "out/part-00002"]
+    assert sorted(b"".join(written.values()).decode().splitlines()) == [key for key, _ in KEYS]
+
+
 async def slow_async(key, values):
     dawdle()
     yield key, sum(values)
