@@ -18,7 +18,7 @@ class SampledSource(Source):
     """
 
     def __init__(self, source: Source, records: int) -> None:
-        self._source, self._records = source, records
+        self._source, self._records, self.storage = source, records, source.storage
 
     def files(self) -> list[Segment]:
         return self._source.files()
