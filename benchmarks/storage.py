@@ -122,7 +122,7 @@ def with_bag(executor, name, source, output):
             totals = pairs.foldby(FIRST, lambda held, pair: held + pair[1], 0, operator.add, 0)
             totals.map(line_of).to_textfiles(f"{output}/part-*")
             return
-        head = store.cat_file(source, 0, 1 << 18).decode().splitlines()[:-1]
+        head = store.cat_file(source, start=0, end=1 << 18).decode().splitlines()[:-1]
         sample = sorted(key for line in head for key, _ in workload.mapper(line))
         cuts = [sample[len(sample) * at // SORT_RANGES] for at in range(1, SORT_RANGES)]
         groups = pairs.groupby(lambda pair: bisect(cuts, pair[0]), shuffle="disk")

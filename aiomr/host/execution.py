@@ -13,7 +13,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
-from itertools import chain
 
 from aiomr.errors import as_exception, no_scratch
 from aiomr.faults import FaultPlanner
@@ -36,6 +35,7 @@ from aiomr.shuffle.partition import choose_cuts
 from aiomr.storage.checkpoints import CheckpointFolder
 from aiomr.storage.commit import Committer
 from aiomr.storage.files import File
+from aiomr.storage.probe import to_be_seen
 from aiomr.storage.urls import is_remote
 from aiomr.worker.protocol import Assignment, Input, KeyRange, SplitRange, Submission
 
@@ -66,7 +66,7 @@ class Execution:
         self._partitions = 0 if job.reducer is None else settings.partitions or coordinator.workers_for(settings)
         self._work, self._kept = coordinator.scratch.new_folder(), coordinator.scratch.new_folder()
         self._committer: Committer | None = None
-        self._staging: File | None = None  # which every node must see
+        self._staging: str | None = None  # which every node must see
         self._sender = CodeSender(coordinator, self._work.path)
         self._checkpoint = JobCheckpoint(checkpoint, prepared, self._partitions, self._restore) if checkpoint else None
         self._shared = [checkpoint.lock] if checkpoint else []  # files that every node must see, besides the input
@@ -119,7 +119,10 @@ class Execution:
     async def _prepare(self) -> list[list[Segment]]:
         coordinator = self._coordinator
         files = await to_the_end(coordinator.in_thread(self._check_paths))
-        inputs = [*chain.from_iterable(map(_to_be_seen, self._sources, files)), *self._shared]
+        inputs = list(self._shared)
+        if coordinator.settings.backend not in ("inline", "local"):
+            for source, listed in zip(self._sources, files):
+                inputs += to_be_seen((file.path for file in listed), source.storage)
         environment = await coordinator.backend.admit(self._work.path, inputs, self._staging, self._environment)
         context = self.context if coordinator.backend.in_process else None
         await self._sender.send(Submission(environment, self._code.shipment, context, self._sender.classes), self._code)
@@ -362,16 +365,6 @@ class Execution:
         if self._committer and is_remote(self._committer.path):
             await _in_own_thread(self._committer.close)
         await self._coordinator.in_thread(remove)
-
-
-def _to_be_seen(source: Source, files: list[Segment]) -> list[str]:
-    """Return the files that a node must see to read a source: all the local ones, and one in each store."""
-    stores = {
-        tuple(path.rpartition("::")[2].split("/")[:3]): path
-        for path in (file.path for file in files)
-        if is_remote(path)
-    }
-    return [*(file.path for file in files if not is_remote(file.path)), *map(source.storage.file, stores.values())]
 
 
 def _in_own_thread(work: Callable[[], None]) -> asyncio.Future[None]:

@@ -40,7 +40,7 @@ class Committer:
             if problem := self._place.why_not_creatable():
                 raise OutputError(f"cannot write the output {self._named}: {problem}. Choose another")
 
-    def create(self) -> File:
+    def create(self) -> str:
         """Make the staging folder, and return something that a node can see only if it can reach that folder."""
         with self._explained():
             self._place.create()

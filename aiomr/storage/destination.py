@@ -48,7 +48,7 @@ class Destination(Protocol):
 
     # The staging folder
 
-    def sign(self) -> File:
+    def sign(self) -> str:
         """Return something that a node can see only if it can reach the staging folder."""
 
     def files(self, paths: Sequence[str]) -> list[File]:

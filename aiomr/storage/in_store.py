@@ -18,6 +18,7 @@ from aiomr.storage.access import Storage
 from aiomr.storage.destination import LostRace
 from aiomr.storage.files import File
 from aiomr.storage.output_files import SUCCESS
+from aiomr.storage.probe import Probe
 from aiomr.storage.staging import OwnStaging, StagedFile
 from aiomr.storage.stores import S3Store, StoreError, entry_from
 from aiomr.storage.urls import ARCHIVES, WEB, scheme_of
@@ -37,7 +38,7 @@ class InStore:
             )
         if scheme_of(output) == "file":  # fsspec would take the host for a folder
             raise UsageError(f"the output {output} is a URL of another machine. Give a path on this one")
-        self._store = storage.store(output)
+        self._storage, self._store = storage, storage.store(output)
         self.final = output.rstrip("/")
         parent, _, self._name = self.final.rpartition("/")
         if "://" not in parent or self._name in (".", "..", staging.ROOT):
@@ -105,8 +106,8 @@ class InStore:
     def why_not_replaceable(self) -> str | None:
         return None
 
-    def sign(self) -> File:
-        return StagedFile.at(self._staging.owner, self._store)
+    def sign(self) -> str:
+        return Probe(self._staging.owner, self._storage)
 
     def files(self, paths: Sequence[str]) -> list[File]:
         staged = {
@@ -150,6 +151,7 @@ class InStore:
         self._staging.require_own()
         self._go_on()
         self._mark_success(list(parts))
+        self._staging.has_published = True
 
     def _mark_success(self, parts: list[str]) -> None:
         listed = base64.b64encode(output_files.packed(parts)).decode()

@@ -68,8 +68,9 @@ def files_below(store: Store, folder: str) -> dict[str, Mapping[str, Any]]:
 
 
 def read_text(store: Store, url: str) -> str | None:
+    options = {"max_concurrency": 1} if isinstance(store, S3Store) else {}  # or s3fs would first ask for the size
     try:
-        return bytes(store.call(url, lambda: store.fs.cat_file(store.path(url)))).decode(errors="replace")
+        return bytes(store.call(url, lambda: store.fs.cat_file(store.path(url), **options))).decode(errors="replace")
     except FileNotFoundError:
         return None
 
@@ -129,9 +130,16 @@ def upload_in_parts(store: Store, local: str, url: str) -> None:
     _write_in_parts(store, url, os.path.getsize(local), UPLOAD_PART_BYTES, send, at_once=2)
 
 
+def copy_whole(store: Store, url: str, new: str) -> None:
+    if isinstance(store, S3Store):  # s3fs would first ask for the size
+        store.call(new, store.fs.call_s3, "copy_object", CopySource=_address(store, url), **_address(store, new))
+    else:
+        store.copy(url, new)
+
+
 def copy_in_parts(store: Store, url: str, new: str, size: int, meanwhile: Callable[[], object]) -> None:
     """Copy a large object within S3. s3fs would copy one part after another."""
-    source = dict(zip(("Bucket", "Key"), store.path(url).split("/", 1)))
+    source = _address(store, url)
 
     def send(start: int, end: int, part: dict[str, Any]) -> Any:
         meanwhile()
@@ -146,7 +154,7 @@ def _write_in_parts(
 ) -> None:
     """Make one multipart upload. If it fails, it is left for `abort_uploads`."""
     step, token = max(step, size // _MOST_PARTS + 1), uuid.uuid4().hex
-    upload = dict(zip(("Bucket", "Key"), store.path(url).split("/", 1)))
+    upload = _address(store, url)
     begun = store.call(url, store.fs.call_s3, "create_multipart_upload", Metadata={_TOKEN: token}, **upload)
     upload["UploadId"] = begun["UploadId"]
 
@@ -173,3 +181,7 @@ def abort_uploads(store: Store, url: str) -> None:
         if upload["Key"] == key:
             with suppress(FileNotFoundError):
                 store.call(url, store.fs.abort_mpu, bucket, key, upload["UploadId"])
+
+
+def _address(store: Store, url: str) -> dict[str, str]:
+    return dict(zip(("Bucket", "Key"), store.path(url).split("/", 1)))

@@ -63,8 +63,8 @@ class OnDisk:
     def why_not_replaceable(self) -> str | None:
         return places.why_not_movable(self._final)
 
-    def sign(self) -> File:
-        return File(self.staging)
+    def sign(self) -> str:
+        return self.staging
 
     def files(self, paths: Sequence[str]) -> list[File]:
         return list(map(File, paths))

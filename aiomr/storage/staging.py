@@ -70,6 +70,8 @@ class StagedFile(RemoteFile):
 class Staging:
     """The staging folder of any job, living or dead."""
 
+    has_published = False
+
     def __init__(self, store: Store, parent: str, job: str) -> None:
         self.store, self.parent, self.id = store, parent, job
         self.root = f"{parent}/{ROOT}"
@@ -89,7 +91,8 @@ class Staging:
             self.note_upload(copy[1])
             objects.copy_in_parts(self.store, *copy, meanwhile)
 
-        concurrently(lambda copy: self.store.copy(*copy[:2]), [copy for copy in copies if copy[2] < least], meanwhile)
+        small = [(url, new) for url, new, size in copies if size < least]
+        concurrently(lambda pair: objects.copy_whole(self.store, *pair), small, meanwhile)
         concurrently(copy_large, [copy for copy in copies if copy[2] >= least], meanwhile, most=4)
 
     def prepare_undo(self, name: str, earlier: Mapping[str, int], parts: list[str], check: Callable[[], None]) -> None:
@@ -115,18 +118,16 @@ class Staging:
             self.copy(list(copies.values()))
             self.copy(last)
             objects.remove_if_empty(self.store, output)
-        self.forget_undo()
-
-    def forget_undo(self) -> None:
-        objects.remove(self.store, self.url, ["undo"])
 
     def clear(self, locks: Sequence[str]) -> None:
         """Undo what is half done, release any of these locks that the job holds, and remove its files."""
         store = self.store
-        if "undo" in (files := objects.files_below(store, self.url)):
+        if "undo" in (files := objects.files_below(store, self.url)) and not self.has_published:
             self.undo()
             files = objects.files_below(store, self.url)
         concurrently(self._abort, [path for path in files if path.startswith("uploads/")])
+        if files.pop("undo", None):
+            objects.remove(store, self.url, ["undo"])  # under the lock, or it might be applied to a later output
         for lock in locks:
             if objects.read_text(store, f"{self.root}/{lock}") == self.id:
                 objects.remove(store, self.root, [lock])

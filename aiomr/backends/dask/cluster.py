@@ -6,7 +6,6 @@ This module and `node` use parts of `distributed` that are not public. tests/bac
 from __future__ import annotations
 
 import asyncio
-import copy
 import importlib
 import os
 import sys
@@ -28,7 +27,7 @@ from aiomr.scheduler.events import Failed, NodeJoined, NodeLost, Succeeded, Work
 from aiomr.settings import PoolSettings
 from aiomr.shipping.environment import HostEnvironment
 from aiomr.shipping.ownership import holds_libraries
-from aiomr.storage.remote import RemoteFile
+from aiomr.storage.probe import Probe
 from aiomr.version import __version__
 from aiomr.worker.launch import HASH_SEED
 from aiomr.worker.protocol import Assignment, Request
@@ -169,8 +168,8 @@ class DaskBackend(Backend):
     ) -> HostEnvironment:
         self._refuse_unfit()
         wanted = [*dict.fromkeys(inputs), *filter(None, [staging])]
-        paths = [os.path.join(environment.folder, path) for path in wanted if not isinstance(path, RemoteFile)]
-        await asyncio.gather(*(self._require_reach(file, staging) for file in wanted if isinstance(file, RemoteFile)))
+        paths = [os.path.join(environment.folder, path) for path in wanted if not isinstance(path, Probe)]
+        await asyncio.gather(*(self._require_reach(file, staging) for file in wanted if isinstance(file, Probe)))
         links = list(self._links.values())
         for link, unseen in zip(links, await asyncio.gather(*(self._try(link, "unseen", paths) for link in links))):
             advice = "Inputs and output must be at paths that every node sees, such as on a shared file system"
@@ -183,11 +182,9 @@ class DaskBackend(Backend):
         # Nodes keep their own libraries and their own environment.
         return replace(environment, sys_path=[*filterfalse(holds_libraries, environment.sys_path)], environ=None)
 
-    async def _require_reach(self, file: RemoteFile, staging: str | None) -> None:
+    async def _require_reach(self, file: Probe, staging: str | None) -> None:
         """Raise unless every node finds a file in a store. Each has its own environment, and so its own credentials."""
-        store, links = copy.copy(file.store), list(self._links.values())
-        store._fs = None
-        probe = cloudpickle.dumps((str(file), store))
+        probe, links = cloudpickle.dumps(file), list(self._links.values())
         for link, problem in zip(links, await asyncio.gather(*(self._try(link, "unreached", probe) for link in links))):
             if problem:
                 raise (OutputError if file is staging else InputNotFound)(

@@ -18,9 +18,10 @@ from typing import Any
 import cloudpickle
 
 from aiomr.backends.local import LocalBackend
-from aiomr.errors import CorruptRun, Error
+from aiomr.errors import CorruptRun
 from aiomr.scheduler.events import Failed, Progressed, Succeeded, WorkerLost
 from aiomr.settings import PoolSettings
+from aiomr.storage.probe import Probe
 from aiomr.storage.scratch import Scratch
 from aiomr.worker import protocol
 from aiomr.worker.protocol import Assignment, Input, Request
@@ -94,7 +95,8 @@ class NodeAgent:
     async def handle(self, call: bytes) -> bytes:
         name, *arguments = protocol.unpack(call)
         calls = (self.start, self.send, self.kill, self.replies, self.unseen, self.put, self.locate, self.read)
-        method: Any = {each.__name__: each for each in (*calls, self.remove, self.note_peer, self.close)}[name]
+        others = (self.unreached, self.remove, self.note_peer, self.close)
+        method: Any = {each.__name__: each for each in (*calls, *others)}[name]
         return protocol.pack(await method(*arguments))
 
     # Workers
@@ -143,12 +145,12 @@ class NodeAgent:
         return await asyncio.to_thread(lambda: [path for path in paths if not os.access(path, os.R_OK)])
 
     async def unreached(self, probe: bytes) -> str | None:
-        """Say why this node cannot find a file in a store, or return None if it can. `probe` holds the two."""
-        url, store = pickle.loads(probe)
+        """Say why this node cannot find the file of a pickled `Probe`, or return None if it can."""
         try:
-            return None if await asyncio.to_thread(store.entry, url) else f"it finds no {url}"
-        except Error as error:
-            return str(error)
+            file: Probe = await asyncio.to_thread(pickle.loads, probe)
+        except Exception as error:  # its options may hold objects of a library that the node lacks
+            return f"its storage options cannot be loaded ({type(error).__name__})"
+        return await asyncio.to_thread(file.problem)
 
     async def put(self, path: str, offset: int, data: bytes) -> None:
         """Write a piece of a file that the client is sending, such as a job's code."""
