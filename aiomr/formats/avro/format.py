@@ -136,7 +136,7 @@ class avro(TableFormat):
         """Give all parts one schema. Other tools use the first part's, and would drop or refuse what differs."""
         if self.schema is not None:
             return
-        found = {part: sys.intern(text) for part in parts for text, has_rows in [_header(part)] if has_rows}
+        found = {part: text for part, (text, has_rows) in writing.for_each(parts, _header).items() if has_rows}
         writing.drop_empty(parts, lambda part: part not in found)
         if len(texts := dict.fromkeys(found.values())) < 2:
             return
@@ -196,7 +196,7 @@ class avro(TableFormat):
 def _header(path: File) -> tuple[str, bool]:
     """Return the text of a file's schema, and whether anything follows its header."""
     with path.open() as file:
-        return fastavro.block_reader(file).metadata["avro.schema"], bool(file.read(1))
+        return sys.intern(fastavro.block_reader(file).metadata["avro.schema"]), bool(file.read(1))
 
 
 def _arrow_schema(text: str) -> pa.Schema:

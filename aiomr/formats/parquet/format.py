@@ -185,17 +185,19 @@ class parquet(TableFormat):
 
     def reconcile(self, parts: Sequence[File]) -> None:
         """Give all parts one schema. Other tools use the first part's, and would drop or refuse what differs."""
-        found: dict[File, pa.Schema] = {}
         schemas: dict[bytes, pa.Schema] = {}  # one copy of each, since there may be thousands of parts
-        for part in parts:
+
+        def schema_of(part: File) -> pa.Schema | None:
             own, has_rows = _describe(part)
-            if has_rows:
-                found[part] = schemas.setdefault(own.serialize().to_pybytes(), own)
+            return schemas.setdefault(own.serialize().to_pybytes(), own) if has_rows else None
+
+        found = {part: own for part, own in writing.for_each(parts, schema_of).items() if own is not None}
         writing.drop_empty(parts, lambda part: part not in found)
         if not found:
             return
         with writing.one_table():
-            schema = writing.common_schema(list(schemas.values()), self._layout)
+            in_order = {id(own): own for own in found.values()}  # of the parts, whichever was read first
+            schema = writing.common_schema(list(in_order.values()), self._layout)
             unlike = [part for part, own in found.items() if own != schema]
             schema = writing.with_room(schema, chain.from_iterable(map(_read_whole, unlike)))
             writing.require_typed(schema, [name for name in self.types if name not in self.partition_by])
