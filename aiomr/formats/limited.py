@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from aiomr.errors import InputError, UsageError
 from aiomr.formats.base import BadRecord, BlockChunk, Chunk, Form, Planning, Segment, Source, Span, pack
 from aiomr.storage.growth import Log
+from aiomr.storage.remote import RemoteFile
 from aiomr.task_context import context
 
 
@@ -75,7 +76,11 @@ class LimitedSource(Source):
 
         log = Log(segment.path, segment.size, segment.log, is_first_attempt=True) if segment.log else None
         size = segment.extract.size if segment.extract else segment.size
-        like = Span(segment.path, size, 0, 0, self._form, reject, log=log, extract=segment.extract)
+        blocks = None
+        if isinstance(path := segment.path, RemoteFile):
+            path = RemoteFile(path, path.store, path.known)
+            path.blocks = blocks = path.new_blocks()
+        like = Span(path, size, 0, 0, self._form, reject, log=log, extract=segment.extract)
         chunks = self._read_original(segment, like)
         try:
             # One chunk at a time, so that the job can be cancelled.
@@ -91,6 +96,8 @@ class LimitedSource(Source):
         finally:
             with suppress(ValueError):  # after a cancellation a thread may still be in it
                 chunks.close()
+        if blocks and blocks.failure:  # the format has taken it for a bad record, or for the file's end
+            raise blocks.failure
         return count, max((end - segment.start) // max(count, 1), 1)
 
     def _read_original(self, segment: Segment, like: Span) -> Generator[Chunk, None, None]:

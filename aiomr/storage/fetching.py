@@ -45,14 +45,16 @@ class Blocks:
         """Start to fetch the whole window."""
         self._fetch_later(self.window.start, self.window.stop + _SLACK)
 
+    def release(self) -> None:
+        """Drop the bytes now. Chunks and readers refer to each other, so this object may wait for the collector."""
+        self._held, self.window = [], range(0)
+
     def at(self, position: int, wanted: int, *, is_exact: bool) -> memoryview:
         """Return some bytes from `position` on. Unless the read `is_exact`, more than is `wanted` may be fetched."""
         try:
             block = next((each for each in self._held if each.start <= position < each.end), None)
-            if block is None and is_exact:
-                return memoryview(self._fetch(position, min(position + wanted, self.size)))
             if block is None:
-                end = min(max(self._end_from(position), position + min(wanted, BLOCK)), self.size)
+                end = min(max(0 if is_exact else self._end_from(position), position + min(wanted, BLOCK)), self.size)
                 block = _Block(position, end, Future())
                 block.data.set_result(self._fetch(position, end))
             self._held = [*[each for each in self._held if each is not block][-2:], block]

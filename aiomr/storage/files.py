@@ -25,6 +25,11 @@ class File(str):
         """Open the file for reading. The stream is buffered, and can seek."""
         return open(self, "rb")
 
+    @contextmanager
+    def expecting(self, window: range) -> Iterator[None]:
+        """Say that the block reads these bytes, and few others. A store can then be asked for just those."""
+        yield
+
     def create(self) -> BinaryIO:
         return open(self, "wb")
 

@@ -50,6 +50,15 @@ class RemoteFile(File):
     def open(self) -> BinaryIO:
         return io.BufferedReader(self._download(is_exact=False), _BUFFER)
 
+    @contextmanager
+    def expecting(self, window: range) -> Iterator[None]:
+        blocks = self.blocks or self.new_blocks()
+        before, blocks.window = blocks.window, window
+        try:
+            yield
+        finally:
+            blocks.window = before
+
     def create(self) -> BinaryIO:
         """Open the file for writing. It is uploaded when it is closed, unless an exception ends its `with` block."""
         return _Upload(self)

@@ -16,6 +16,8 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from datetime import datetime
+from importlib import import_module
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from aiomr.errors import InputError, OutputError, UsageError
@@ -276,6 +278,9 @@ class S3Store(Store):
         config = {"retries": {"total_max_attempts": 1}, "max_pool_connections": 2 * REQUESTS}
         fs = super()._connect(kind, options | {"config_kwargs": config | (options.get("config_kwargs") or {})})
         fs.retries = 1
+        if "session" not in options:
+            fs.connect()
+            fs.session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_parse_time)
         return fs
 
     def listing(self, folder: str, prefix: str = "", *, is_deep: bool = False) -> Iterator[tuple[str, Entry]]:
@@ -318,6 +323,13 @@ class S3Store(Store):
 
     def copy(self, url: str, new: str) -> None:
         self.call(url, lambda: self.fs.cp_file(self.path(url), self.path(new)))
+
+
+def _parse_time(stated: Any) -> Any:
+    """Parse the usual form quickly. botocore's parser, which takes any form, is most of the cost of a listing."""
+    with suppress(TypeError, ValueError):
+        return datetime.fromisoformat(stated)
+    return import_module("botocore.utils").parse_timestamp(stated)
 
 
 def _objects_in(page: Mapping[str, Any]) -> Iterator[tuple[str, Entry]]:

@@ -67,7 +67,11 @@ class RangeReader:
                 self._span.log = Log(segment.path, segment.size, segment.log, attempt.assignment.number == 0)
             attempt.context.path = None if segment.is_scratch else str(segment.path)
             attempt.context.span = None if segment.is_scratch else (first, last)
-            yield from self._read(segment)
+            try:
+                yield from self._read(segment)
+            finally:
+                if blocks := self._blocks:
+                    blocks.release()
             if not segment.is_scratch:
                 attempt.metrics.count("map.in", 0, _stored(segment, self._span.end) - _stored(segment, first))
         self._remote.check_unchanged()

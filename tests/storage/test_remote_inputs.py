@@ -228,6 +228,8 @@ def test_a_fault_is_never_a_bad_record_or_a_short_file(bucket, impatient, reject
     bucket.fault("503", "GET", "/a$", times=math.inf)
     with pytest.raises(aiomr.TaskFailed, match=r"the store of \S+ failed 2 times in a row"):
         read_inline(source, skip_bad_records=9)
+    with pytest.raises(aiomr.InputError, match="failed 2 times in a row"):
+        read_inline(source, skip_bad_records=9, limit=1)
 
 
 @pytest.mark.parametrize(

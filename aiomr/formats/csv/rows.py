@@ -139,7 +139,8 @@ class RowFinder:
 
     def _starts_inside(self) -> bool:
         def between(start: int, end: int) -> Iterator[bytes]:
-            return map(whole_lines, self._blocks(start, end))
+            with self._span.file.expecting(range(start, end)):
+                yield from map(whole_lines, self._blocks(start, end))
 
         longest = self._source.max_record_size
         return self._delimiter is not None and starts_inside(
