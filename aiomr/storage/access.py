@@ -71,6 +71,8 @@ class Storage:
                 f"{url} is in one process's memory, which workers cannot see. "
                 "Pass aiomr.items(data) as a source, or leave out output= to get the result in memory"
             )
+        if scheme == "file":
+            raise UsageError(f"{url} is a URL of another machine's file. For one on this machine, write file:///path")
         if scheme in ARCHIVES:
             raise UsageError(f"the URL {url} names no archive. Put that after it, as in '{scheme}://*.csv::a.{scheme}'")
         is_s3 = scheme in ("s3", "s3a")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from aiomr.errors import InputError, InputNotFound, brief
 from aiomr.storage.remote import RemoteFile
-from aiomr.storage.stores import FOLDER, Entry, Store, in_parallel
+from aiomr.storage.stores import FOLDER, Entry, Store, StoreError, StoreUnavailable, in_parallel
 from aiomr.storage.urls import split_member
 
 _MAGIC = re.compile(r"[*?[{\\]")  # in Python's globs, or in Hadoop's
@@ -184,7 +184,13 @@ class StoreTree(Tree):
                 self.expect([folder], "" if name == "**" else name)
             return self._children[folder].get(name)
         if path not in self._asked:
-            entry = None if self._is_root(path) else self._store.entry(self.full(path))
+            try:
+                entry = None if self._is_root(path) else self._store.entry(self.full(path))
+            except StoreError as error:
+                # Where a user may list only some folders, S3 answers "denied" for a file that does not exist.
+                may_be_folder = self._store.has_prefixes and not isinstance(error, StoreUnavailable)
+                if not may_be_folder or not (entry := self._entry(path + "/")):
+                    raise
             if self._store.has_folders and not (entry and (entry.size or entry.is_folder)):
                 entry = self._entry(path + "/") or entry
             self._asked[path] = entry

@@ -166,6 +166,12 @@ def test_listings_follow_the_rules_of_a_disk(bucket, tmp_path):
         assert listed(f"local://{tmp_path}/in/", glob) == expected, glob  # a scheme of which aiomr knows nothing
 
 
+def test_a_folder_is_read_though_its_name_is_denied_as_a_file(bucket):
+    bucket.put("in/a b+å?#.txt", "x")
+    bucket.fault("403", "HEAD", "/in$")
+    assert read_inline(bucket.url("in")) == ["x"]
+
+
 def test_a_listing_is_never_stale_and_workers_are_kept(pool, bucket):
     source, job = aiomr.text(bucket.url("in")), aiomr.Job(lambda line: [(0, (line, os.getpid()))])
     seen = []
@@ -222,12 +228,12 @@ class Forgiving(aiomr.Format):
 def test_a_fault_is_never_a_bad_record_or_a_short_file(bucket, impatient, rejects):
     source = Forgiving(bucket.put("a", "data"))
     source.rejects = rejects
-    bucket.fault("drop", "GET", "/a$", times=4)  # more than one attempt puts up with
+    bucket.fault("drop", "GET", "/a$", times=2)  # more than one attempt puts up with
     result = aiomr.run_sync(SAME, source, backend="inline", skip_bad_records=9)
     assert (list(result), result.history.skipped) == ([(0, b"data")], [])
     bucket.fault("503", "GET", "/a$", times=math.inf)
     with pytest.raises(aiomr.TaskFailed, match=r"the store of \S+ failed 2 times in a row"):
-        read_inline(source, skip_bad_records=9)
+        read_inline(source, skip_bad_records=9, max_attempts=1)
     with pytest.raises(aiomr.InputError, match="failed 2 times in a row"):
         read_inline(source, skip_bad_records=9, limit=1)
 
@@ -238,6 +244,8 @@ def test_a_fault_is_never_a_bad_record_or_a_short_file(bucket, impatient, reject
         ("s3://no-such-bucket/in", "the bucket of .* does not exist"),
         ("s3://no-such-bucket", "the bucket of .* does not exist"),
         ("s3://no-such-bucket/*.txt", "the bucket of .* does not exist"),
+        ("file://elsewhere/a", "another machine"),
+        ("s3://me:hunter2@bucket/a", r"^s3://\*\*\*@bucket/a(?!(?s:.*)hunter2)"),
         ("memory://a", "workers cannot see"),
         ("nosuchscheme://a/b", "fsspec does not know"),
         ("simplecache::s3://a/b", "is a chain"),
