@@ -220,9 +220,10 @@ def test_the_command_line_and_modules_that_only_the_client_has(cluster, text, tm
     assert done.stdout == "lines\t3000\n", done.stderr
 
 
-def test_nodes_write_to_a_store_themselves(client, bucket):
-    job = aiomr.Map(str)
-    aiomr.run_sync(job, aiomr.items([1]), output=bucket.url("out"), backend=client)
+def test_nodes_read_and_write_a_store_themselves(client, bucket):
+    job, source = aiomr.Map(str), aiomr.text(bucket.put("in", "1"), storage_options=bucket.options)
+    aiomr.run_sync(job, source, output=bucket.url("out"), backend=client)
+    bucket.delete("in")
     assert bucket.contents() == {"out/_SUCCESS": b"", "out/part-00000": b"1\n"}
 
     address = next(iter(client.nthreads()))
