@@ -190,7 +190,8 @@ def small(options, port):
     with far_away(port) as far, aiomr.Pool(workers=WORKERS) as pool:
 
         def fetch(url):
-            return [(word, 1) for word in file_system(**far).cat_file(url).decode().split()]
+            text = file_system(**far).cat_file(url, max_concurrency=1)  # one request; by default it makes two
+            return [(word, 1) for word in text.decode().split()]
 
         def ahead(pattern="*"):
             return pool.run_sync(job, aiomr.text(f"{BUCKET}/small/{pattern}", storage_options=far)).to_dict()

@@ -8,6 +8,10 @@ _STORE = ObjectStore()
 _STORE.become_the_only_store()
 
 
+def pytest_unconfigure():
+    _STORE.server_close()
+
+
 @pytest.fixture(scope="session")
 def object_store():
     _STORE.start()
