@@ -9,6 +9,7 @@ queued or finished.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from itertools import repeat
 from typing import Any
@@ -52,11 +53,7 @@ class Scheduler:
             # An attempt that is not in `active` was killed while its message was in the pipe.
             case e.Progressed():
                 if running := active.get(event.attempt):
-                    running.pace.observe(now, event.done, event.ticks, event.cpu_seconds)
-                    ledger.note_progress(running, event.done)
-                    running.setup_seconds = event.setup_seconds
-                    if running.attempt.kind != "map" and not running.task.end:  # only its worker knows its size
-                        running.attempt.size = event.size
+                    self._on_progressed(running, event)
                 return []
             case e.Delayed() if running := active.get(event.attempt):
                 running.pace.note_delay(now, event.seconds, event.stopped)
@@ -118,8 +115,19 @@ class Scheduler:
 
     def _allow_after(self, job: JobState, split: int) -> None:
         """Keep a streamed map-only job only a little ahead of its consumer, which has reached `split`."""
-        if job.spec.is_streamed and not job.spec.partitions:
-            job.last_wanted = split + _SPLITS_AHEAD * max(self.fleet.slots, 1)
+        is_paced = job.spec.is_streamed and not job.spec.partitions
+        ahead = _SPLITS_AHEAD * max(self.fleet.slots, 1) if is_paced else math.inf
+        # It never falls, even if workers are lost: the retry of a later split may be queued before the one that is due.
+        job.last_wanted = max(job.last_wanted, split + ahead)
+
+    def _on_progressed(self, running: AttemptState, event: e.Progressed) -> None:
+        running.pace.observe(self._ledger.now, event.done, event.ticks, event.cpu_seconds)
+        self._ledger.note_progress(running, event.done)
+        running.setup_seconds = event.setup_seconds
+        # Only its worker knows the size of a whole reduce task. After a proposal, it may report the shrunken size
+        # before it answers.
+        if running.attempt.kind != "map" and not running.task.end and running.proposed is None:
+            running.attempt.size = event.size
 
     def _on_succeeded(self, running: AttemptState, event: e.Succeeded) -> None:
         ledger, job, task, attempt = self._ledger, running.job, running.task, running.attempt
@@ -158,7 +166,9 @@ class Scheduler:
             summary = f"more than skip_bad_records={job.spec.most_skipped} records were bad; the latest is at {where}"
             ledger.fail(job, f"{summary}: {last.error}", task)
         else:
-            ledger.instruct(e.Commit(job.spec.job, attempt, task.index, event, task.is_last, task.low, task.high))
+            ledger.instruct(
+                e.Commit(job.spec.job, attempt, task.index, event, is_last=task.is_last, low=task.low, high=task.high)
+            )
             if job.spec.is_streamed:
                 deliver(ledger, job)
 
@@ -172,8 +182,10 @@ class Scheduler:
             return
         job.shuffling = True
         self._plan_merges(job)
+        # Pieces may have to be redone as one task, and with these settings no code may run twice on a record.
+        runs_once = job.spec.max_attempts == 1 and not job.spec.speculation.split
         for task in [job.add_task("reduce", partition) for partition in range(job.spec.partitions)]:
-            task.divisible = job.spec.splits_reduces
+            task.divisible = job.spec.splits_reduces and not runs_once
             self._reuse(job, task, job.reused_reduces.get(task.index, ()))
         self._advance(job)  # all may have been reused
 

@@ -50,7 +50,11 @@ class Ledger:
         inputs = job.reduce_inputs() if kind == "reduce" else [each.output for each in task.members if each.output]
         limit = job.spec.memory_limit
         watch = (task.deaths or Deaths()).watch(limit) if task.deaths or limit else None
-        self.instruct(e.Launch(job.spec.job, attempt, task.index, inputs, watch, task.low, task.high, task.divisible))
+        self.instruct(
+            e.Launch(
+                job.spec.job, attempt, task.index, inputs, watch, low=task.low, high=task.high, divisible=task.divisible
+            )
+        )
 
     def reuse(self, job: JobState, task: TaskState) -> Attempt:
         """Record that a task's output comes from an earlier run."""

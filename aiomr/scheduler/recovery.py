@@ -48,8 +48,9 @@ class Recovery:
                 self.replace_winner(job, task, differs=False)
         for task in others:
             job.remove_task(task)
-        whole.end, whole.high, whole.weight, whole.divisible, whole.winner = 0, None, 1, False, None
-        whole.is_last, whole.deaths = True, None  # its keys are numbered anew
+        whole.end, whole.high, whole.is_last, whole.weight = 0, None, True, 1
+        whole.divisible = False
+        whole.winner = whole.deaths = None
         self._retry(job, whole, why)
 
     def worker_lost(self, event: e.WorkerLost) -> None:

@@ -37,7 +37,7 @@ class Splitter:
         if answer.end is None:
             running.next_proposal, running.sliced_at = now + max(0.25, (now - running.pace.started) / 4), -math.inf
             return
-        task.end = attempt.start + attempt.size  # which is news for a reduce task that was whole
+        task.end = attempt.start + attempt.size  # a reduce task that was whole has had no end until now
         rest = job.shrink(task, answer.end, answer.cut)
         rest.origin, rest.reason = running.rest_origin, running.rest_reason
         attempt.size = answer.end - task.start

@@ -128,7 +128,7 @@ class JobState:
     # For a streamed job. A task is known here by its `index` and `start`.
     undelivered: dict[tuple[int, int], TaskState] = field(default_factory=dict)  # those that have committed
     due: tuple[int, int] = (0, 0)  # the task whose output is to be delivered next
-    last_wanted: float = math.inf  # later splits must wait for the consumer
+    last_wanted: float = 0  # later splits must wait for the consumer
     worked: float = 0.0  # the seconds that its attempts which have ended took
     last_served: int = 0  # the id of its latest attempt
     idle_since: float = 0.0  # when it last had an attempt running in a slot
@@ -162,7 +162,8 @@ class JobState:
     def shrink(self, task: TaskState, end: int, cut: bytes | None) -> TaskState:
         """Make a task's range stop at `end`. Return a new task for the rest, which goes first in the queue."""
         rest = self.add_task(task.stage.kind, task.index, source=task.stage.source, weight=0, first=True)
-        rest.start, rest.end, rest.divisible, rest.costly_since = end, task.end, True, task.costly_since
+        rest.start, rest.end = end, task.end
+        rest.divisible, rest.costly_since = task.divisible, task.costly_since
         rest.weight = task.weight * (task.end - end) / (task.end - task.start)
         rest.low, rest.high, rest.is_last, task.is_last = cut, task.high, task.is_last, False
         task.end, task.high, task.weight = end, cut, task.weight - rest.weight

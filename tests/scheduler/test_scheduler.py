@@ -367,3 +367,41 @@ def test_work_per_task_does_not_grow_with_the_job():
         return lines / tasks
 
     assert lines_per_task(2000) < 1.1 * lines_per_task(200)
+
+
+def first_reduce(bench, **options):
+    """Run a job of one partition up to its reduce task, and return the `Launch` of that."""
+    [mapping] = bench.submit(1, partitions=1, splits_reduces=True, **options)
+    [launch] = only(e.Launch, bench.finish(mapping))
+    return launch
+
+
+def test_a_report_of_the_shrunken_size_may_overtake_a_reduce_tasks_answer():
+    bench = Bench()
+    first = first_reduce(bench, speculation=always(Split)).attempt
+    bench.step(e.Progressed(first.id, 10, 100), now=1)
+    [proposal] = only(e.ProposeSplit, bench.step(e.Tick()))
+
+    bench.step(e.Progressed(first.id, 11, proposal.end))
+    [rest] = launched(bench.step(e.SplitAnswered(first.id, proposal.end, b"cut")))
+
+    assert (rest.start, rest.size) == (proposal.end, 100 - proposal.end)
+
+
+@pytest.mark.parametrize(("max_attempts", "divisible"), [(1, False), (2, True)])
+def test_a_reduce_task_that_must_run_only_once_is_not_sliced_for_a_checkpoint(max_attempts, divisible):
+    assert first_reduce(Bench(), slice_seconds=10, max_attempts=max_attempts).divisible == divisible
+
+
+def test_a_stream_goes_on_after_most_of_its_workers_are_lost():
+    bench = Bench(a=1, b=8)
+    running = bench.submit(9, is_streamed=True)
+    assert running[0].node == "a"
+    bench.step(e.NodeLost("b", "left"))
+    bench.step(e.OutputTaken(0, 0))
+
+    instructions = bench.finish(running[0])
+    while attempts := launched(instructions):
+        instructions = bench.finish(*attempts)
+
+    assert only(e.JobSucceeded, instructions)
