@@ -109,6 +109,16 @@ class KeyRangeReader:
             with suppress(RuntimeError):  # it has yet to start, and will refuse
                 self._answering.join()
 
+    def measure(self) -> tuple[int, int]:
+        """Count the records and the stored bytes in the final range. A block on its edge counts only in part."""
+        records = size = 0
+        for opened in self.runs:
+            run = opened.between(opened.low, self._cut or opened.high)
+            for at, entry in enumerate(run.entries):
+                own = len(run.read(entry).values) if at in (0, len(run.entries) - 1) else entry.records
+                records, size = records + own, size + entry.length * own // max(entry.records, 1)
+        return records, size
+
     def _answer(self, end: int) -> None:
         attempt = self._attempt
         with self._lock:

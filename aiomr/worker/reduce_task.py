@@ -66,22 +66,39 @@ class ReduceTask:
         attempt.context.read_partition, attempt.on_proposal = keys.partition, keys.propose
         self._note = attempt.start_note()
         try:
-            pairs = self._reduce(self._blocks())
-            if (fused := attempt.plan.fused).after:
-                feed = OutputFeed(pairs, attempt)
-                pairs = through(fused.after, feed, attempt, None if fused.gives_records else Use.VALUE)
-            if not attempt.plan.output or not (keys.is_divisible or keys.is_piece):
-                return attempt.deliver("reduce", pairs)
-            output = attempt.deliver("reduce", pairs, partial(write_divisibly, attempt.plan.output, keys))
-            if keys.is_piece:
-                output.is_piece, attempt.metrics.figures["reduce.out.bytes"] = True, 0
-            return output
+            output = self._deliver(self._pairs())
         finally:
             keys.close()
-            attempt.metrics.count("shuffle.out", 0, attempt.size)
             attempt.on_proposal, attempt.context.read_partition = None, lambda: None  # they would make a cycle
             keys.check()
             self._streamer.check()
+        self._count_input()
+        return output
+
+    def _pairs(self) -> Pairs:
+        """Return the output of the reducer and of any steps after it."""
+        pairs, fused = self._reduce(self._blocks()), self._attempt.plan.fused
+        if not fused.after:
+            return pairs
+        feed = OutputFeed(pairs, self._attempt)
+        return through(fused.after, feed, self._attempt, None if fused.gives_records else Use.VALUE)
+
+    def _deliver(self, pairs: Pairs) -> Output:
+        attempt, keys = self._attempt, self._keys
+        if not attempt.plan.output or not (keys.is_divisible or keys.is_piece):
+            return attempt.deliver("reduce", pairs)
+        output = attempt.deliver("reduce", pairs, partial(write_divisibly, attempt.plan.output, keys))
+        if keys.is_piece:  # the host counts the part's bytes, once it has written them
+            output.is_piece, attempt.metrics.figures["reduce.out.bytes"] = True, 0
+        return output
+
+    def _count_input(self) -> None:
+        figures = self._attempt.metrics.figures
+        if self._keys.is_piece:  # the merge has read past the cut, and so has counted records of the next piece
+            with OWN_WORK:
+                figures["shuffle.out.records"], figures["shuffle.out.bytes"] = self._keys.measure()
+        else:
+            figures["shuffle.out.bytes"] = self._attempt.size
 
     def _blocks(self) -> Iterator[PairBlock]:
         attempt = self._attempt

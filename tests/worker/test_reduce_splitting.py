@@ -29,14 +29,14 @@ def trio():
         yield pool
 
 
-def dawdle():
+def dawdle(seconds=0.03):
     """Take time in the first reduce task until it has been split, which a piece shows by leaving a file."""
     task = aiomr.context()
     marker = Path(task.folder).parent / "a piece has begun"
     if task.task.startswith("reduce") and int(task.task.partition("-")[2]) >= task.partitions:
         marker.touch()
     if task.task == "reduce-0" and not marker.exists():
-        time.sleep(0.03)
+        time.sleep(seconds)
 
 
 def slow_total(key, values):
@@ -68,11 +68,17 @@ def test_pieces_make_the_same_parts(trio, tmp_path, output):
     assert split.stats.splits >= 1 and whole.stats.splits == 0
     assert files_of(tmp_path / "split") == files_of(tmp_path / "whole")
     assert split.counters == {"keys": 60}
+    assert split.stats.shuffle.records_out == 60
+    assert 0.9 < split.stats.shuffle.bytes_out / split.stats.shuffle.bytes_in <= 1
     assert (split.stats.reduce.records_in, split.stats.reduce.bytes_out) == (60, whole.stats.reduce.bytes_out)
 
 
 def test_pieces_are_joined_in_a_store(trio, bucket):
-    job = Job(pairs, slow_total) | aiomr.Map(lambda pair: pair[0])
+    def keys(key, values):
+        dawdle(0.3)  # the other workers are busy for a while, since they import the store's client
+        yield key, None
+
+    job = Job(pairs, keys) | aiomr.Map(lambda pair: pair[0])
     result = trio.run_sync(job, items(KEYS), output=bucket.url("out"), speculation=EAGER)
     written = bucket.contents()
     assert result.stats.splits >= 1
@@ -104,6 +110,7 @@ def test_any_reducer_gives_the_same_pairs_when_split(trio, seed):
 
     assert list(split) == list(whole)
     assert split.stats.reduce.records_in == whole.stats.reduce.records_in
+    assert split.stats.shuffle.records_out == split.stats.shuffle.records_in
 
 
 def test_an_async_reducer_is_split(trio):
