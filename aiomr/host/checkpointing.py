@@ -9,7 +9,7 @@ from __future__ import annotations
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
@@ -52,7 +52,8 @@ class JobCheckpoint:
         self._entries: dict[int, str] = {}  # by attempt
         self._maps: dict[tuple[int, int], str] = {}  # the names of the committed map tasks' entries, by place
         self._reduce_key: str | None = None
-        self._needs: tuple[set[Any], str] = set(), ""
+        self._needs: set[Any] = set()  # the classes and functions that the input's records refer to
+        self._needs_digest = ""
         self._numbers = count()
 
     def open(self) -> None:
@@ -105,13 +106,13 @@ class JobCheckpoint:
         self, splits: list[list[Segment]], first: int, source: int, needs: set[Any], *, divisible: bool
     ) -> list[list[e.Reused]]:
         """Return the saved pieces of each split, whose numbers start at `first`. Its records refer to `needs`."""
-        if needs != self._needs[0]:
-            self._needs = needs, Fingerprint(needs).digest()
+        if needs != self._needs:
+            self._needs, self._needs_digest = needs, Fingerprint(needs).digest()
         files = {each.path: each for split in splits for each in split}
         versions = {path: self._version_of(segment) for path, segment in files.items()}
         for index, split in enumerate(splits, first):
             self._inputs[index] = [
-                (_digest(source, self._needs[1], versions[each.path], _reading_of(each)), each) for each in split
+                (_digest(source, self._needs_digest, versions[each.path], _reading_of(each)), each) for each in split
             ]
         return [list(self._saved_of_split(index, divisible)) for index in range(first, first + len(splits))]
 
@@ -131,12 +132,14 @@ class JobCheckpoint:
         saved = defaultdict(list)
         for entry, record in self._folder.records(self._key_of_reduces(cuts)):
             saved[record.index, record.low].append((entry, record.piece))
+
+        def first_intact(partition: int, low: bytes | None) -> e.Reused | None:
+            return next(filter(None, (self._restored(*each, "reduce") for each in saved[partition, low])), None)
+
         found: dict[int, list[e.Reused]] = defaultdict(list)
         for partition in range(self._partitions):
             low, start = None, 0
-            while piece := next(
-                filter(None, (self._restored(*each, "reduce") for each in saved[partition, low])), None
-            ):
+            while piece := first_intact(partition, low):
                 found[partition].append(replace(piece, start=start))
                 if piece.is_last:
                     break
@@ -163,7 +166,8 @@ class JobCheckpoint:
             if start < segment.width and end > 0:
                 covered.append((identity, segment.start + max(start, 0), segment.start + min(end, segment.width)))
             start, end = start - segment.width, end - segment.width
-        return _digest(covered, end > 0)
+        overshoots = end > 0  # the split has shrunk since the range was saved
+        return _digest(covered, overshoots)
 
     def _version_of(self, segment: Segment) -> object:
         """Return something that changes whenever the bytes of a segment's file do."""
@@ -182,5 +186,5 @@ def _reading_of(segment: Segment) -> object:
     return detail, segment.extract and (segment.extract.offset, segment.extract.size, segment.extract.problem)
 
 
-def _digest(*facts: Sequence[object] | object) -> str:
+def _digest(*facts: object) -> str:
     return hashlib.sha256(repr(facts).encode(errors="surrogatepass")).hexdigest()

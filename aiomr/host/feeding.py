@@ -6,7 +6,7 @@ import asyncio
 import os
 from collections import Counter
 from collections.abc import Awaitable, Callable
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -42,55 +42,54 @@ class Feeder:
         checkpoint: JobCheckpoint | None,
     ) -> None:
         self._coordinator, self._id, self._folder, self._ship = coordinator, job, folder, ship
-        self._job, self._settings = prepared.fused.job, prepared.settings
+        self._fused, self._job, self._settings = prepared.fused, prepared.fused.job, prepared.settings
         self._splits: dict[int, list[Segment]] = {}  # by index. A map-only job forgets those that it has finished
         self._added, self._checkpoint = 0, checkpoint
         self._is_map_only = self._job.reducer is None
         self.streams_splits = prepared.is_streamed and self._is_map_only
         self.pacer = Pacer(_ROUNDS_OF_CALLS * self._settings.concurrency if prepared.fused.is_async(0) else 1)
         self._launched = asyncio.Event()
-        self._fused = prepared.fused
         self._planned = 1.0  # the share of the input that is in splits, as far as that can be told
-        self._noted = 1.0  # the same for the current source, including the splits that it is about to yield
+        self._source_planned = 1.0  # the same for the current source, with the splits that it is about to yield
         self._readers = Counter[str]()  # for each file to be dropped, how many unfinished splits need it
         self._committed: dict[int, dict[int, int]] = {}  # for each split in hand, its finished ranges' sizes by start
 
     async def feed(self, sources: list[Source], files: list[list[Segment]]) -> None:
         """Add all the splits of `sources`, whose listings are `files`."""
-        coordinator = self._coordinator
-        own = blocking.CallQueue()
-        try:
-            with shipping.recording() as needs:
-                for number, (source, mapper) in enumerate(zip(sources, self._job.mappers)):
-                    whole = isinstance(mapper, Program)
-                    # The consumer of a stream must not be kept in a source that blocks, or that waits for it.
-                    is_callers = source.is_tied_to_thread or not self.streams_splits
-                    calls = (is_callers and blocking.callers_queue.get()) or own
-                    self._noted = 1.0
-                    planning = Planning(
-                        coordinator.workers_for(self._settings),
-                        self._settings.split_size,
-                        whole or (self._checkpoint is not None and _deserve_own_splits(files[number])),
-                        self._folder,
-                        coordinator.in_thread,
-                        calls.ask,
-                        self._settings.limit,
-                        0 if whole else self._host_feeds(source, number),
-                        self._note_planned,
-                        self.streams_splits,
-                        self.pacer.next_size,
-                        partial(self._until_fewer_queued, 1),
-                        self._checkpoint is not None,
-                    )
-                    needs.update(source.needs())
-                    async with aclosing(source.splits(files[number], planning)) as stream:  # type: ignore[type-var]
-                        async for splits in stream:
-                            await self._ship(needs.copy())  # a thread may be adding to it
-                            self._planned = self._noted and (number + self._noted) / len(sources)
-                            await self._add(splits, number, needs.copy(), divisible=not whole)
-            self._planned = 1.0
-        finally:
-            own.close()
+        with closing(blocking.CallQueue()) as own_thread, shipping.recording() as needs:
+            for number, (source, mapper) in enumerate(zip(sources, self._job.mappers)):
+                divisible = not isinstance(mapper, Program)
+                planning = self._planning(source, number, files[number], own_thread, divisible=divisible)
+                self._source_planned = 1.0
+                needs.update(source.needs())
+                async with aclosing(source.splits(files[number], planning)) as stream:  # type: ignore[type-var]
+                    async for splits in stream:
+                        await self._ship(needs.copy())  # a thread may be adding to it
+                        self._planned = (number + self._source_planned) / len(sources) if self._source_planned else 0
+                        await self._add(splits, number, needs.copy(), divisible=divisible)
+        self._planned = 1.0
+
+    def _planning(
+        self, source: Source, number: int, files: list[Segment], own_thread: blocking.CallQueue, *, divisible: bool
+    ) -> Planning:
+        # A stream's caller has output to consume, so it must not be the thread that blocks in the source.
+        callers = blocking.callers_queue.get() if source.is_tied_to_thread or not self.streams_splits else None
+        is_checkpointed = self._checkpoint is not None
+        return Planning(
+            workers=self._coordinator.workers_for(self._settings),
+            split_size=self._settings.split_size,
+            separate_files=not divisible or (is_checkpointed and _deserve_own_splits(files)),
+            folder=self._folder,
+            in_thread=self._coordinator.in_thread,
+            in_callers_thread=(callers or own_thread).ask,
+            limit=self._settings.limit,
+            host_feeds=self._host_feeds(source, number) if divisible else 0,
+            note_planned=self._note_planned,
+            is_streamed=self.streams_splits,
+            paced_size=self.pacer.next_size,
+            until_needed=partial(self._until_fewer_queued, 1),
+            is_checkpointed=is_checkpointed,
+        )
 
     def _host_feeds(self, source: Source, number: int) -> float:
         """Estimate how many workers the host can keep busy by unpacking files for them."""
@@ -106,7 +105,7 @@ class Feeder:
         return 1.5 if is_batched or coordinator.settings.backend != "local" else 6
 
     def _note_planned(self, share: float) -> None:
-        self._noted = share
+        self._source_planned = share
 
     def of_whole_input(self, progress: Progress) -> Progress:
         """Correct the scheduler's progress, which knows only of the splits so far, for the input still to come."""
@@ -139,7 +138,7 @@ class Feeder:
         """Return what a map attempt is to read. Its task has left the queue, which may make room for more input."""
         attempt = launch.attempt
         self._launched.set()
-        self._committed.get(launch.index, {}).pop(attempt.start, None)  # its output was lost, if it had any
+        self._committed.get(launch.index, {}).pop(attempt.start, None)  # if it had committed, that output is lost
         return SplitRange(attempt.source, self._splits[launch.index], attempt.start, attempt.start + attempt.size)
 
     def note_commit(self, commit: e.Commit) -> list[str]:
@@ -154,7 +153,7 @@ class Feeder:
         if sum(ranges.values()) < _width(split):
             return []
         del self._committed[commit.index], self._splits[commit.index]
-        if not self._is_map_only:  # its output may yet be lost
+        if not self._is_map_only:  # its output may yet be lost, and then a worker unpacks the extracts again
             self._splits[commit.index] = [segment.with_extract_at("") for segment in split]
         self._readers.subtract(files)
         unread = [path for path in files if not self._readers[path]]

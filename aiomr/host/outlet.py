@@ -43,8 +43,8 @@ class Outlet:
         holds_records: bool,
     ) -> None:
         """Attach it to a job. `on_taken` is told of each split or partition that the consumer reaches."""
-        self._folder, self._classes, self._on_taken = folder, classes, on_taken  # pairs name the classes by token
-        self._pacer = pacer
+        self._folder, self._on_taken, self._pacer = folder, on_taken, pacer
+        self._classes = classes  # held only to keep them alive, since stored pairs refer to them by token
         self._reader = StoredRecords if holds_records else StoredPairs
 
     def put(self, committed: Committed | None) -> None:
