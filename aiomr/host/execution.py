@@ -209,11 +209,10 @@ class Execution:
 
     async def _saved_reduces(self) -> dict[int, list[e.Reused]]:
         """Look for reduce tasks in the checkpoint. They can be there only if every map task was."""
-        attempts = self._history.attempts
-        is_all_reused = all(attempt.origin == "reused" for attempt in attempts)
-        if not (self._checkpoint and self._partitions and is_all_reused) or self._coordinator.scheduler.queued_maps(
-            self._id
-        ):
+        if not self._checkpoint or not self._partitions:
+            return {}
+        has_run_a_task = any(attempt.origin != "reused" for attempt in self._history.attempts)
+        if has_run_a_task or self._coordinator.scheduler.queued_maps(self._id):
             return {}
         return await to_the_end(self._coordinator.in_thread(partial(self._checkpoint.find_reduces, self._range_cuts())))
 

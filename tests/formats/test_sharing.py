@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import random
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ import pytest
 import aiomr
 from aiomr import codecs, faults
 from aiomr.formats.base import Planning
+from aiomr.formats.csv import rows
 from aiomr.formats.lines import sharing
 from aiomr.storage.files import File
 
@@ -223,3 +225,14 @@ def test_scratch_and_progress_keep_pace_with_the_mapping(tmp_path, small_rounds,
     assert max(sizes) < 20
     assert all(mapped <= made / len(sizes) + 0.25 for made, mapped in seen)
     assert seen[-1][1] == 1
+
+
+def test_the_last_row_is_found_alike_in_windows_of_any_size(monkeypatch):
+    rng = random.Random(0)
+    for _ in range(300):
+        data = b"".join(rng.choices([b'"', b",", b"a", b"\\", b"\n", b"\r", b"\r\n", b" "], k=rng.randrange(40)))
+        find = partial(rows.after_last_row, rng.choice([b",", b", "]), rng.choice(["", "\\"]), data, True)
+        whole = find()
+        with monkeypatch.context() as patch:
+            patch.setattr(rows, "_WINDOW_BYTES", rng.randint(1, 9))
+            assert find() == whole, data

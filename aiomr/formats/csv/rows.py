@@ -21,6 +21,7 @@ from aiomr.formats.lines.reader import LineBlock, after_last_ending
 from aiomr.sizes import format_size
 
 NO_QUOTING = f"{escapes.ADVICE}. If quotes are just text in this file, pass quoting=False"
+_WINDOW_BYTES = 1 << 20
 
 
 def whole_lines(block: LineBlock) -> bytes:
@@ -31,10 +32,24 @@ def whole_lines(block: LineBlock) -> bytes:
 
 def after_last_row(delimiter: bytes | None, escape: str, data: bytes, opens_file: bool) -> int:
     """Return the offset after the last row that ends in `data`, which starts with a row."""
-    start, end = len(BOM_UTF8) * (opens_file and data.startswith(BOM_UTF8)), after_last_ending(data)
-    if not end or not (quoting := Quoting(data[start:end], delimiter, False, escape)).ends_inside:
-        return end
-    return start + int(ends[-1]) if len(ends := quoting.row_ends()) else 0
+    start, cut, inside = len(BOM_UTF8) * (opens_file and data.startswith(BOM_UTF8)), 0, False
+    # Quoting takes several times the memory of its input, and a quote that is left open can make `data` very long.
+    for end in _line_ends_near(data, _WINDOW_BYTES):
+        quoting = Quoting(data[start:end], delimiter, inside, escape)
+        if not (inside := quoting.ends_inside):
+            cut = end
+        elif len(ends := quoting.row_ends()):
+            cut = start + int(ends[-1])
+        start = end
+    return cut
+
+
+def _line_ends_near(data: bytes, step: int) -> Iterator[int]:
+    """Yield offsets after line endings, about `step` bytes apart. The last is that of the last line ending."""
+    for at in range(0, len(data), step):
+        end = after_last_ending(data[at : at + step])
+        if end and data[at + end - 1 : at + end + 1] != b"\r\n":
+            yield at + end
 
 
 class Row(NamedTuple):

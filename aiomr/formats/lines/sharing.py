@@ -190,7 +190,8 @@ class _Unpacker:
                 try:
                     with path.create() as scratch:
                         for block in blocks:
-                            size, endings = size + scratch.write(block.data), endings + count_endings(block.data)
+                            size += scratch.write(block.data)
+                            endings += 0 if block.problem else count_endings(block.data)  # no extract follows that one
                             if block.is_due or size >= self.round_size / self._planning.workers:
                                 break
                 except OSError as error:
