@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import io
 import os
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import suppress
 from itertools import accumulate
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 from aiomr.storage.stores import REQUESTS, S3Store, Store, StoreError, StoreUnavailable
 
@@ -124,10 +125,9 @@ def upload_in_parts(store: Store, local: str, url: str) -> None:
 
     def send(start: int, end: int, part: dict[str, Any]) -> Any:
         with open(local, "rb") as file:
-            file.seek(start)
-            return store.call(url, store.fs.call_s3, "upload_part", Body=file.read(end - start), **part)
+            return store.call(url, lambda: store.fs.call_s3("upload_part", Body=_Slice(file, start, end), **part))
 
-    _write_in_parts(store, url, os.path.getsize(local), UPLOAD_PART_BYTES, send, at_once=2)
+    _write_in_parts(store, url, os.path.getsize(local), UPLOAD_PART_BYTES, send, at_once=4)
 
 
 def copy_whole(store: Store, url: str, new: str) -> None:
@@ -135,6 +135,29 @@ def copy_whole(store: Store, url: str, new: str) -> None:
         store.call(new, store.fs.call_s3, "copy_object", CopySource=_address(store, url), **_address(store, new))
     else:
         store.copy(url, new)
+
+
+class _Slice(io.RawIOBase):
+    """A range of a file, as a stream of its own, so that a part need not be held in memory."""
+
+    def __init__(self, file: BinaryIO, start: int, end: int) -> None:
+        self._file, self._start, self._size, self._position = file, start, end - start, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        left = max(self._size - self._position, 0)
+        data = os.pread(self._file.fileno(), left if size < 0 else min(size, left), self._start + self._position)
+        self._position += len(data)
+        return data
 
 
 def copy_in_parts(store: Store, url: str, new: str, size: int, meanwhile: Callable[[], object]) -> None:
