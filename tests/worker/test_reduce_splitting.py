@@ -69,7 +69,7 @@ def test_pieces_make_the_same_parts(trio, tmp_path, output):
     assert files_of(tmp_path / "split") == files_of(tmp_path / "whole")
     assert split.counters == {"keys": 60}
     assert split.stats.shuffle.records_out == 60
-    assert 0.9 < split.stats.shuffle.bytes_out / split.stats.shuffle.bytes_in <= 1
+    assert 0.9 < split.stats.shuffle.bytes_out / whole.stats.shuffle.bytes_out <= 1
     assert (split.stats.reduce.records_in, split.stats.reduce.bytes_out) == (60, whole.stats.reduce.bytes_out)
 
 
