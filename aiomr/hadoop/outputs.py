@@ -27,7 +27,7 @@ class LazyOutputFormat(Format):
 
     def __init__(self, inner: Format) -> None:
         super().__init__(inner.paths)
-        self._inner, self.storage = inner, inner.storage
+        self._inner = inner
 
     @property
     def suffix(self) -> str:
