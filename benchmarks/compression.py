@@ -26,7 +26,6 @@ from benchmarks import data, harness
 from benchmarks.harness import WORKERS, alternate, seconds, table
 
 CODECS = ["lz4", "snappy", "zstd", "zstd:9", "gzip", "gzip:6", "deflate", "lzo", "bzip2", "xz"]
-SLOW_TO_PACK = {"gzip:6", "lzo", "bzip2", "xz"}  # packing with these is timed once, to keep the run short
 NAP = 0.04  # seconds
 SAMPLE = 0.16  # of the text, where every codec has to pack it several times
 
@@ -75,11 +74,6 @@ def timed(work, expected, summary=lambda found: found):
     return run
 
 
-def medians(contenders, repeats, once=()):
-    usual = alternate({name: run for name, run in contenders.items() if name not in once}, repeats)
-    return {name: usual[name] if name in usual else run() for name, run in contenders.items()}
-
-
 def codec_speeds(scale, repeats):
     text = data.made("text.txt", scale * SAMPLE).read_bytes()
     files = {name: packed(name, scale * SAMPLE) for name in CODECS}
@@ -91,8 +85,8 @@ def codec_speeds(scale, repeats):
         size = path.stat().st_size
         return [piece.data for piece in aiomr.text().pieces(aiomr.Span(str(path), size, 0, size))]
 
-    pack_times = medians(packers, repeats, SLOW_TO_PACK)
-    unpack_times = medians({name: timed(partial(unpack, files[name]), text, b"".join) for name in CODECS}, repeats)
+    pack_times = alternate(packers, repeats)
+    unpack_times = alternate({name: timed(partial(unpack, files[name]), text, b"".join) for name in CODECS}, repeats)
     mb = len(text) / 1e6
     print(f"One core, {mb:.0f} MB of English\n")
     table(
@@ -131,10 +125,7 @@ def jobs(scale, repeats):
             return timed(work, expected, lambda _: pool.run_sync(LENGTHS, out).to_dict())
 
         pool.run_sync(SORT, plain)
-        times = [
-            medians({name: role(name) for name in names}, repeats, SLOW_TO_PACK)
-            for role in (as_input, in_shuffle, as_output)
-        ]
+        times = [alternate({name: role(name) for name in names}, repeats) for role in (as_input, in_shuffle, as_output)]
     print(f"Seconds on {WORKERS} warm workers, {plain.stat().st_size / 1e6:.0f} MB of English\n")
     table(
         ["codec", "input (word count)", "shuffle (sort)", "output (copy)"],

@@ -68,8 +68,7 @@ def main():
         taking_part = [each for each in contenders if "batch" not in each or name in JOBS["batches"]]
         for repeat in range(options.repeats):
             for contender in taking_part:
-                if repeat == 0 or contender not in FRAMEWORKS:  # they take far longer than all the rest together
-                    runs[contender, name].append(measure(contender, name, source, check=repeat == 0))
+                runs[contender, name].append(measure(contender, name, source, check=repeat == 0))
         digests = {each: runs[each, name][0]["digest"] for each in taking_part if "floor" not in each}
         assert len(set(digests.values())) == 1, f"the outputs of {name} differ: {digests}"
         print(f"{name}: all outputs agree", file=sys.stderr)

@@ -3,7 +3,7 @@
 python -m benchmarks.steps [chain] [table]
 
 In the second case every contender calls the same Python filter on each record, and those that parse in Python use
-msgspec, as aiomr does. Dask bag and PySpark run once.
+msgspec, as aiomr does.
 """
 
 import hashlib
@@ -221,7 +221,7 @@ def to_table(options, folder):
         times = alternate({name: warmed(name, run) for name, run in runs.items()}, options.repeats)
     for name, started in FRAMEWORKS.items():
         with started() as run:
-            times[name] = warmed(name, run)()
+            times |= alternate({name: warmed(name, run)}, options.repeats)  # one engine at a time has the cores
     expected = read_back(folder / "hand-written Pool")
     for name in times:
         if not expected.num_rows or not read_back(folder / name).equals(expected):

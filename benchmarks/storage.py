@@ -173,7 +173,9 @@ def large(names, options, folder):
             times, peaks = alternate(contenders, options.repeats), [peak_of(near), peak_of(far)]
         with ProcessPoolExecutor(WORKERS, multiprocessing.get_context("spawn")) as executor:
             list(executor.map(connect, range(WORKERS)))
-            bag = in_store(partial(with_bag, executor, name, url))  # once, since it is slow
+            [bag] = alternate(
+                {"bag": partial(in_store, partial(with_bag, executor, name, url))}, options.repeats
+            ).values()
         rows.append([name, *times.values(), times["store"] / times["disk"], bag, bag / times["store"], *peaks])
     header = ["job", "disk, s", "store, s", "with overwrite, s", "store / disk", "Dask bag, s", "bag / store"]
     table([*header, "worker on disk, MB", "worker on store, MB"], rows)
@@ -201,7 +203,8 @@ def small(options, port):
 
         assert ahead("0000*") == in_turn(list(objects)[:10])
         ours = alternate({"": partial(seconds, ahead)}, options.repeats)[""]
-        peak, plain = peak_of(pool), seconds(in_turn, list(objects))
+        peak = peak_of(pool)
+        plain = alternate({"": partial(seconds, in_turn, list(objects))}, options.repeats)[""]
     header = ["objects", "fetched ahead, s", "in turn, s", "ahead / in turn", "worker, MB"]
     table(header, [[total, ours, plain, ours / plain, peak]])
 

@@ -108,7 +108,7 @@ def under_each_policy(options):
             )
             for scenario, (costs, fault) in scenarios.items()
         }
-        times = alternate(contenders, options.repeats if name == "default" else 1)
+        times = alternate(contenders, options.repeats)
         waste = max(history.stats.wasted_cpu_seconds / history.stats.cpu_seconds for history in calm)
         rows.append([name, *(each / healthy for each in times.values()), f"{waste:.1%}"])
     table(["Policy", *scenarios, "CPU wasted with no straggler"], rows)
