@@ -14,7 +14,7 @@ from aiomr.codecs.lzop import INDEX_SUFFIX
 from aiomr.errors import InputError, InputNotFound, OutputError, UsageError, brief
 from aiomr.formats.base import Form, Format, PathArgument, Planning, Segment, Span
 from aiomr.formats.lines import sharing
-from aiomr.formats.lines.pieces import Piece, decoding_advice, read_pieces, transcoded
+from aiomr.formats.lines.pieces import Piece, decoding_advice, read_pieces, refusing_utf16, transcoded
 from aiomr.formats.lines.reader import LineReader, after_last_ending
 from aiomr.sizes import parse_size
 from aiomr.storage import growth
@@ -160,7 +160,12 @@ class StreamFormat(Format):
     def pieces(self, span: Span) -> Iterator[Piece]:
         """Yield the decompressed bytes from the span's start to the file's end. Cut them at lines before `decode`."""
         pieces = read_pieces(span, self.codec_for(span.file), refuse_binary=self.detects_codec)
-        return transcoded(pieces, self.encoding, self.errors) if self.is_transcoded and not span.extract else pieces
+        if span.extract:
+            return pieces
+        if self.is_transcoded:
+            return transcoded(pieces, self.encoding, self.errors)
+        is_checked = self.detects_codec and not span.start and span.form != "lines"  # a command takes any bytes
+        return refusing_utf16(pieces, self.encoding) if is_checked else pieces
 
     def lines(self, span: Span) -> LineReader:
         return LineReader(span, self.max_record_size, self.pieces, self.has_offsets(span))

@@ -23,6 +23,7 @@ Piece = Block  # in a file that cannot be split, every position is 0, and `end` 
 
 _READ_BYTES = {"records": 1 << 18, "batch": 1 << 20, "lines": 1 << 20}
 _TAIL_BYTES = 1 << 12
+_UTF16_MARKS = (encodings.BOM_UTF16_LE, encodings.BOM_UTF16_BE)
 
 
 def read_pieces(span: Span, codec: Codec | None, *, refuse_binary: bool) -> Iterator[Piece]:
@@ -142,9 +143,20 @@ def transcoded(pieces: Iterable[Piece], encoding: str, errors: str) -> Iterator[
     return _keeping_crlf(converted())
 
 
+def refusing_utf16(pieces: Iterator[Piece], encoding: str) -> Iterator[Piece]:
+    """Pass on a file's pieces, unless it is plainly UTF-16. A lenient decoder would read that as lines of nonsense."""
+    for first in pieces:
+        if first.data.startswith(_UTF16_MARKS) and b"\0" in first.data[:_TAIL_BYTES]:
+            raise InputError(f"the file is not in {encoding}. {decoding_advice(first.data)}")
+        yield first
+        del first  # a piece can be large
+        break
+    yield from pieces
+
+
 def decoding_advice(data: bytes) -> str:
     """Tell the user what to do about bytes that did not decode."""
-    if data.startswith((encodings.BOM_UTF16_LE, encodings.BOM_UTF16_BE)):
+    if data.startswith(_UTF16_MARKS):
         return "It starts with the byte-order mark of UTF-16, so pass encoding='utf-16'"
     return (
         "Name the file's encoding, such as encoding='cp1252' or 'utf-16-le', or pass errors='replace'. "
