@@ -227,8 +227,14 @@ class Execution:
     def assignment_for(self, launch: e.Launch) -> Assignment:
         attempt = launch.attempt
         assignment = Assignment(
-            *(attempt.id, attempt.task, attempt.kind, attempt.number),
-            *(self._id, self._sender.submission, self._partitions, self._sender.broadcasts),
+            attempt=attempt.id,
+            task=attempt.task,
+            kind=attempt.kind,
+            number=attempt.number,
+            job=self._id,
+            submission=self._sender.submission,
+            partitions=self._partitions,
+            broadcasts=self._sender.broadcasts,
             folder=self._folder(attempt.id),
             index=launch.index,
             range=self._range_for(launch),

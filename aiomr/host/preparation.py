@@ -54,8 +54,14 @@ def prepare(
         if output:
             output.takes_records = job.gives_records
         plan = Plan(
-            *(job, readers, output, pool.worker_memory),
-            *(own.shuffle_codec, own.combine, own.skip_bad_records, own.concurrency),
+            fused=job,
+            readers=readers,
+            output=output,
+            memory=pool.worker_memory,
+            codec=own.shuffle_codec,
+            combine=own.combine,
+            most_skipped=own.skip_bad_records,
+            concurrency=own.concurrency,
             position=number,
         )
         if pool.backend == "inline":  # with no source texts nothing is inlined, so a debugger sees it as it is
