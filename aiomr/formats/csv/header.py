@@ -170,6 +170,8 @@ def _is_clearly_header(rows: list[_Row], at: int, is_delimiter_sure: bool) -> bo
     it are marked as titles, and the delimiter is beyond doubt. Above figures, the wording of a title is a sign too.
     """
     titles, header, below = rows[:at], rows[at], rows[at + 1 :]
+    if len(titles[0].cells) == len(header.cells) == titles[0].extent and header.number == titles[0].number + 1:
+        return False  # as in ",,total", the header that pandas writes above an index of two unnamed levels
     names, heads_figures = list(map(str.strip, header.cells)), False
     years = set(filter(_YEAR.fullmatch, names[1:]))  # a table may have a column for each of several years
     for column, name in enumerate(names):
