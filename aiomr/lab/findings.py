@@ -112,7 +112,12 @@ class Comparison:
 
     @property
     def rows(self) -> list[dict[str, Any]]:
-        """A dict for each variant, with the settings that vary and then its figures."""
+        """A dict for each variant, with the settings that vary and then its figures.
+
+        The times are `seconds` (the median), `mean_seconds`, `ci_low_seconds`, `ci_high_seconds`, `min_seconds` and
+        `max_seconds`. The interval is NaN for a single run. Then come the medians of `shuffled_records`,
+        `shuffled_bytes`, `backups`, `splits`, `retries`, `wasted_seconds` and `wasted_cpu_seconds`.
+        """
         return [variant.cells | variant.figures(self.confidence) for variant in self.variants]
 
     @property
