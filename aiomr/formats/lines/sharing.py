@@ -49,6 +49,7 @@ class Stream(Protocol):
     max_record_size: int
 
     def codec_for(self, path: File) -> Codec | None: ...
+    def splittable(self, path: File) -> bool: ...
     def cutter(self, span: Span) -> Cutter: ...
     def unpacked_from(self, span: Span, offset: int) -> Iterator[Piece]: ...
 
@@ -87,14 +88,18 @@ def worth_sharing(source: Stream, files: list[Segment], planning: Planning) -> s
         return segment.width * (_USUAL_RATIO if segment.path in codecs else 1)
 
     share = sum(map(work, files)) / planning.workers
-    large = [file for file in files if file.path in codecs and not file.divisible and work(file) > share / 8]
+    large = [file for file in files if not file.divisible and work(file) > share / 8]
+    # A plain file that could be split, but is not, can be read only from its start, as a member of a zip can.
+    large = [file for file in large if file.path in codecs or source.splittable(File(file.path))]
     if not large:
         return set()
     loads = [0] * planning.workers
     for split in pack(files, planning.size_for(sum(file.width for file in files))):
         heapq.heapreplace(loads, loads[0] + sum(map(work, split)))
     # One thread can feed only so many workers. If more would be busy anyway, it would hold them back.
-    feeds = 1.5 if any(codecs[file.path].name == "xz" for file in large) else planning.host_feeds
+    feeds = (
+        1.5 if any(file.path in codecs and codecs[file.path].name == "xz" for file in large) else planning.host_feeds
+    )
     keeps_up = sum(map(work, large)) <= feeds * (max(loads) + _UNNOTICED)
     return {file.path for file in large} if keeps_up and max(loads) > _EVEN_ENOUGH * share else set()
 
