@@ -34,8 +34,8 @@ class Pool:
             result = await pool.run(job, "logs/*.gz")
     """
 
-    def __init__(self, **options: Unpack[PoolOptions]) -> None:
-        self._settings = PoolSettings.parse(options)
+    def __init__(self, workers: int | None = None, /, **options: Unpack[PoolOptions]) -> None:
+        self._settings = PoolSettings.parse({"workers": workers, **options})  # `Pool(4)`, as in multiprocessing
         self._coordinator: Coordinator | None = None
         self._opening: asyncio.Task[None] | None = None
         self._closing: asyncio.Task[None] | None = None

@@ -177,3 +177,8 @@ async def test_a_task_is_sliced_after_its_first_record(tmp_path):
         await asyncio.sleep(0.2)
         (tmp_path / "go").touch()
         assert list(await asyncio.wait_for(urgent, 30)) == [1]
+
+
+def test_the_number_of_workers_may_come_first():
+    with aiomr.Pool(1) as pool:
+        assert pool.status().workers == 1
