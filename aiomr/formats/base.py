@@ -380,6 +380,10 @@ class Format(Source):
             )
         return record
 
+    def _required_columns(self) -> set[str]:
+        """Return the output's columns that some record must have, since one that none has is probably misspelt."""
+        return set()
+
     def write_folder(self, folder: OutputFolder, pairs: Pairs) -> list[File]:
         """Write one attempt's share of an output, and return the files that were made. There may be none."""
         self.write_draft(file := folder.new_file(), pairs)

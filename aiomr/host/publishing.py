@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from itertools import groupby
 
+from aiomr.errors import OutputError, brief
 from aiomr.formats.base import Format, Pairs
 from aiomr.formats.memory.stored import StoredFile, StoredPairs, StoredRecords
 from aiomr.history import History
@@ -20,6 +21,17 @@ from aiomr.storage.urls import is_remote
 
 def committer_for(output: Format, settings: RunSettings, environment: HostEnvironment) -> Committer:
     return Committer(output.paths[0], overwrite=settings.overwrite, folder=environment.folder, storage=output.storage)
+
+
+def _require_columns(winners: Sequence[Committed]) -> None:
+    """Refuse a column that no record has. No one task can tell, because the others' records may have it."""
+    lacking = [set(winner.output.lacking) for winner in winners if winner.output.records]
+    if lacking and (names := set.intersection(*lacking)):
+        name = brief(min(names))
+        raise OutputError(
+            f"columns= has {name}, but no record has that entry. Check its spelling or, if the column may be "
+            f"absent from every record, give its type, as in types={{{name}: str}}"
+        )
 
 
 class Publisher:
@@ -38,6 +50,7 @@ class Publisher:
 
     def publish(self, winners: Sequence[Committed], history: History) -> None:
         """Make a part of each winner's files, or of the pieces of each reduce task that was split, and publish them."""
+        _require_columns(winners)
         parts: list[list[str]] = []
         for _, group in groupby(winners, lambda each: each.index if each.output.is_piece else (each.attempt,)):
             first, *others = group

@@ -223,7 +223,11 @@ class TableSearch(Search):
         names = self.tree.names(folder)
         if any("=" in name for name in names):
             self.tree.expect([folder], "**")
-        log = next((name for name in _TABLE_LOGS if name in names), None)
+        if log := next((name for name in _TABLE_LOGS if name in names), None):
+            raise InputError(
+                f"the input folder {folder} is a {_TABLE_LOGS[log]} table, whose files may hold rows that were "
+                "deleted or replaced. Export it as plain files first or, to read every stored row, name them by a glob"
+            )
         for name in names:
             path = os.path.join(folder, name)
             column = name.partition("=")[0] if "=" in name and self.tree.is_folder(path) else ""
@@ -236,10 +240,5 @@ class TableSearch(Search):
                 self.meet_subfolder(path)
             elif column in columns:
                 raise InputError(f"the input folder {path} gives the column {brief(column)} twice. Rename one folder")
-            elif log:
-                raise InputError(
-                    f"the input folder {folder} is a {_TABLE_LOGS[log]} table, whose files may hold rows that were "
-                    "deleted or replaced. Export it as plain files first"
-                )
             else:
                 yield from self._below(path, (*columns, column))

@@ -16,6 +16,7 @@ import pyarrow as pa
 from aiomr.errors import InputError
 from aiomr.formats.base import Pairs
 from aiomr.formats.memory.stored import store
+from aiomr.formats.tables import layout
 from aiomr.history import Skipped
 from aiomr.scheduler.events import Delayed, Progressed, SplitAnswered
 from aiomr.shipping.shipment import Loader
@@ -198,10 +199,13 @@ class WorkerAttempt:
         output = Output([])
 
         def counted() -> Pairs:
-            empty = None
+            empty, unseen = None, self.plan.output._required_columns() if self.plan.output else set()
             for keys, values in self.timed(stage, pairs):
                 if len(values):
                     output.records += len(values)
+                    if unseen:
+                        unseen = layout.lacking(unseen, keys, values)
+                        output.lacking = sorted(unseen)
                     self._tick()
                     yield keys, values
                 elif isinstance(values, pa.RecordBatch):

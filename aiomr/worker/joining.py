@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from aiomr.errors import OutputError, brief
+from aiomr.formats.lines.fields import spread_value
 from aiomr.job import Join
 from aiomr.worker.spool import Spool, Spooler
 from aiomr.worker.streamed import StreamedValues
@@ -37,8 +39,22 @@ def _filter_reducer(wanted: int, spooler: Spooler) -> Callable[[Any, Iterator[An
     return reduce
 
 
-def join_reducer(join: Join, sources: int, spooler: Spooler) -> Callable[[Any, Iterator[Any]], Iterator[Any]]:
-    """Make the reducer for a Join. The sides of a streamed group may not fit in memory, so they go into spools."""
+def _require_one_field(value: tuple[Any, ...]) -> None:
+    if len(spread_value(value)) != 1:
+        raise OutputError(
+            f"the Join's value {brief(value)} is several fields of text, but a key that its source lacks has just one "
+            "None there, so the later fields would shift. Write aiomr.jsonl(...), or add a step after the Join that "
+            "fills in the missing side, such as aiomr.Map(lambda p: (p[0], (p[1][0] or (None, None), p[1][1])))"
+        )
+
+
+def join_reducer(
+    join: Join, sources: int, spooler: Spooler, *, is_text: bool = False
+) -> Callable[[Any, Iterator[Any]], Iterator[Any]]:
+    """Make the reducer for a Join. The sides of a streamed group may not fit in memory, so they go into spools.
+
+    `is_text` says that its pairs go straight to text output, where a field is known only by its place in the line.
+    """
     if join.filters:
         return _filter_reducer(sources - 1 if join.how == "semi" else 0, spooler)
     last = sources - 1
@@ -56,6 +72,8 @@ def join_reducer(join: Join, sources: int, spooler: Spooler) -> Callable[[Any, I
                 continue
             if sides[side] is absent[side]:
                 sides[side] = Spool(spooler) if is_streamed else []
+            if is_text and absent[side] and isinstance(value, tuple):
+                _require_one_field(value)
             sides[side].append((value,))
         if not matched and absent[last]:
             for row in _rows(sides):

@@ -163,6 +163,7 @@ class Output:
     is_piece: bool = False  # its one file holds pairs, which the host writes to a part along with other pieces
     entry: str = ""  # where a checkpoint has the files, with those of `paths` first
     checksums: dict[str, int] = field(default_factory=dict)
+    lacking: list[str] = field(default_factory=list)  # the output's required columns that none of its records has
 
 
 @dataclass

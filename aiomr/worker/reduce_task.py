@@ -19,6 +19,7 @@ from aiomr.columns.collect import PairCollector
 from aiomr.columns.keys import Use
 from aiomr.columns.purity import is_plain_column
 from aiomr.formats.base import Pairs
+from aiomr.formats.text import text
 from aiomr.job import Join, Program, identity
 from aiomr.shuffle import secondary
 from aiomr.shuffle.block import PairBlock
@@ -128,7 +129,9 @@ class ReduceTask:
             yield from self._aggregate(reduction_of(reducer), blocks)
         elif isinstance(reducer, Join):
             with Spooler(attempt.assignment.folder) as spooler:
-                yield from self._call_each(join_reducer(reducer, len(self._job.mappers), spooler), blocks)
+                is_text = isinstance(attempt.plan.output, text) and not attempt.plan.fused.after
+                joined = join_reducer(reducer, len(self._job.mappers), spooler, is_text=is_text)
+                yield from self._call_each(joined, blocks)
         else:
             yield from self._call_each(reducer, blocks)
 

@@ -158,6 +158,8 @@ def test_a_file_that_is_linked_into_two_partitions_is_read_in_each(tmp_path):
         (["a=1/a=2"], "'a' twice"),
         (["a=1", "old"], r"holds a folder, old.*\*\*"),
         (["a=1", "_delta_log"], "Delta Lake"),
+        ([".", "_delta_log"], "Delta Lake"),
+        ([".", ".hoodie"], "Hudi"),
     ],
 )
 def test_a_folder_that_is_not_one_table_is_refused(tmp_path, folders, message):

@@ -109,6 +109,9 @@ class avro(TableFormat):
         fields = [field["name"] for field in self.schema["fields"]] if self.schema else None
         return Layout(self.columns, self.takes_records, None if fields == ["key", "value"] else fields)
 
+    def _required_columns(self) -> set[str]:
+        return set() if self.schema else super()._required_columns()
+
     def write(self, path: File, pairs: Pairs) -> None:
         if self.schema is not None:
             blocks = map(self._records, starmap(self._layout.rows, pairs))

@@ -121,6 +121,18 @@ class Layout:
         return {name: row.get(name) for name in self._picked(list(row), is_fixed=row is not record)}
 
 
+def lacking(names: set[str], keys: Column | None, values: Column | pa.RecordBatch) -> set[str]:
+    """Return the names that no record of a block has. Rows other than dicts count as having them all."""
+    if keys is not None or isinstance(values, pa.RecordBatch):
+        return set()
+    if (cls := objects.class_of(values)) is not None:
+        return names.difference(_entries_of(cls, values) or ()) if cls is dict else set()
+    for record in objects.iterate(values):
+        if not isinstance(record, Mapping) or not (names := {name for name in names if name not in record}):
+            return set()
+    return names
+
+
 def _expanded(names: Sequence[str | None], entries: list[Any]) -> list[Any]:
     """Return the distinct columns that a `columns=` option names, with `entries` in the place of "*"."""
     return list(dict.fromkeys(each for name in names if name for each in (entries if name == ENTRIES else [name])))

@@ -41,6 +41,9 @@ class TableFormat(PartitionedSource):
     def _layout(self) -> Layout:
         raise NotImplementedError
 
+    def _required_columns(self) -> set[str]:
+        return {name for name in self._layout.names or () if name and name != ENTRIES} - self._folder_types.keys()
+
     def _encode(self, rows: Rows) -> pa.RecordBatch:
         """Return a batch that has a row for each of these, in whatever form `_write_encoded` needs."""
         raise NotImplementedError
