@@ -81,7 +81,7 @@ def paper_sort(scale):
     rng, startup = random.Random(0), 60
     workers, slow, killed = (max(round(count * scale), 1) for count in (1746, 5, 200))
     maps = [Work(seconds, divisible=False) for seconds in about(rng, 15, round(15_000 * scale))]
-    reduces = about(rng, 220, round(4000 * scale))
+    reduces = [Work(seconds, divisible=False) for seconds in about(rng, 220, round(4000 * scale))]
     speeds = rng.sample([0.25] * slow + [1] * (workers - slow), workers)
     machines = [Node(speed=speed) for speed in speeds]
     # Only the processes die. They come back on the same machines, without their map output.

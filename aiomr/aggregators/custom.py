@@ -57,7 +57,7 @@ class OwnResult(Reduction):
 
     def __init__(self, inner: Reduction, result: Callable[[Any], Any]) -> None:
         self._inner, self._result = inner, result
-        self.merges_to_one = inner.merges_to_one
+        self.merges_to_one, self.keeps_first = inner.merges_to_one, inner.keeps_first
 
     @property
     def needs_input_order(self) -> bool:

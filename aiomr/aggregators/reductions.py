@@ -45,6 +45,8 @@ class Reduction:
 
     # Whether `merge` always leaves a single state.
     merges_to_one: bool = True
+    # Whether it keeps the first of equal values, so that their order matters if they differ, as 1 and 1.0 do.
+    keeps_first: bool = False
 
     @property
     def needs_input_order(self) -> bool:
@@ -157,7 +159,7 @@ class _Extreme(Reduction):
     values.
     """
 
-    serves_as_combiner = True
+    serves_as_combiner = keeps_first = True
     _beats: ClassVar[Callable[[Any, Any], Any]]
     _ufunc: ClassVar[np.ufunc]
 
@@ -230,6 +232,7 @@ class Top(Reduction):
     n: int
     key: Callable[[Any], Any] | None = None
     merges_to_one = False
+    keeps_first = True
 
     @property
     def needs_input_order(self) -> bool:

@@ -25,6 +25,7 @@ class Several(Reduction):
         self.names, self.members = list(members), list(members.values())
         self.combines = all(member.combines for member in self.members)
         self.merges_to_one = all(member.merges_to_one for member in self.members)
+        self.keeps_first = any(member.keeps_first for member in self.members)
         self._is_padded = self.combines and not self.merges_to_one
 
     @property

@@ -127,7 +127,7 @@ class Succeeded:
     size: int  # how much input it covered
     output: Any = None  # the scheduler only hands it on
     digest: int = 0  # a checksum of a map task's output
-    key_type: str = ""  # the type of a map task's keys, or "mixed" if equal keys could differ in type
+    key_type: str = ""  # the type of a map task's keys (with values for Min, Max, Top), or "mixed" if equals differ
     cpu_seconds: float = 0.0
     figures: dict[str, float] = field(default_factory=dict)
     counters: dict[str, float] = field(default_factory=dict)

@@ -44,9 +44,12 @@ class MapTask:
         for keys, values in attempt.timed("map", pairs):
             if len(keys):
                 attempt.metrics.count("map.out", len(keys), keys.nbytes + values.nbytes)
-                self.key_types.add(_key_type(keys))
                 with attempt.metrics.phase("sort"):
-                    sorter.add(to_block(keys, self._prepare(keys, values)))
+                    values = self._prepare(keys, values)
+                    # A node's merge reorders pairs, which shows wherever the first of equal things is kept.
+                    keeps_first = self._reduction is not None and self._reduction.keeps_first
+                    self.key_types.add(_key_type(objects.tuples([keys, values]) if keeps_first else keys))
+                    sorter.add(to_block(keys, values))
                 attempt.safepoint()
         sorter.finish()
         self.digest = hash(tuple(run.digest for run in sorter.runs))

@@ -168,6 +168,17 @@ async def test_each_node_combines_before_anything_crosses_the_network(client, cl
     assert (backup.origin, backup.node != original.node) == ("backup", True)
 
 
+@pytest.mark.parametrize("aggregator", [aiomr.Min(), aiomr.Top(3), aiomr.Aggregates(a=aiomr.Count(), b=aiomr.Max())])
+async def test_nodes_do_not_combine_where_the_first_of_equal_values_must_win(client, aggregator):
+    job = Job(lambda value: [("key", value)], aggregator)
+    async with aiomr.Pool(backend=client) as pool:
+        mixed = await pool.run(job, items([1.0] + [1] * 11), split_size=1)
+        plain = await pool.run(job, items([1] * 12), split_size=1)
+    assert "1.0" in repr(await mixed.to_dict())
+    kinds = [{attempt.kind for attempt in result.history.attempts} for result in (mixed, plain)]
+    assert kinds == [{"map", "reduce"}, {"map", "merge", "reduce"}]
+
+
 async def test_cancelling_kills_the_work_and_a_fetch_reaches_only_the_jobs_runs(cluster, tmp_path):
     before = cluster.scratch_files()
     async with aiomr.Pool(backend=cluster.address.replace("tcp:", "dask:")) as pool:

@@ -32,7 +32,7 @@ class Cluster:
 
     def _start(self, *arguments):
         # Only the package is on their path, so the user's own modules have to be sent.
-        boot = f"import runpy, sys; sys.path.append({str(ROOT)!r}); runpy.run_path({__file__!r}, run_name='__main__')"
+        boot = f"import runpy, sys; sys.path[:0] = [{str(ROOT)!r}]; runpy.run_path({__file__!r}, run_name='__main__')"
         command = [sys.executable, "-I", "-c", boot, *map(str, arguments)]
         self._started.append(subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=self.folder))
         return self._started[-1]
