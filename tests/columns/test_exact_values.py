@@ -67,7 +67,6 @@ KEY_COLUMNS = {
     "duration[ns]": counted([-1, 1, TICK], pa.duration("ns"), pd.Timedelta),
     "time32": arrow([time(1), time(23, 59, 59)], pa.time32("s")),
     "time64[ns]": counted([1, 2, 1000], pa.time64("ns"), clock),
-    "uuid": (pa.array([uuid.UUID(int=7).bytes], pa.uuid()), [uuid.UUID(int=7)]),
     "dictionary": (pa.array([1, None, 2], pa.time64("ns")).dictionary_encode(), [clock(1), None, clock(2)]),
     "dictionary of views": (
         pa.DictionaryArray.from_arrays([1, None, 0], pa.array(["a", "b"], pa.string_view())),
@@ -76,6 +75,8 @@ KEY_COLUMNS = {
     "run ends": (pa.RunEndEncodedArray.from_arrays([1, 2], pa.array([1, None], pa.time64("ns"))), [clock(1), None]),
     "chunked": (pa.chunked_array([[1], [], [2**63]], pa.uint64()), [1, 2**63]),
 }
+if hasattr(pa, "uuid"):  # new in pyarrow 18
+    KEY_COLUMNS["uuid"] = pa.array([uuid.UUID(int=7).bytes], pa.uuid()), [uuid.UUID(int=7)]
 OTHER_COLUMNS = {
     "list": (pa.array([[1, None], None], pa.list_(pa.time64("ns"))), [[clock(1), None], None]),
     "fixed list": (pa.array([[TICK]], pa.list_(pa.timestamp("ns"), 1)), [[pd.Timestamp(TICK)]]),

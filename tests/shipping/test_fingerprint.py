@@ -127,14 +127,14 @@ PROGRAM = """
         for name, text in files.items():
             pathlib.Path(name).parent.mkdir(parents=True, exist_ok=True)
             pathlib.Path(name).write_text(text.replace(old, new))
-        if not os.fork():
+        if not (child := os.fork()):
             sys.path.append(os.path.abspath("site"))
             sys.path_importer_cache.pop(sys.path[0], None)
             import cases
             found = cases.CASES | {"by name": cases.BY_NAME}
             print(json.dumps({name: Fingerprint(each).digest() for name, each in found.items()}), flush=True)
             os._exit(0)
-        os.wait()
+        os.waitpid(child, 0)  # the unused template process is a child too, and ends after ten seconds
 """
 
 

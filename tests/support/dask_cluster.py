@@ -1,6 +1,7 @@
 """A real Dask scheduler and workers, as processes that listen on 127.0.0.1 alone."""
 
 import asyncio
+import glob
 import subprocess
 import sys
 from pathlib import Path
@@ -44,7 +45,8 @@ class Cluster:
         return address
 
     def scratch_files(self):
-        return list(self.folder.glob("node-*/**/aiomr-scratch-*"))
+        # Python 3.11's Path.glob raises if a node removes a folder during the search.
+        return glob.glob("node-*/**/aiomr-scratch-*", root_dir=self.folder, recursive=True)
 
     def __enter__(self):
         return self
