@@ -123,6 +123,8 @@ Emitted: TypeAlias = Iterable[Pair] | AsyncIterable[Pair] | Awaitable[Iterable[P
 Mapper: TypeAlias = Callable[[Any], Emitted] | batched | Program
 Reducer: TypeAlias = Callable[[Any, Iterator[Any]], Emitted] | Aggregator | Program
 
+_AGGREGATOR_FOR: list[tuple[object, str]] = [(sum, "Sum"), (min, "Min"), (max, "Max"), (len, "Count")]
+
 
 class Chainable:
     """A job, a step or a pipeline: something that can be run, and that `|` can join to another."""
@@ -183,6 +185,11 @@ class Job(Chainable):
                     )
             return
         check_function("reducer", self.reducer, Aggregator, Program, Join)
+        if instead := next((name for builtin, name in _AGGREGATOR_FOR if self.reducer is builtin), None):
+            raise UsageError(
+                f"a reducer takes (key, values) and yields pairs, which {name_of(self.reducer)} does not. "
+                f"Use aiomr.{instead}() in its place"
+            )
         if isinstance(self.reducer, Join) and (len(self.mappers) < 2 or self.combiner or self.sort_values):
             raise UsageError("a Join takes a dict of two or more mappers, and neither a combiner nor sort_values")
         if isinstance(self.reducer, Aggregator):

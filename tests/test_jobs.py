@@ -384,3 +384,8 @@ def test_classes_that_only_the_records_bring_reach_every_worker_and_the_next_job
     made_inline = aiomr.run_sync(Job(lambda n: [(Box(n), [Box(n)])]), items([1]), backend="inline")
     for result in (first, made_inline):
         assert aiomr.run_sync(Job(pairs, aiomr.identity), result, workers=2).to_dict() == {Box(1): [Box(1)]}
+
+
+def test_a_built_in_function_as_the_reducer_points_to_its_aggregator():
+    with pytest.raises(aiomr.UsageError, match=r"which sum does not. Use aiomr.Sum\(\)"):
+        aiomr.Job(None, sum)
