@@ -20,8 +20,8 @@ from aiomr.storage.files import File
 from aiomr.storage.output_files import SUCCESS
 from aiomr.storage.probe import Probe
 from aiomr.storage.staging import OwnStaging, StagedFile
-from aiomr.storage.stores import S3Store, StoreError, entry_from
-from aiomr.storage.urls import ARCHIVES, WEB, scheme_of
+from aiomr.storage.stores import Entry, S3Store, StoreError
+from aiomr.storage.urls import ARCHIVES, WEB, outermost, scheme_of
 
 _JOB, _PARTS = "aiomr-job", "aiomr-parts"  # in the metadata of `_SUCCESS`
 _MOST_METADATA = 1900  # characters; S3 allows 2 KiB in all
@@ -76,22 +76,20 @@ class InStore:
         return None if entry is None else "folder" if entry.is_folder else "file"
 
     def holds(self, path: str) -> bool:
-        return _plain(path.rpartition("::")[2]).startswith(f"{_plain(self.final)}/")
+        return _plain(outermost(path)).startswith(f"{_plain(self.final)}/")
 
     def version(self) -> object:
-        store, url = self._store, self._success
         try:
-            # All empty objects have one ETag, and their times are in whole seconds.
-            return self._metadata().get(_JOB) or store.call(url, lambda: store.fs.ukey(store.path(url)))
+            # The job's id is best, since all empty objects have one ETag, and their times are in whole seconds.
+            return self._metadata().get(_JOB) or self._store.ask("ukey", self._success)
         except FileNotFoundError:
             return None
 
     def _metadata(self) -> Mapping[str, str]:
-        store, url = self._store, self._success
-        return store.call(url, store.fs.metadata, store.path(url)) if isinstance(store, S3Store) else {}
+        return self._store.ask("metadata", self._success) if isinstance(self._store, S3Store) else {}
 
     def sort_out(self) -> tuple[list[str], list[str]]:
-        sizes = {path: int(info["size"]) for path, info in objects.files_below(self._store, self.final).items()}
+        sizes = {path: entry.size for path, entry in objects.files_below(self._store, self.final).items()}
         self._sizes |= {f"{self.final}/{path}": size for path, size in sizes.items()}
         is_output = sizes.get(SUCCESS) == 0
         try:
@@ -110,22 +108,25 @@ class InStore:
         return Probe(self._staging.owner, self._storage)
 
     def files(self, paths: Sequence[str]) -> list[File]:
-        staged = {
-            f"{self.staging}/{path}": info for path, info in objects.files_below(self._store, self.staging).items()
-        }
+        staged = self._staged()
         if missing := next((path for path in paths if path not in staged), None):
             self._staging.require_own()
             raise OutputError(
                 f"a task wrote {missing}, but it is not there. Check that the workers reach the same store as this "
                 "process, and that nothing else removes files from it"
             )
-        return [StagedFile.at(path, self._store, entry_from(staged[path])) for path in paths]
+        return [StagedFile.at(path, self._store, staged[path]) for path in paths]
 
     def remaining(self, files: Sequence[File]) -> set[File]:
-        staged = objects.files_below(self._store, self.staging)
+        staged = self._staged()
         self._staging.require_own()  # afterwards, or a part that was swept away might pass for one that was dropped
-        self._sizes |= {f"{self.staging}/{path}": int(info["size"]) for path, info in staged.items()}
-        return {file for file in files if file.removeprefix(f"{self.staging}/") in staged}
+        self._sizes |= {url: entry.size for url, entry in staged.items()}
+        return {file for file in files if file in staged}
+
+    def _staged(self) -> dict[str, Entry]:
+        """Return the files in the staging folder, by their URLs."""
+        found = objects.files_below(self._store, self.staging)
+        return {f"{self.staging}/{path}": entry for path, entry in found.items()}
 
     def discard(self, folder: str) -> None:
         """Leave a loser's files until the end, when they cost no listing of their own."""
@@ -133,7 +134,7 @@ class InStore:
     def interrupt(self) -> None:
         self._is_interrupted.set()
 
-    def _go_on(self) -> None:
+    def _raise_if_interrupted(self) -> None:
         if self._is_interrupted.is_set():
             raise OutputError(f"the job was cancelled while it published {self.final}")
 
@@ -141,15 +142,16 @@ class InStore:
         if not self._staging.lock():
             raise LostRace
         earlier = {path: self._sizes[f"{self.final}/{path}"] for path in (check() if self.kind() else ())}
-        self._staging.prepare_undo(self._name, earlier, list(parts), self._go_on)
-        self._go_on()
+        self._staging.prepare_undo(self._name, earlier, list(parts), self._raise_if_interrupted)
+        self._staging.require_own()  # that may have taken long, and the output may be another job's by now
+        self._raise_if_interrupted()
         # From here on, `close` undoes whatever has been done if there is no `_SUCCESS`.
         objects.remove(self._store, self.final, earlier.keys() & {SUCCESS})
         copies = [(file, f"{self.final}/{name}", self._sizes[file]) for name, file in parts.items()]
-        self._staging.copy(copies, self._go_on)
-        objects.remove(self._store, self.final, earlier.keys() - {SUCCESS, *parts}, self._go_on)
+        self._staging.copy(copies, self._raise_if_interrupted)
+        objects.remove(self._store, self.final, earlier.keys() - {SUCCESS, *parts}, self._raise_if_interrupted)
         self._staging.require_own()
-        self._go_on()
+        self._raise_if_interrupted()
         self._mark_success(list(parts))
         self._staging.has_published = True
 

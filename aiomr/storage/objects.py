@@ -5,19 +5,17 @@ from __future__ import annotations
 import io
 import os
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import suppress
 from itertools import accumulate
 from typing import Any, BinaryIO, TypeVar
 
-from aiomr.storage.stores import REQUESTS, S3Store, Store, StoreError, StoreUnavailable
+from aiomr.storage.stores import REQUESTS, UPLOAD_PART_BYTES, Entry, S3Store, Store, StoreError, StoreUnavailable
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-# A file that would fill two parts is written in parts.
-UPLOAD_PART_BYTES = 8 << 20
 COPY_PART_BYTES = 32 << 20
 
 _MOST_PARTS = 10_000
@@ -47,39 +45,26 @@ def concurrently(
 
 def names_in(store: Store, folder: str) -> list[str]:
     """List a folder, but not its subfolders."""
-    try:
-        paths = store.call(folder, lambda: store.fs.ls(store.path(folder), detail=False))
-    except FileNotFoundError:
-        return []
-    return [path.rstrip("/").rpartition("/")[2] for path in paths]
+    return [name.rstrip("/") for name, _ in store.listing(folder) if name]
 
 
-def files_below(store: Store, folder: str) -> dict[str, Mapping[str, Any]]:
+def files_below(store: Store, folder: str) -> dict[str, Entry]:
     """Describe the files at any depth in a folder, by their paths from it. Objects that mark folders are left out."""
-    start = f"{store.path(folder).rstrip('/')}/"
-    try:
-        found = store.call(folder, lambda: store.fs.find(store.path(folder), detail=True))
-    except FileNotFoundError:
-        return {}
-    return {
-        path.removeprefix(start): info
-        for path, info in found.items()
-        if path.startswith(start) and not path.endswith("/") and info.get("type") != "directory"
-    }
+    found = store.listing(folder, is_deep=True)
+    return {path: entry for path, entry in found if path.rpartition("/")[2] and not entry.is_folder}
 
 
 def read_text(store: Store, url: str) -> str | None:
     options = {"max_concurrency": 1} if isinstance(store, S3Store) else {}  # or s3fs would first ask for the size
     try:
-        return bytes(store.call(url, lambda: store.fs.cat_file(store.path(url), **options))).decode(errors="replace")
+        return bytes(store.ask("cat_file", url, **options)).decode(errors="replace")
     except FileNotFoundError:
         return None
 
 
 def write_text(store: Store, url: str, text: str, **options: Any) -> None:
-    if not isinstance(store, S3Store):
-        store.call(url, lambda: store.fs.makedirs(store.fs._parent(store.path(url)), exist_ok=True))
-    store.call(url, lambda: store.fs.pipe_file(store.path(url), text.encode(), **options))
+    store.make_parent(url)
+    store.ask("pipe_file", url, text.encode(), **options)
 
 
 def claim(store: Store, url: str, name: str) -> str:
@@ -116,25 +101,24 @@ def remove(store: Store, folder: str, names: Iterable[str], meanwhile: Callable[
 def remove_if_empty(store: Store, folder: str) -> None:
     if not isinstance(store, S3Store):
         with suppress(OSError, StoreError):
-            if not store.call(folder, lambda: store.fs.ls(store.path(folder))):
-                store.call(folder, lambda: store.fs.rmdir(store.path(folder)))
+            if not store.ask("ls", folder):
+                store.ask("rmdir", folder)
 
 
-def upload_in_parts(store: Store, local: str, url: str) -> None:
+def is_uploaded_in_parts(local: str) -> bool:
+    return os.path.getsize(local) >= 2 * UPLOAD_PART_BYTES
+
+
+def upload_in_parts(store: S3Store, local: str, url: str) -> None:
     """Upload a large file to S3. s3fs would start all over again if one part failed, and so might never finish."""
 
     def send(start: int, end: int, part: dict[str, Any]) -> Any:
         with open(local, "rb") as file:
+            part |= store.address(url)
+            # Each try needs a new slice, since the last one has been read.
             return store.call(url, lambda: store.fs.call_s3("upload_part", Body=_Slice(file, start, end), **part))
 
     _write_in_parts(store, url, os.path.getsize(local), UPLOAD_PART_BYTES, send, at_once=4)
-
-
-def copy_whole(store: Store, url: str, new: str) -> None:
-    if isinstance(store, S3Store):  # s3fs would first ask for the size
-        store.call(new, store.fs.call_s3, "copy_object", CopySource=_address(store, url), **_address(store, new))
-    else:
-        store.copy(url, new)
 
 
 class _Slice(io.RawIOBase):
@@ -160,26 +144,23 @@ class _Slice(io.RawIOBase):
         return data
 
 
-def copy_in_parts(store: Store, url: str, new: str, size: int, meanwhile: Callable[[], object]) -> None:
+def copy_in_parts(store: S3Store, url: str, new: str, size: int, meanwhile: Callable[[], object]) -> None:
     """Copy a large object within S3. s3fs would copy one part after another."""
-    source = _address(store, url)
 
     def send(start: int, end: int, part: dict[str, Any]) -> Any:
         meanwhile()
-        part |= {"CopySource": source, "CopySourceRange": f"bytes={start}-{end - 1}"}
-        return store.call(new, store.fs.call_s3, "upload_part_copy", **part)["CopyPartResult"]
+        part |= {"CopySource": store.address(url), "CopySourceRange": f"bytes={start}-{end - 1}"}
+        return store.request("upload_part_copy", new, **part)["CopyPartResult"]
 
     _write_in_parts(store, new, size, COPY_PART_BYTES, send, at_once=8)
 
 
 def _write_in_parts(
-    store: Store, url: str, size: int, step: int, send: Callable[[int, int, dict[str, Any]], Any], at_once: int
+    store: S3Store, url: str, size: int, step: int, send: Callable[[int, int, dict[str, Any]], Any], at_once: int
 ) -> None:
     """Make one multipart upload. If it fails, it is left for `abort_uploads`."""
     step, token = max(step, size // _MOST_PARTS + 1), uuid.uuid4().hex
-    upload = _address(store, url)
-    begun = store.call(url, store.fs.call_s3, "create_multipart_upload", Metadata={_TOKEN: token}, **upload)
-    upload["UploadId"] = begun["UploadId"]
+    upload = {"UploadId": store.request("create_multipart_upload", url, Metadata={_TOKEN: token})["UploadId"]}
 
     def send_part(start: int) -> dict[str, Any]:
         numbered = {"PartNumber": start // step + 1}
@@ -187,10 +168,10 @@ def _write_in_parts(
 
     parts = concurrently(send_part, range(0, size, step), most=at_once)
     try:
-        store.call(url, store.fs.call_s3, "complete_multipart_upload", MultipartUpload={"Parts": parts}, **upload)
+        store.request("complete_multipart_upload", url, MultipartUpload={"Parts": parts}, **upload)
     except (FileNotFoundError, StoreError):
         # If an answer was lost, the request was made again, and then found no such upload.
-        if store.entry(url) is None or store.call(url, store.fs.metadata, store.path(url)).get(_TOKEN) != token:
+        if store.entry(url) is None or store.ask("metadata", url).get(_TOKEN) != token:
             raise
 
 
@@ -204,7 +185,3 @@ def abort_uploads(store: Store, url: str) -> None:
         if upload["Key"] == key:
             with suppress(FileNotFoundError):
                 store.call(url, store.fs.abort_mpu, bucket, key, upload["UploadId"])
-
-
-def _address(store: Store, url: str) -> dict[str, str]:
-    return dict(zip(("Bucket", "Key"), store.path(url).split("/", 1)))

@@ -19,7 +19,7 @@ from aiomr.storage import output_files, places, scratch
 from aiomr.storage.destination import LostRace
 from aiomr.storage.files import File
 from aiomr.storage.output_files import SUCCESS
-from aiomr.storage.urls import split_member
+from aiomr.storage.urls import outermost
 
 
 class OnDisk:
@@ -46,9 +46,7 @@ class OnDisk:
         return None if not os.path.lexists(self.final) else "folder" if self._final.is_dir() else "file"
 
     def holds(self, path: str) -> bool:
-        while archive := split_member(path)[1]:
-            path = archive.removeprefix("::")
-        return self._final in Path(os.path.realpath(path)).parents
+        return self._final in Path(os.path.realpath(outermost(path))).parents
 
     def version(self) -> tuple[int, int] | None:
         try:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from aiomr.errors import Error
 from aiomr.storage.access import Storage
-from aiomr.storage.urls import WEB, is_remote, scheme_of, split_member
+from aiomr.storage.urls import WEB, is_remote, outermost, scheme_of
 
 
 class Probe(str):
@@ -34,9 +34,7 @@ class Probe(str):
 def to_be_seen(paths: Iterable[str], storage: Storage) -> list[str]:
     """Return what a machine must see to use these files: each local one, and a Probe for each store."""
     local, in_stores = [], {}
-    for path in paths:
-        while is_remote(path) and (archive := split_member(path)[1]):
-            path = archive.removeprefix("::")
+    for path in map(outermost, paths):
         if not is_remote(path):
             local.append(path)
         elif scheme_of(path) not in WEB:  # where a server has no ranges, asking about a file fetches all of it

@@ -85,10 +85,6 @@ class RemoteFile(File):
         return self.store.change_mark(self._entry())
 
     def copy_to(self, new: File) -> None:
-        if isinstance(new, RemoteFile) and new.store is self.store:
-            self.store.copy(self, new)
-            new.known = None
-            return
         with self.open() as source, new.create() as target:
             shutil.copyfileobj(source, target, BLOCK)
 

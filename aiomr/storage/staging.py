@@ -19,7 +19,6 @@ from __future__ import annotations
 import hashlib
 import json
 import logging
-import math
 import os
 import re
 import threading
@@ -59,7 +58,7 @@ class StagedFile(RemoteFile):
         return file
 
     def copy_from(self, local: str) -> None:
-        if isinstance(self.store, S3Store) and os.path.getsize(local) >= 2 * objects.UPLOAD_PART_BYTES:
+        if isinstance(self.store, S3Store) and objects.is_uploaded_in_parts(local):
             self.known = None
             self.staging.note_upload(self)
             objects.upload_in_parts(self.store, local, self)
@@ -85,15 +84,19 @@ class Staging:
 
     def copy(self, copies: Sequence[tuple[str, str, int]], meanwhile: Callable[[], None] = lambda: None) -> None:
         """Copy files within the store. Each is given as its URL, the new URL and its size."""
-        least = 2 * objects.COPY_PART_BYTES if isinstance(self.store, S3Store) else math.inf
+        store = self.store
 
-        def copy_large(copy: tuple[str, str, int]) -> None:
-            self.note_upload(copy[1])
-            objects.copy_in_parts(self.store, *copy, meanwhile)
+        def copy_one(copy: tuple[str, str, int]) -> None:
+            url, new, size = copy
+            if isinstance(store, S3Store) and copy in large:
+                self.note_upload(new)
+                objects.copy_in_parts(store, url, new, size, meanwhile)
+            else:
+                store.copy(url, new)
 
-        small = [(url, new) for url, new, size in copies if size < least]
-        concurrently(lambda pair: objects.copy_whole(self.store, *pair), small, meanwhile)
-        concurrently(copy_large, [copy for copy in copies if copy[2] >= least], meanwhile, most=4)
+        large = {copy for copy in copies if copy[2] >= 2 * objects.COPY_PART_BYTES}
+        concurrently(copy_one, [copy for copy in copies if copy not in large], meanwhile)
+        concurrently(copy_one, sorted(large), meanwhile, most=4)  # each makes several requests at once
 
     def prepare_undo(self, name: str, earlier: Mapping[str, int], parts: list[str], check: Callable[[], None]) -> None:
         """Copy aside the `earlier` files of the output `name`, given with their sizes, before `parts` replace them."""
@@ -109,7 +112,7 @@ class Staging:
             return
         name, earlier, parts = json.loads(note)
         output = f"{self.parent}/{name}"
-        if self.store.entry(f"{output}/{SUCCESS}") is None:  # it goes before any other change, and comes back last
+        if self.store.entry(f"{output}/{SUCCESS}") is None:  # which is removed first, and put back last
             objects.remove(self.store, output, set(parts).difference(dict(earlier)))
             copies = {
                 path: (f"{self.url}/aside/{at}", f"{output}/{path}", size) for at, (path, size) in enumerate(earlier)
@@ -124,15 +127,15 @@ class Staging:
         store = self.store
         if "undo" in (files := objects.files_below(store, self.url)) and not self.has_published:
             self.undo()
-            files = objects.files_below(store, self.url)
+            files = objects.files_below(store, self.url)  # undoing may have noted more uploads
         concurrently(self._abort, [path for path in files if path.startswith("uploads/")])
-        if files.pop("undo", None):
+        if files.pop("undo", None) is not None:
             objects.remove(store, self.url, ["undo"])  # under the lock, or it might be applied to a later output
         for lock in locks:
             if objects.read_text(store, f"{self.root}/{lock}") == self.id:
                 objects.remove(store, self.root, [lock])
         objects.remove(store, self.url, files.keys() - {"owner"})
-        # A request from a worker that has just been killed may have ended only now.
+        # The owner goes last, with anything that a worker was still uploading as it was killed.
         objects.remove(store, self.url, objects.files_below(store, self.url))
         if not isinstance(store, S3Store):
             for name in objects.names_in(store, self.url):
@@ -192,7 +195,7 @@ class OwnStaging(Staging):
 
     def require_own(self) -> None:
         """Raise if another job has taken this one for dead."""
-        # In this order, because the other writes the first and removes the second before it removes the first.
+        # The other job writes `after-`, removes `owner`, and then removes `after-`. In this order, one of them shows.
         is_taken = objects.read_text(self.store, f"{self.url}/after-{self.id}") is not None
         if is_taken or objects.read_text(self.store, self.owner) is None:
             raise OutputError(
@@ -207,11 +210,14 @@ class OwnStaging(Staging):
 
     def _sweep(self) -> None:
         names = objects.names_in(self.store, self.root)
-        for job in filter(_ID.fullmatch, names):
+        locks = [name for name in names if name.endswith(".lock")]
+        # A lock can outlast its job's folder, as when a user deletes that, and would then block the output for ever.
+        holders = [objects.read_text(self.store, f"{self.root}/{self._lock}") or ""] if self._lock in locks else []
+        for job in filter(_ID.fullmatch, dict.fromkeys([*names, *holders])):
             try:
                 if not self._is_alive(job) and self._take_over(dead := Staging(self.store, self.parent, job)):
                     objects.remove(self.store, dead.url, ["owner"])
-                    dead.clear([name for name in names if name.endswith(".lock")])
+                    dead.clear(locks)
             except (OSError, StoreError, ValueError) as error:
                 _log.warning("%s/%s, which a job has left, cannot be cleared away: %s", self.root, job, error)
 
@@ -232,17 +238,18 @@ class OwnStaging(Staging):
         machine, process = json.loads(owner)
         if machine and machine == _machine() and (process == os.getpid() or not _is_running(process)):
             return False
-        # All these times are by the store's clock.
-        return self._last_heard(self) - self._last_heard(other) < SILENT_SECONDS
+        now = self._last_heard(self)  # by the store's clock, as the other's time is
+        try:
+            return now - self._last_heard(other) < SILENT_SECONDS
+        except FileNotFoundError:  # it has just ended
+            return False
 
     def _last_heard(self, job: Staging) -> float:
-        def modified(url: str) -> float:
-            return float(self.store.call(url, lambda: self.store.fs.modified(self.store.path(url))).timestamp())
-
         try:
-            return modified(f"{job.url}/heartbeat")
+            modified = self.store.ask("modified", f"{job.url}/heartbeat")
         except FileNotFoundError:
-            return modified(job.owner)
+            modified = self.store.ask("modified", job.owner)
+        return float(modified.timestamp())
 
 
 @cache

@@ -29,8 +29,8 @@ R = TypeVar("R")
 
 PAUSES = (0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 4.0)  # the seconds between tries
 REQUESTS = 16  # how many one task makes at once
+UPLOAD_PART_BYTES = 8 << 20
 
-_PART_BYTES = 8 << 20
 _KEPT_CONNECTIONS = 8
 _FEW = 4  # objects, which are quicker to ask about one by one
 _ENVIRONMENT = ("AWS_", "FSSPEC_", "GOOGLE_", "GCSFS_", "AZURE_", "BOTO_")
@@ -86,7 +86,7 @@ def entry_from(info: Mapping[str, Any]) -> Entry:
 
 
 def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """Call a function that waits on a store for each item, several at a time."""
+    """Call a function that waits on a store for each item, several at a time. The earliest item's error wins."""
     if len(items) < 2:
         return list(map(function, items))
     with ThreadPoolExecutor(REQUESTS, "aiomr-store") as threads:
@@ -158,6 +158,10 @@ class Store:
             if pause is None:
                 raise failure
             time.sleep(pause * _jitter.uniform(0.75, 1.25))
+
+    def ask(self, method: str, url: str, *args: Any, **options: Any) -> Any:
+        """`call` a method of the file system whose first argument is a path."""
+        return self.call(url, lambda: getattr(self.fs, method)(self.path(url), *args, **options))
 
     def _worded(self, url: str, error: Exception, *, is_passing: bool) -> Exception:
         *_, root = causes = list(_causes(error))
@@ -236,10 +240,14 @@ class Store:
     def _read(self, url: str, start: int, end: int) -> bytes:
         return bytes(self.fs.cat_file(self.path(url), start=start, end=end))
 
+    def make_parent(self, url: str) -> None:
+        """Make the folders that a new file needs."""
+        self.call(url, lambda: self.fs.makedirs(self.fs._parent(self.path(url)), exist_ok=True))
+
     def upload(self, local: str, url: str) -> None:
         """Copy a local file to the store. If that fails, no part of it is left there."""
         try:
-            self.call(url, lambda: self.fs.makedirs(self.fs._parent(self.path(url)), exist_ok=True))
+            self.make_parent(url)
             self.call(url, lambda: self.fs.put_file(local, self.path(url)))
         except BaseException:
             with suppress(Exception):
@@ -247,19 +255,17 @@ class Store:
             raise
 
     def copy(self, url: str, new: str) -> None:
-        self.call(new, lambda: self.fs.makedirs(self.fs._parent(self.path(new)), exist_ok=True))
-        self.call(url, lambda: self.fs.cp_file(self.path(url), self.path(new)))
+        """Have the store copy a file. In S3 it may have 5 GB at most."""
+        self.make_parent(new)
+        self.ask("cp_file", url, self.path(new))
 
     def remove(self, url: str) -> None:
-        self.call(url, lambda: self.fs.rm_file(self.path(url)))
+        self.ask("rm_file", url)
 
 
 class ReadOnlyStore(Store):
     def upload(self, local: str, url: str) -> None:
         raise UsageError(f"{url} can only be read. Write to a folder, or to an object store")
-
-    def copy(self, url: str, new: str) -> None:
-        self.upload(url, new)
 
     def remove(self, url: str) -> None:
         self.upload(url, url)
@@ -283,8 +289,22 @@ class S3Store(Store):
             fs.session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_parse_time)
         return fs
 
+    def path(self, url: str) -> str:
+        if "?versionId=" in url:  # s3fs would cut the key there, and so reach another object
+            raise StoreError(f"{url} cannot be used, since s3fs takes no key that holds '?versionId='. Rename it")
+        return super().path(url)
+
+    def address(self, url: str) -> dict[str, str]:
+        """Return a URL's bucket and key, as S3's requests take them."""
+        bucket, _, key = self.path(url).partition("/")
+        return {"Bucket": bucket, "Key": key}
+
+    def request(self, operation: str, url: str, **fields: Any) -> Any:
+        """`call` an operation of S3's own on an object."""
+        return self.call(url, lambda: self.fs.call_s3(operation, **self.address(url), **fields))
+
     def listing(self, folder: str, prefix: str = "", *, is_deep: bool = False) -> Iterator[tuple[str, Entry]]:
-        start = os.path.join(self.path(folder).partition("/")[2], "")
+        start = os.path.join(self.address(folder)["Key"], "")
         for page in self._pages(folder, Prefix=start + prefix, **{} if is_deep else {"Delimiter": "/"}):
             yield from ((each["Prefix"].removeprefix(start), FOLDER) for each in page.get("CommonPrefixes", ()))
             for key, entry in _objects_in(page):
@@ -293,7 +313,7 @@ class S3Store(Store):
 
     def _pages(self, url: str, **asked: Any) -> Iterator[dict[str, Any]]:
         """List objects a page at a time, so that a fault costs only that page."""
-        asked |= {"Bucket": self.path(url).partition("/")[0], **self.fs.req_kw}
+        asked |= {"Bucket": self.address(url)["Bucket"], **self.fs.req_kw}
         while True:
             yield (page := self.call(url, self.fs.call_s3, "list_objects_v2", **asked))
             if not page.get("IsTruncated"):
@@ -302,7 +322,7 @@ class S3Store(Store):
 
     def _entries(self, urls: list[str]) -> list[Entry | None]:
         # A task's objects are mostly neighbours, so one page of a listing does the work of up to a thousand requests.
-        keys = {self.path(url).partition("/")[2]: url for url in urls}
+        keys = {self.address(url)["Key"]: url for url in urls}
         found: dict[str, Entry | None] = {}
         if len(keys) > _FEW:
             first, prefix = min(keys), os.path.commonprefix(list(keys))
@@ -316,13 +336,16 @@ class S3Store(Store):
         found |= zip(rest, super()._entries(rest))
         return [found[url] for url in urls]
 
+    def make_parent(self, url: str) -> None:
+        """S3 has no real folders."""
+
     def upload(self, local: str, url: str) -> None:
         # An object appears whole or not at all. S3 takes 10,000 parts at most, and s3fs would hold ten of 50 MiB.
-        part = max(_PART_BYTES, os.path.getsize(local) // 9000)
+        part = max(UPLOAD_PART_BYTES, os.path.getsize(local) // 9000)
         self.call(url, lambda: self.fs.put_file(local, self.path(url), chunksize=part, max_concurrency=2))
 
     def copy(self, url: str, new: str) -> None:
-        self.call(url, lambda: self.fs.cp_file(self.path(url), self.path(new)))
+        self.request("copy_object", new, CopySource=self.address(url))  # s3fs would first ask for the size
 
 
 def _parse_time(stated: Any) -> Any:

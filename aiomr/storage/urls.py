@@ -50,6 +50,12 @@ def split_member(path: str) -> tuple[str, str]:
     return (match[1], match[2]) if match else (path, "")
 
 
+def outermost(path: str) -> str:
+    """Return the file that holds a path's bytes: the outermost archive around it, or else the path itself."""
+    archive = split_member(path)[1]
+    return outermost(archive.removeprefix("::")) if archive else path
+
+
 def absolute(path: str, folder: str | None) -> str:
     """Give a local archive in a URL its whole path. Other paths are returned as they are."""
     member, archive = split_member(path)

@@ -172,6 +172,17 @@ def test_a_folder_is_read_though_its_name_is_denied_as_a_file(bucket):
     assert read_inline(bucket.url("in")) == ["x"]
 
 
+def test_an_odd_key_gives_its_own_bytes_or_an_error(bucket):
+    names = sorted(["a", "a ", "a b", "a+b", "a%20b", "a*", "a[1]", "a=1", "a?key=1", "a::b", "a@b:c"])
+    for name in names:
+        bucket.put(f"in/{name}", name[1:])
+    source = aiomr.files(bucket.url("in"))
+    assert read_inline(source, split_size="1GB") == [name[1:].encode() for name in names]
+    bucket.put("in/a b?versionId=1", "no")
+    with pytest.raises(aiomr.Error, match="Rename it"):
+        read_inline(source, split_size="1GB")
+
+
 def test_a_listing_is_never_stale_and_workers_are_kept(pool, bucket):
     source, job = aiomr.text(bucket.url("in")), aiomr.Job(lambda line: [(0, (line, os.getpid()))])
     seen = []

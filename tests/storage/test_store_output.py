@@ -212,6 +212,38 @@ def test_a_job_on_another_machine_is_cleared_away_only_once_it_is_silent(bucket,
     assert bucket.contents() == NEW
 
 
+def test_a_job_that_was_taken_for_dead_as_it_published_spares_the_next_output(bucket, monkeypatch):
+    fill(bucket, OLD)
+    slow, prepare_undo = staged(bucket.url("out"), text="slow"), staging.Staging.prepare_undo
+
+    def wake_up_late(self, *arguments):
+        monkeypatch.setattr(staging.Staging, "prepare_undo", prepare_undo)
+        prepare_undo(self, *arguments)
+        staging._open.discard(self.id)
+        staged(bucket.url("out"))()
+
+    monkeypatch.setattr(staging.Staging, "prepare_undo", wake_up_late)
+    with pytest.raises(aiomr.OutputError) as caught:
+        slow()
+    assert bucket.contents() == NEW and "have been removed" in str(caught.value)
+
+
+def test_a_lock_goes_even_if_its_jobs_folder_was_deleted_by_hand(bucket):
+    bucket.put(f".aiomr-staging/{staging._digest('out')}.lock", "0123456789abcdef")
+    staged(bucket.url("out"))()
+    assert bucket.contents() == NEW
+
+
+def test_no_character_in_an_outputs_name_is_special(bucket):
+    name = "o +%41*[a]=?#::é"
+    url, neighbours = bucket.url(name), {f"{name}2/part-00000": b"mine", "o +%41a=x#::é/part-00002": b"mine"}
+    fill(bucket, neighbours | {key.replace("out", name): data for key, data in OLD.items()})
+    with pytest.raises(aiomr.OutputExists, match="holds an input"):
+        aiomr.run_sync(aiomr.Map(str), url, output=url, overwrite=True, backend="inline")
+    staged(url)()
+    assert bucket.contents() == neighbours | {key.replace("out", name): data for key, data in NEW.items()}
+
+
 def test_of_racing_jobs_one_wins(bucket):
     fill(bucket, OLD)
     racers, winners = {text: staged(bucket.url("out"), text=text) for text in "abc"}, []
