@@ -80,6 +80,16 @@ def test_compressed_objects_are_split_or_shared(pool, bucket, capsys):
     assert read(pool, bucket.url("c.gz"), limit=7) == LINES[:7]
 
 
+def test_the_host_starts_again_if_the_store_fails_while_it_unpacks_for_all(pool, bucket, impatient):
+    lines = [random.Random(number).randbytes(1000).hex() for number in range(1000)]
+    url = bucket.put("a.gz", gzip.compress("\n".join(lines).encode(), 1))
+    outage = ["503"] * 2
+    bucket.fault(
+        lambda get: outage.pop() if outage and get.range.startswith("bytes=524288-") else None, "GET", "gz$", times=99
+    )
+    assert read(pool, url) == lines and not outage
+
+
 def test_splits_fetch_little_more_than_the_object(pool, bucket):
     url = bucket.put("big.txt", data := (b"x" * 999 + b"\n") * 9000)
     count = aiomr.Job(lambda line: [(len(line), 1)], aiomr.Sum())

@@ -27,6 +27,7 @@ from aiomr.formats.base import Extract, Planning, Segment, Span, pack
 from aiomr.formats.lines.pieces import Piece
 from aiomr.formats.lines.reader import count_endings
 from aiomr.storage.files import File
+from aiomr.storage.stores import StoreUnavailable
 
 # Takes bytes that start with a record, and whether they start the file. Returns the offset of the last record that is
 # certain to start among them or at their end, or else 0.
@@ -273,6 +274,6 @@ class _Reading:
                     given, self.reached = given + len(data), max(self.reached, min(end, self._span.size))
                     yield data
                 return
-            except OSError as error:
+            except (OSError, StoreUnavailable) as error:
                 if attempt == _READ_ATTEMPTS:
                     raise InputError(f"{self._span.path} cannot be read: {error}") from error
