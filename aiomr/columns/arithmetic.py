@@ -121,13 +121,21 @@ def _add_durations(a: Any, b: Any) -> Any:
     if isinstance(b, int) and not b:
         return a
     a, b = map(_numpy_duration, (a, b))
-    found = a + b
+    try:
+        found = a + b
+    except OverflowError:  # a newer NumPy refuses what an older one wraps round
+        raise _too_large(a, b) from None
     unit = _unit_length(found)
     exact = sum(np.asarray(each).astype(np.int64).astype(object) * (_unit_length(each) // unit) for each in (a, b))
     is_right = np.asarray(exact == np.asarray(found).astype(np.int64)) & ~np.isnat(found)
     if not np.all(is_right | np.isnat(a) | np.isnat(b)):
-        raise UsageError(f"the sum of {brief(a)} and {brief(b)} is too large for {found.dtype}. Use a coarser unit")
+        raise _too_large(a, b)
     return found
+
+
+def _too_large(a: Any, b: Any) -> UsageError:
+    kind = np.result_type(a, b)
+    return UsageError(f"the sum of {brief(a)} and {brief(b)} is too large for {kind}. Use a coarser unit")
 
 
 def _numpy_duration(value: Any) -> Any:
