@@ -6,6 +6,7 @@ The target for the first is 1.05 times the time without. The second kills a job 
 its time have passed. Its target is a second run of at most 25 s, for a job of 60 s.
 """
 
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -34,14 +35,18 @@ assert sum(result.to_dict().values()) == records
 """
 
 
+def to_new_folder(pool, job, source, output, **settings):
+    taken = seconds(pool.run_sync, job, source, output=output, **settings)
+    shutil.rmtree(output)
+    return taken
+
+
 def cost(options):
     rows = []
     with aiomr.Pool(workers=WORKERS) as pool, tempfile.TemporaryDirectory(dir=data.FOLDER) as folder:
         for name, source, scale in [("wordcount", "text.txt", 2), ("sort", "records.tsv", 3)]:
             path = data.made(source, scale * options.scale)
-            run = partial(
-                seconds, pool.run_sync, JOBS["generators"][name], path, output=Path(folder, "out"), overwrite=True
-            )
+            run = partial(to_new_folder, pool, JOBS["generators"][name], path, Path(folder, "out"))
             run()
             times = alternate({"plain": run, "kept": partial(run, checkpoint=Path(folder, "saved"))}, options.repeats)
             rows.append([name, times["plain"], times["kept"], times["kept"] / times["plain"]])

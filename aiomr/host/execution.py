@@ -19,6 +19,7 @@ from aiomr.faults import FaultPlanner
 from aiomr.formats.base import Segment, Source
 from aiomr.formats.memory.stored import StoredFile
 from aiomr.history import Attempt, History, Kind, Progress
+from aiomr.host import journal
 from aiomr.host.checkpointing import SLICE_SECONDS, JobCheckpoint
 from aiomr.host.coordinator import Coordinator, to_the_end
 from aiomr.host.failures import error_for
@@ -282,6 +283,7 @@ class Execution:
         return os.path.join(self._kept.path, str(attempt))
 
     def commit(self, commit: e.Commit) -> None:
+        self.context.copy().run(journal.log_skipped, self.name, commit.attempt)
         if self._checkpoint and (complete := self._checkpoint.note_commit(commit)):
             self._in_background(self._coordinator.in_thread(complete))
         if commit.attempt.kind == "map" and ((inputs := self._feeder.note_commit(commit)) or not self._partitions):

@@ -36,3 +36,9 @@ def log_launch(job: str, attempt: Attempt) -> None:
     if attempt.origin in _LAUNCHES:
         level, what = _LAUNCHES[attempt.origin]
         log(level, job, f"{attempt.task} {what}: {attempt.reason}")
+
+
+def log_skipped(job: str, attempt: Attempt) -> None:
+    for skipped in attempt.skipped:
+        where = ", ".join(filter(None, (skipped.path, skipped.place)))
+        log(logging.WARNING, job, f"the record at {where} was skipped: {skipped.error}")

@@ -89,6 +89,9 @@ class OnDisk:
                     made.add(subfolder)
             os.rename(file, ready / name)
         output_files.mark_success(ready, parts)
+        if self.earlier:  # or a loss of power could leave neither the earlier output nor this one
+            for name in (*parts, SUCCESS, *made, ""):
+                _sync(ready / name)
         self._final.parent.mkdir(parents=True, exist_ok=True)
         try:
             self._rename(ready, list(parts), check)
@@ -144,3 +147,15 @@ class OnDisk:
             finally:
                 with suppress(OSError):  # closing would not release it if the host had forked meanwhile
                     fcntl.flock(file, fcntl.LOCK_UN)
+
+
+def _sync(path: Path) -> None:
+    """Wait until a file or a folder is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # which means that the file system has no such step
+            raise
+    finally:
+        os.close(descriptor)

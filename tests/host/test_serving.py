@@ -182,3 +182,10 @@ async def test_a_task_is_sliced_after_its_first_record(tmp_path):
 def test_the_number_of_workers_may_come_first():
     with aiomr.Pool(1) as pool:
         assert pool.status().workers == 1
+
+
+def test_a_stream_logs_each_record_that_it_skips(pool, caplog):
+    assert list(pool.stream_sync(Map(int), items(["1", "x", "2"]), skip_bad_records=1)) == [1, 2]
+
+    [warning] = [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
+    assert "the record at item 1 was skipped: ValueError" in warning

@@ -211,3 +211,15 @@ def test_a_crash_at_any_step_of_publishing_leaves_an_output(tmp_path, can_exchan
 def test_scratch_is_not_a_url_either():
     with pytest.raises(aiomr.UsageError, match="is a URL"):
         aiomr.Pool(scratch="nosuchscheme://bucket/tmp")
+
+
+def test_an_earlier_output_is_replaced_only_by_one_that_is_on_the_disk(pool, tmp_path, monkeypatch):
+    def note(descriptor):
+        synced[os.fstat(descriptor).st_ino] = (tmp_path / "out" / "part-00000").read_text()
+
+    synced = {}
+    pool.run_sync(aiomr.Map(str), aiomr.items(["old"]), output=tmp_path / "out")
+    monkeypatch.setattr(os, "fsync", note)
+    pool.run_sync(aiomr.Map(str), aiomr.items(["new"]), output=tmp_path / "out", overwrite=True)
+
+    assert synced == {path.stat().st_ino: "old\n" for path in [tmp_path / "out", *(tmp_path / "out").iterdir()]}
