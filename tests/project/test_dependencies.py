@@ -2,6 +2,7 @@
 
 import ast
 import json
+import os
 import re
 import sys
 import tomllib
@@ -11,6 +12,8 @@ import pytest
 from support.helpers import ROOT, run_script
 
 ALWAYS = {"cloudpickle", "isal", "msgpack", "numpy", "pyarrow"}
+# Some builds of Python, such as conda-forge's, lack this call, and the host then polls its workers.
+TO_WATCH_WORKERS = set() if hasattr(os, "pidfd_open") else {"psutil"}
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 
 WORD_COUNT = """
@@ -44,7 +47,7 @@ WORD_COUNT = """
 def test_a_word_count_imports_only_what_it_needs(call, in_host_too, tmp_path):
     in_host, in_worker = json.loads(run_script(tmp_path, WORD_COUNT.replace("CALL", call))[0])
     libraries = packages_distributions().keys() - sys.stdlib_module_names - {"aiomr"}
-    assert libraries & set(in_host) == ALWAYS | in_host_too
+    assert libraries & set(in_host) == ALWAYS | TO_WATCH_WORKERS | in_host_too
     assert libraries & set(in_worker) == ALWAYS
 
 
