@@ -171,7 +171,7 @@ def test_a_sum_is_exact_however_it_is_split(seed, pool):
 CONTESTANTS = [
     lambda rng: randomness.instant(rng) if rng.random() < 0.95 else pd.NaT,
     lambda rng: np.datetime64(rng.randrange(99) if rng.random() < 0.95 else "NaT", "s"),
-    lambda rng: rng.choice([np.datetime64("3000-01-01") + rng.randrange(9), np.datetime64(rng.randrange(9), "ns")]),
+    lambda rng: rng.choice([np.datetime64(f"3000-01-0{rng.randrange(9) + 1}"), np.datetime64(rng.randrange(9), "ns")]),
     lambda rng: rng.randrange(99) if rng.random() < 0.95 else rng.choice([pd.NA, np.ma.masked, Decimal("NaN")]),
     lambda rng: rng.choice([np.float32(0.1), 0.1, 0.1000000001, np.int64(2**53 + 1), 2.0**53]),
 ]
