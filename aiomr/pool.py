@@ -27,7 +27,8 @@ class Pool:
     """Worker processes that stay ready between jobs, and that concurrent jobs share.
 
     A pool starts on `async with`, on `await pool`, or with its first job, and belongs to the event loop that started
-    it. Other threads use it through `run_sync` and `stream_sync`. Under a plain `with` it runs a loop of its own.
+    it. Other threads use it through `run_sync`, `stream_sync` and `close_sync`. Under a plain `with` it runs a loop of
+    its own.
 
     Example:
         async with aiomr.Pool(workers=4) as pool:
@@ -193,6 +194,23 @@ class Pool:
             self._closing = self._closing or asyncio.create_task(self._close())
             await to_the_end(self._closing)
 
+    def close_sync(self, drain: float = 0) -> None:
+        """Like `close`, but block until the pool has closed. Any thread may call it, except that of the pool's loop.
+
+        Args:
+            drain: How many seconds to wait for the running jobs first. It may be `math.inf`.
+        """
+        drain = Number().check("drain", drain)
+        if self._is_forked:
+            return
+        if not self._coordinator:
+            self._is_closed = True
+            return
+        if (loop := self._coordinator.loop) is asyncio._get_running_loop():
+            raise UsageError("pool.close_sync() would block the pool's own event loop; use `await pool.close()` here")
+        with suppress(PoolClosed):  # its loop has ended, and the workers with it
+            call_on(loop, self.close(drain))
+
     def __await__(self) -> Generator[Any, None, Self]:
         return self.start().__await__()
 
@@ -230,7 +248,10 @@ class Pool:
         loop = asyncio._get_running_loop()
         self._refuse_if_closed()
         if loop is None:
-            raise UsageError("a Pool is used from async code. From a plain script, call aiomr.run_sync(...)")
+            raise UsageError(
+                "this method is for async code. From a plain script or another thread, call pool.run_sync(...) "
+                "inside `with aiomr.Pool() as pool`, or aiomr.run_sync(...)"
+            )
         if self._coordinator and self._coordinator.loop is not loop:
             raise UsageError("this Pool belongs to another event loop; make one Pool for each loop")
 

@@ -86,6 +86,8 @@ def _scratch(path: Any) -> str:
 
 
 def _checkpoint(path: Any) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"checkpoint must name a folder, as in checkpoint='saved', not {path!r}")
     return os.path.abspath(local_path(os.fspath(path), "checkpoint folder"))
 
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import math
 import os
 import signal
 import sys
+import time
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -20,6 +22,20 @@ _COMMANDS = {
     "lzo-index": "index an .lzo file, so that it can be read in parallel",
 }
 
+_REPEAT_SECONDS = 1.0
+
+
+class _Interrupter:
+    """Handles SIGINT. A quick repeat, such as `timeout` sends, is ignored so that it does not break the clean-up."""
+
+    def __init__(self) -> None:
+        self._last = -math.inf
+
+    def __call__(self, *_: object) -> None:
+        if (now := time.monotonic()) - self._last > _REPEAT_SECONDS:
+            self._last = now
+            raise KeyboardInterrupt
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a subcommand. Return 0 for success, 1 if the job failed, 2 for bad usage, or 128 plus a signal's number."""
@@ -31,6 +47,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         commands.add_parser(name, help=purpose)
     command = parser.parse_args(argv[:1]).command
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that scratch is cleaned up
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # a background job ignores it
+        signal.signal(signal.SIGINT, _Interrupter())
     if command in ("run", "streaming") and "aiomr.pool" not in sys.modules:
         start_early()
     try:

@@ -28,6 +28,8 @@ _QUOTED = re.compile(r"^  (?:record:|key:|input:|  ).*", re.MULTILINE)
 _ONLY_IN_PYTHON = {
     ". If it is a record and not a path, pass aiomr.items([...])": "",
     "Save it to a file, or pass aiomr.items(lines)": "Name it by itself, and not by a folder or a glob",
+    "is not a text file, by its name.": "is not a text file, by its name (--input-codec none overrides that).",
+    "; or, if it is one, pass codec='none'": "",
 }
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import closing
@@ -20,7 +21,8 @@ from aiomr.host.coordinator import to_the_end
 from aiomr.host.outlet import Outlet
 from aiomr.host.running import Running
 from aiomr.job import Chainable
-from aiomr.pool import Pool
+from aiomr.pool import Pool, run_sync
+from aiomr.result import SyncResult
 from aiomr.scheduler.events import Committed
 from aiomr.settings import RunOptions, divide
 from aiomr.storage.files import File
@@ -39,7 +41,7 @@ class Printer:
     def __init__(self, output: Format, stream: BinaryIO, folder: str, *, holds_back: bool) -> None:
         self._output, self._folder, self._holds_back = output, folder, holds_back
         self._screen = _Screen(stream)
-        self._running: Running | None = None
+        self._running: Running | SyncResult | None = None
 
     @property
     def history(self) -> History | None:
@@ -49,8 +51,12 @@ class Printer:
         output, whole = self._output, File(os.path.join(self._folder, "whole"))
         target = whole if self._holds_back else _Printed(whole, self._screen)
         try:
+            if options.get("checkpoint"):  # a stream takes none, so the job runs to its end first
+                with run_sync(job, source, **options) as result:
+                    self._running = result
+                    output.write(target, result._columns())
             # Plain lines can be laid end to end, so the workers write them.
-            if isinstance(output, StreamFormat) and not isinstance(output, csv) and not output.codec:
+            elif isinstance(output, StreamFormat) and not isinstance(output, csv) and not output.codec:
                 output.paths = [os.path.join(self._folder, "output")]
                 outlet = _PartOutlet(output, self._folder)
                 parts = self._blocks(job, source, options | {"output": output}, outlet)
@@ -64,7 +70,8 @@ class Printer:
             error.history = error.history or self.history
             if self._screen.size:
                 printed = "The output is incomplete: only its start was printed before this failure."
-                error.args = (f"{str(error).replace('No output was published. ', '')}\n{printed}",)
+                message = re.sub(r"No output was published\. ?", "", str(error)).rstrip()
+                error.args = (f"{message}\n{printed}",)
             raise
         if whole.exists():
             _move(whole, cast(BinaryIO, self._screen))
@@ -78,8 +85,9 @@ class Printer:
         pool, thread = Pool(**for_pool), LoopThread()
 
         async def submit() -> None:
-            self._running = pool._submit(job, source, cast(RunOptions, for_run), is_awaited=True, outlet=outlet)
-            outlet.follow(self._running)
+            running = pool._submit(job, source, cast(RunOptions, for_run), is_awaited=True, outlet=outlet)
+            self._running = running
+            outlet.follow(running)
 
         async def close() -> None:
             try:

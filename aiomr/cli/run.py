@@ -70,7 +70,7 @@ def main(argv: Sequence[str]) -> int:
             storage_options=arguments.output_storage_options or arguments.storage_options,
         )
     output.takes_records = fuse(job)[-1].gives_records
-    is_printed = not arguments.output and is_piecewise(output)
+    is_printed = not arguments.output and not arguments.checkpoint and is_piecewise(output)
     has_bar = sys.stderr.isatty() and not arguments.quiet
     # Output that may reach the terminal would be mixed up with the bar. It is worth waiting for only after a reducer.
     may_clash = has_bar and is_printed and not stat.S_ISREG(os.fstat(results.fileno()).st_mode)

@@ -217,4 +217,10 @@ def as_input_error() -> Iterator[None]:
     except BaseException as error:
         if isinstance(error, Error) or (is_interruption(error) and asyncio._get_running_loop() is None):
             raise
-        raise InputError(f"iterating over the items failed with {error!r}") from error
+        message = f"iterating over the items failed with {error!r}"
+        if "same thread" in message:  # as sqlite3 puts it
+            message += (
+                ". The source is read in another thread. Pass the cursor itself to aiomr.items under run_sync or "
+                "stream_sync, or open the connection inside your generator"
+            )
+        raise InputError(message) from error
