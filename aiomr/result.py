@@ -103,6 +103,17 @@ class BaseResult:
     def __iter__(self) -> Iterator[Any]:
         return chain.from_iterable(self._lists())
 
+    def __contains__(self, item: object) -> bool:
+        """Whether this pair or record is in the Result. A bare key is refused, since it would never be found."""
+        if not self._kept.holds_records and not (isinstance(item, tuple) and len(item) == 2):
+            raise UsageError(f"a Result holds (key, value) pairs. To look for the key {brief(item)}, use to_dict()")
+        return item in iter(self)
+
+    if not TYPE_CHECKING:  # so that a type checker still rejects result[key]
+
+        def __getitem__(self, key):
+            raise UsageError("a Result cannot be indexed. Use to_dict() to look up keys, or head() or list(result)")
+
     def __len__(self) -> int:
         """The number of pairs or records that the job gave, whether they are here or in its `output`."""
         return (self.stats.reduce if self.history.partitions else self.stats.map).records_out

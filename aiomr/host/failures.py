@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import linecache
 import pickle
+import re
 import textwrap
 from types import TracebackType
 from typing import Any
@@ -12,6 +13,8 @@ from typing import Any
 from aiomr.errors import PACKAGE, Error, TaskFailed, UsageError, WorkerError, printable
 from aiomr.scheduler.events import JobFailed
 from aiomr.worker.protocol import Failure
+
+_EXTENSION = re.compile(r"\.(csv|jsonl|ndjson|parquet|avro)(?:\.\w+)?(?:::.*)?$", re.IGNORECASE)
 
 
 def error_for(failed: JobFailed, job: str | None, *, has_output: bool, is_inline: bool) -> Error:
@@ -33,7 +36,7 @@ def error_for(failed: JobFailed, job: str | None, *, has_output: bool, is_inline
     lines = [failed.summary, *(f"  {label:8}{fact}" for label, fact in facts.items() if fact)]
     if failure.frames:
         lines += ["  traceback:", *(textwrap.indent(_frame(*frame), "    ") for frame in failure.frames)]
-    advice = ["No output was published."] * has_output
+    advice = _format_advice(failure) + ["No output was published."] * has_output
     advice += ['To debug in this process, pass backend="inline" (--backend inline).'] * (
         bool(failure.frames) and not is_inline
     )
@@ -48,6 +51,15 @@ def error_for(failed: JobFailed, job: str | None, *, has_output: bool, is_inline
             error.__traceback__ = _users_part(cause.__traceback__)
     failure.exception = failure.whole = None  # so that they last only as long as the error
     return error
+
+
+def _format_advice(failure: Failure) -> list[str]:
+    """Suggest a format, if the user's function failed on a plain line of a file whose extension names one."""
+    named = _EXTENSION.search(failure.path or "")
+    if not (named and failure.frames and (failure.record or "").startswith(("'", '"'))):
+        return []
+    name = named[1].lower().replace("ndjson", "jsonl")
+    return [f"A plain path is read as lines of text. To get a dict for each row, pass aiomr.{name}(...)."]
 
 
 def _loaded(pickled: bytes | None) -> Any:

@@ -24,7 +24,7 @@ from aiomr.shuffle.metrics import Metrics
 from aiomr.storage.files import File
 from aiomr.storage.output_folder import Draft, OutputFolder
 from aiomr.task_context import Context
-from aiomr.worker.blame import Blamed, shortage_in
+from aiomr.worker.blame import Blamed, is_debugger_quit, shortage_in
 from aiomr.worker.cursor import Cursor
 from aiomr.worker.injection import FaultInjector
 from aiomr.worker.notes import Note
@@ -160,6 +160,8 @@ class WorkerAttempt:
         limit = self.plan.most_skipped
         if shortage := shortage_in(cause):  # the machine is at fault, and another would have kept the record
             cause = shortage
+        elif is_debugger_quit(cause):
+            pass  # the user wants the job to stop
         elif len(self.skipped) < limit:
             self.skipped.append(replace(skipped, error=f"{skipped.error} (in {step})") if step else skipped)
             return

@@ -104,6 +104,11 @@ class MustBeWhole(Exception):
     """A piece of a reduce task has done what only the whole task may."""
 
 
+def is_debugger_quit(error: BaseException) -> bool:
+    """Whether the user has told a debugger to quit. Without a debugger, bdb need not be imported."""
+    return (bdb := sys.modules.get("bdb")) is not None and isinstance(error, bdb.BdbQuit)
+
+
 def summarize(error: BaseException) -> str:
     if isinstance(error, UsageError | InputError | OutputError | CorruptRun):
         return str(error)[:_LONGEST_MESSAGE]
@@ -122,11 +127,16 @@ def describe(raised: BaseException, assignment: Assignment, cpu_seconds: float) 
         failure = Failure(whole=_pickled(whole), **where)
         return Failed(assignment.attempt, str(error), detail=failure, cpu_seconds=cpu_seconds)
     summary = summarize(error)
+    if is_debugger_quit(error):
+        summary = f"the debugger quit ({summary})"
+    elif isinstance(error, TypeError) and where.get("key") and summary.endswith("has no len()"):
+        summary += ". If that is a reducer's values, which are an iterator, start with values = list(values)"
     if isinstance(error, CorruptRun):
         for source in assignment.inputs:
             if error.path in source.paths:
                 return Failed(assignment.attempt, summary, lost_input=source.attempt, cpu_seconds=cpu_seconds)
     fatal = isinstance(error, UsageError | InputError | OutputError) and not isinstance(error, StoreUnavailable)
+    fatal = fatal or is_debugger_quit(error)
     if isinstance(error, RuntimeError) and isinstance(error.__cause__, StopIteration | StopAsyncIteration):
         error = error.__cause__
     frames = [

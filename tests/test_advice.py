@@ -1,0 +1,42 @@
+"""A newcomer's usual mistakes get advice that works."""
+
+import bdb
+
+import pytest
+
+import aiomr
+
+
+def run(job, source, **settings):
+    return aiomr.run_sync(job, source, backend="inline", **settings)
+
+
+def test_a_csv_file_read_as_text_names_its_format(tmp_path):
+    (path := tmp_path / "a.csv").write_text("a\n1\n")
+    with pytest.raises(aiomr.TaskFailed, match=r"aiomr\.csv\(\.\.\.\)"):
+        run(aiomr.Map(lambda row: row["a"]), path, max_attempts=1)
+
+
+@pytest.mark.parametrize("skipped", [0, 5])
+def test_quitting_the_debugger_stops_the_job(tmp_path, skipped):
+    def leave(_):
+        with open(tmp_path / "calls", "a") as calls:
+            calls.write("x")
+        raise bdb.BdbQuit
+
+    with pytest.raises(aiomr.TaskFailed, match="debugger quit"):
+        run(aiomr.Map(leave), aiomr.items([1]), skip_bad_records=skipped)
+    assert (tmp_path / "calls").read_text() == "x"
+
+
+def test_the_length_of_values_advises_a_list():
+    with pytest.raises(aiomr.TaskFailed, match=r"values = list\(values\)"):
+        run(aiomr.Job(lambda n: [(n, n)], lambda k, v: [(k, len(v))]), aiomr.items([1, 1]), max_attempts=1)
+
+
+def test_a_result_is_not_taken_for_a_dict():
+    result = run(aiomr.Job(lambda word: [(word, 1)], aiomr.Sum()), aiomr.items(["a"]))
+    assert ("a", 1) in result
+    for mistake in (lambda: result["a"], lambda: "a" in result):
+        with pytest.raises(aiomr.UsageError, match="to_dict"):
+            mistake()
