@@ -20,6 +20,11 @@ def parse_size(size: int | str) -> int:
     raise UsageError(f'{size!r} is not a size; give a positive number of bytes, or text such as "64MB" or "64MiB"')
 
 
+def format_setting(size: int) -> str:
+    """Write a size as its user probably did: in MB if it is a whole number of those, and otherwise in MiB."""
+    return f"{size // 10**6}MB" if size % 10**6 == 0 and size % 2**20 else f"{size / 2**20:g}MiB"
+
+
 def format_size(size: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
         if size < 999.5:

@@ -40,3 +40,19 @@ def test_a_result_is_not_taken_for_a_dict():
     for mistake in (lambda: result["a"], lambda: "a" in result):
         with pytest.raises(aiomr.UsageError, match="to_dict"):
             mistake()
+
+
+def test_a_value_that_sum_refuses_names_its_file(tmp_path):
+    (path := tmp_path / "a.txt").write_text("a\n")
+    with pytest.raises(aiomr.TaskFailed, match=r"input: .*a\.txt"):
+        run(aiomr.Job(lambda line: [(line, None)], aiomr.Sum()), path)
+
+
+def test_a_generator_from_map_advises_flatmap():
+    with pytest.raises(aiomr.TaskFailed, match="FlatMap"):
+        run(aiomr.Map(lambda word: (letter for letter in word)), aiomr.items(["a"]))
+
+
+def test_a_memory_limit_is_shown_in_the_unit_that_was_given():
+    with pytest.raises(aiomr.UsageError, match="memory_limit of 20MB"):
+        aiomr.run_sync(aiomr.Map(str), aiomr.items([1]), memory_limit="20MB", workers=1)

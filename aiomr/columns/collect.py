@@ -15,7 +15,7 @@ from dataclasses import replace
 from datetime import datetime
 from itertools import chain, islice
 from sys import getsizeof
-from types import CoroutineType
+from types import CoroutineType, GeneratorType
 from typing import Any
 
 import pyarrow as pa
@@ -182,7 +182,8 @@ def pickled(item: Any, pickler: ValuePickler) -> objects.Pickle:
             raise UsageError(
                 f"{brief(item)} was never awaited. Define the function with `async def`, and await it"
             ) from None
-        raise UsageError(f"{brief(item)} cannot be pickled, so it cannot leave this process: {error}") from error
+        hint = ". Make it a list, or use FlatMap in place of Map" if isinstance(item, GeneratorType) else ""
+        raise UsageError(f"{brief(item)} cannot be pickled, so it cannot leave this process: {error}{hint}") from error
 
 
 class PairCollector(Collector):

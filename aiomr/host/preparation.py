@@ -19,6 +19,7 @@ from aiomr.job import Job, Join, Program, is_batch_mapper
 from aiomr.settings import PoolSettings, RunSettings
 from aiomr.shipping.fingerprint import Fingerprint
 from aiomr.shipping.shipper import Packed, ship, ship_within_host
+from aiomr.sizes import format_setting
 from aiomr.steps import FusedJob, Step
 from aiomr.storage.urls import from_file_url, is_remote
 from aiomr.worker.protocol import Plan
@@ -117,9 +118,9 @@ def _check_memory_limit(jobs: list[FusedJob], limit: int | None, pool: PoolSetti
     if limit < (least := _BARE_WORKER + pool.worker_memory * shuffles):
         needs, remedy = f"{_BARE_WORKER >> 20}MiB for Python and its libraries", f"{-(-least >> 20)}MiB or more"
         if shuffles:
-            needs += f", and {pool.worker_memory / 2**20:g}MiB for its shuffle"
+            needs += f", and {format_setting(pool.worker_memory)} for its shuffle"
             remedy += ", or lower worker_memory="
-        given = f"{limit / 2**20:g}MiB" if limit >> 20 else f"{limit} bytes"
+        given = format_setting(limit) if limit >> 20 else f"{limit} bytes"
         raise UsageError(f"a memory_limit of {given} is too low: a worker may need {needs}. Give {remedy}")
 
 

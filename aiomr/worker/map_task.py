@@ -64,8 +64,14 @@ class MapTask:
             return objects.tuples([objects.constant(source, len(values)), carried])
         if self._reduction is None:
             return values
-        with blaming(partial(_first_refused, self._reduction, keys, values)):
+        refused = partial(_first_refused, self._reduction, keys, values)
+        with blaming(lambda: refused() | self._only_file()):
             return self._reduction.lift(values)
+
+    def _only_file(self) -> dict[str, Any]:
+        """Name the task's file for an error. If it reads several, a block of pairs may come from any of them."""
+        is_alone = len(self._attempt.assignment.split_range.segments) == 1
+        return {"path": self._attempt.context.path} if is_alone else {}
 
     def _output(self) -> Pairs:
         attempt, fused = self._attempt, self._attempt.plan.fused
