@@ -56,3 +56,8 @@ def test_a_generator_from_map_advises_flatmap():
 def test_a_memory_limit_is_shown_in_the_unit_that_was_given():
     with pytest.raises(aiomr.UsageError, match="memory_limit of 20MB"):
         aiomr.run_sync(aiomr.Map(str), aiomr.items([1]), memory_limit="20MB", workers=1)
+
+
+def test_a_plain_output_named_like_a_format_is_warned_of(tmp_path, caplog):
+    run(aiomr.Map(str), aiomr.items([1]), output=tmp_path / "out.csv")
+    assert "aiomr.csv(...)" in caplog.text

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -45,6 +46,7 @@ def prepare(
 ) -> list[Prepared]:
     """Pickle each job of a pipeline. If the caller waits for it (`is_awaited`), an inline job shares its globals."""
     _check_memory_limit(jobs, settings.memory_limit, pool)
+    _warn_of_misleading_output(settings.output)
     prepared: list[Prepared] = []
     readers = [source.reader() for source in sources]
     needs = [need for source in sources for need in source.needs()]
@@ -107,6 +109,13 @@ def check_checkpoint(settings: RunSettings, sources: list[Source], *, is_streame
         output, checkpoint = (Path(path).resolve() for path in (from_file_url(named), settings.checkpoint))
         if output.is_relative_to(checkpoint) or checkpoint.is_relative_to(output):
             raise UsageError(f"the output and the checkpoint folder {checkpoint} overlap. Give each its own folder")
+
+
+def _warn_of_misleading_output(output: object) -> None:
+    """Warn of a plain path that is named like a format. It is not refused, since the lines may be in that format."""
+    if isinstance(output, str | Path) and (suffix := Path(output).suffix) in (".csv", ".jsonl", ".parquet", ".avro"):
+        message = "the output ends in %s, but a plain path gets a folder of tab-separated text. Pass aiomr%s(...)"
+        logging.getLogger("aiomr").warning(message, suffix, suffix)
 
 
 def _check_memory_limit(jobs: list[FusedJob], limit: int | None, pool: PoolSettings) -> None:
