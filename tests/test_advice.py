@@ -61,3 +61,7 @@ def test_a_memory_limit_is_shown_in_the_unit_that_was_given():
 def test_a_plain_output_named_like_a_format_is_warned_of(tmp_path, caplog):
     run(aiomr.Map(str), aiomr.items([1]), output=tmp_path / "out.csv")
     assert "aiomr.csv(...)" in caplog.text
+
+
+def test_a_scheme_may_be_in_capitals():
+    assert list(aiomr.text("S3://bucket/In").paths) == ["s3://bucket/In"]

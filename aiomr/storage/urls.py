@@ -78,6 +78,8 @@ class Secrets:
         member, archive = split_member(url)
         if archive:
             return f"{member}::{self.hide(archive[2:])}"
+        if is_remote(url):  # a scheme may be in capitals, but fsspec knows only the lower case
+            url = scheme_of(url) + url[url.index(":") :]
         if not is_remote(url) or _STAND_IN.search(url) or not (parts := _PARTS.fullmatch(url)):
             return url
         start, scheme, user, rest = parts.groups("")
