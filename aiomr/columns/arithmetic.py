@@ -44,7 +44,12 @@ def summable(value: Any) -> Any:
         return value
     if isinstance(value, pa.Scalar):
         return summable(foreign.from_arrow_scalar(value))
-    if isinstance(value, str | bytes) or value is None:
+    if value is None:
+        raise UsageError(
+            "None is not a number. Have the mapper leave out such pairs, or give a number in its place. "
+            "Skipping bad records does not cover this, because the mapper has already accepted the record"
+        )
+    if isinstance(value, str | bytes):
         raise UsageError(f"{brief(value)} is not a number. Convert values in the mapper, with int() or float()")
     if isinstance(value, tuple):
         return _like(value, map(summable, value))

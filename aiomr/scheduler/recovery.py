@@ -7,6 +7,7 @@ from aiomr.scheduler import events as e
 from aiomr.scheduler.deaths import Deaths
 from aiomr.scheduler.ledger import Ledger
 from aiomr.scheduler.state import AttemptState, JobState, TaskState
+from aiomr.sizes import format_setting
 
 
 class Recovery:
@@ -82,7 +83,7 @@ class Recovery:
         self._retry(job, task, "its worker passed memory_limit, so the input is read again only to name the record")
 
     def _fail_over_limit(self, job: JobState, task: TaskState, detail: object) -> None:
-        limit = f"{(job.spec.memory_limit or 0) / 2**20:g}MiB"
+        limit = format_setting(job.spec.memory_limit or 0)
         summary = f"{task.name} failed: its worker passed the memory_limit of {limit}, and was killed"
         self._ledger.fail(job, f"{summary}. Make the job hold less at once, or raise memory_limit", task, detail)
 
