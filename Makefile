@@ -3,6 +3,9 @@ VENV ?= .venv
 INPUT ?= README.md docs/*.md
 BIN := $(VENV)/bin
 
+# Without cached bytecode, each of the many processes that the tests start would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint bench notebooks
 
 demo: $(VENV)/.has-core

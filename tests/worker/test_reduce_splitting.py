@@ -29,7 +29,7 @@ def trio():
         yield pool
 
 
-def dawdle(seconds=0.03):
+def dawdle(seconds=0.25):
     """Take time in the first reduce task until it has been split, which a piece shows by leaving a file."""
     task = aiomr.context()
     marker = Path(task.folder).parent / "a piece has begun"
