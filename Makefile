@@ -33,5 +33,5 @@ $(VENV)/.has-core: pyproject.toml | $(BIN)/python
 	@touch $@
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q -e '.[$*]'
+	$(BIN)/pip install -q --no-compile -e '.[$*]'
 	@touch $@

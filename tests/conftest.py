@@ -1,7 +1,12 @@
+import os
+
 import pytest
 from support.object_store import Bucket, ObjectStore
 
 import aiomr
+
+# Its idle threads spin for a tenth of a second in each of the hundreds of processes that import NumPy.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 # Before any worker starts, so that no process of the suite can find another store, or real keys.
 _STORE = ObjectStore()

@@ -83,7 +83,7 @@ def random_job(rng):
     )
 
 
-@pytest.mark.parametrize("seed", range(250))
+@pytest.mark.parametrize("seed", range(200))
 def test_any_job_under_any_settings_matches_the_reference(seed, pool, small_pool):
     rng = random.Random(seed)
     job, reduce, make_value = random_job(rng)

@@ -29,14 +29,25 @@ def trio():
         yield pool
 
 
-def dawdle(seconds=0.25):
+HURRY = []  # a job that is submitted while this is filled does not dawdle
+
+
+def unsplit(pool, job, source, **settings):
+    HURRY.append(True)
+    try:
+        return pool.run_sync(job, source, speculation=False, **settings)
+    finally:
+        HURRY.clear()
+
+
+def dawdle():
     """Take time in the first reduce task until it has been split, which a piece shows by leaving a file."""
     task = aiomr.context()
     marker = Path(task.folder).parent / "a piece has begun"
     if task.task.startswith("reduce") and int(task.task.partition("-")[2]) >= task.partitions:
         marker.touch()
-    if task.task == "reduce-0" and not marker.exists():
-        time.sleep(seconds)
+    if task.task == "reduce-0" and not marker.exists() and not HURRY:
+        time.sleep(0.25)
 
 
 def slow_total(key, values):
@@ -63,7 +74,7 @@ def test_pieces_make_the_same_parts(trio, tmp_path, output):
     job = Job(pairs, slow_total) | aiomr.Map(lambda pair: {"key": pair[0], **pair[1]})
     job = job | aiomr.Map(str) if output is aiomr.text else job
     split = trio.run_sync(job, items(KEYS), output=output(tmp_path / "split"), speculation=EAGER)
-    whole = trio.run_sync(job, items(KEYS[:]), output=output(tmp_path / "whole"), speculation=False)
+    whole = unsplit(trio, job, items(KEYS), output=output(tmp_path / "whole"))
 
     assert split.stats.splits >= 1 and whole.stats.splits == 0
     assert files_of(tmp_path / "split") == files_of(tmp_path / "whole")
@@ -75,7 +86,7 @@ def test_pieces_make_the_same_parts(trio, tmp_path, output):
 
 def test_pieces_are_joined_in_a_store(trio, bucket):
     def keys(key, values):
-        dawdle(0.3)  # the other workers are busy for a while, since they import the store's client
+        dawdle()
         yield key, None
 
     job = Job(pairs, keys) | aiomr.Map(lambda pair: pair[0])
@@ -103,7 +114,7 @@ def test_any_reducer_gives_the_same_pairs_when_split(trio, seed):
     reducer = [listed, aiomr.identity, aiomr.Median(), aiomr.Sum(), first_value, listed, aiomr.Top(2), aiomr.identity]
     options = [{}, {"partitioner": aiomr.TotalOrder()}][seed % 2] | {"sort_values": seed in (4, 5) or None}
     job = Job(pairs, reducer[seed], **options)
-    slow = aiomr.faults.SlowAttempt(task="reduce-0", speed=0.01)
+    slow = aiomr.faults.SlowAttempt(task="reduce-0", speed=0.03)
 
     split = trio.run_sync(job, items(data), speculation=EAGER, faults=slow, split_size=2000)
     whole = trio.run_sync(job, items(data), speculation=False, split_size=2000)
@@ -142,7 +153,7 @@ def test_a_piece_that_reads_its_partition_is_redone_whole(trio, tmp_path):
         yield key, (aiomr.context().partition, len(seen)) if key > "key 050" else None
 
     split = trio.run_sync(Job(pairs, numbered), items(KEYS), speculation=EAGER, output=tmp_path / "split")
-    trio.run_sync(Job(pairs, numbered), items(KEYS), speculation=False, output=tmp_path / "whole")
+    unsplit(trio, Job(pairs, numbered), items(KEYS), output=tmp_path / "whole")
 
     assert files_of(tmp_path / "split") == files_of(tmp_path / "whole")
     assert any("context().partition" in attempt.reason for attempt in split.history.attempts)
