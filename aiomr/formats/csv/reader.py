@@ -117,6 +117,12 @@ def _utf8(source: StreamFormat, data: bytes) -> bytes:
     return data if source.is_utf8 else source.decode_loosely(data).encode(errors="replace")
 
 
+def _has_0x(text: bytes) -> bool:
+    """Whether "0x" or "0X" occurs. In text that is full of zeros, `in` would take as long as the parsing does."""
+    codes = np.frombuffer(text, np.uint8)
+    return bool(((codes[:-1] == ord("0")) & (codes[1:] | 0x20 == ord("x"))).any())
+
+
 def _unexpected_escape(place: str) -> InputError:
     """This is not a bad record, which could be skipped: where the next row starts is in doubt too."""
     return InputError(f"{place} has \\\", which can be read in two ways. {escapes.ADVICE}. If not, pass escape=''")
@@ -230,7 +236,7 @@ class _Parser:
     def _parse(self, data: bytes) -> pa.Table:
         table = self._read(text := self._source.to_utf8(data), self._all_columns)
         integers = [field.name for field in table.schema if pa.types.is_integer(field.type)]
-        if integers and (b"0x" in text or b"0X" in text):
+        if integers and _has_0x(text):
             self._refuse_hexadecimal(text, integers)
         return table
 
