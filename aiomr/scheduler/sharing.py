@@ -25,9 +25,9 @@ class Sharing:
     def __init__(self, ledger: Ledger, splitter: Splitter) -> None:
         self._ledger, self._splitter = ledger, splitter
 
-    def claim(self, job: JobState) -> tuple[float, int, float, int]:
-        """Rank a job's claim to the next free worker. The least comes first."""
-        return -job.spec.priority, len(job.active), self._age(job), job.last_served
+    def claim(self, job: JobState, held: int | None = None) -> tuple[float, int, float, int]:
+        """Rank a job's claim to the next free worker, as it is or if it `held` that many. The least comes first."""
+        return -job.spec.priority, len(job.active) if held is None else held, self._age(job), job.last_served
 
     def _age(self, job: JobState) -> float:
         now = self._ledger.now
@@ -59,7 +59,7 @@ class Sharing:
         held.subtract(ending)
         promised = len(ending)
         while waiting := +waiting:
-            job = min(waiting, key=lambda job: (-job.spec.priority, held[job], *self.claim(job)[2:]))
+            job = min(waiting, key=lambda job: self.claim(job, held[job]))
             if promised:
                 promised -= 1
             elif victims := [each for each in candidates if self._must_yield(each, job, held)]:
