@@ -9,12 +9,13 @@ import shutil
 from collections.abc import Iterator
 from functools import partial
 
-from aiomr.formats.base import Format, Planning
+from aiomr.formats.base import Format
 from aiomr.formats.limited import LimitedSource
 from aiomr.formats.lines.format import StreamFormat
 from aiomr.formats.lines.piped import Piped, save_as_stored, stand_in
 from aiomr.formats.lines.pipes import RawPipe
 from aiomr.formats.lines.recognition import recognise
+from aiomr.formats.splits import Planning
 from aiomr.storage.files import File
 
 _READ_BYTES = 1 << 20

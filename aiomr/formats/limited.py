@@ -14,7 +14,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from aiomr.errors import InputError, UsageError
-from aiomr.formats.base import BadRecord, BlockChunk, Chunk, Form, Planning, Segment, Source, Span, pack
+from aiomr.formats.base import BadRecord, BlockChunk, Chunk, Form, Source, Span
+from aiomr.formats.splits import Planning, Segment, pack
 from aiomr.storage.growth import Log
 from aiomr.storage.remote import RemoteFile
 from aiomr.task_context import context

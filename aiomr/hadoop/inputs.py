@@ -13,9 +13,10 @@ import numpy as np
 from aiomr.columns import arrays, objects
 from aiomr.columns.arrays import TEXT, Column
 from aiomr.errors import UsageError
-from aiomr.formats.base import Chunk, Format, Pairs, Planning, Segment, Source, Span
+from aiomr.formats.base import Chunk, Format, Pairs, Source, Span
 from aiomr.formats.lines.fields import field_text
 from aiomr.formats.lines.records import DelimitedReader
+from aiomr.formats.splits import Planning, Segment
 from aiomr.formats.text import text
 from aiomr.hadoop.fields import LONGEST_RECORD, RecordLines, Rows, as_text, lines_of, separator_bytes
 from aiomr.hadoop.paths import HadoopSearch

@@ -15,7 +15,7 @@ from itertools import count
 from typing import Any
 
 from aiomr.errors import OutputError
-from aiomr.formats.base import Segment
+from aiomr.formats.splits import Segment
 from aiomr.host.preparation import Prepared
 from aiomr.scheduler import events as e
 from aiomr.shipping.fingerprint import Fingerprint, digest_of_data

@@ -108,15 +108,25 @@ class Coordinator:
 
     def in_thread(self, work: Callable[[], T]) -> asyncio.Future[T]:
         """Run `work`, which may be the user's code, off the event loop but in the caller's context."""
+        self.refuse_fork()
+        return self._run_in(self.executor, work, "the job's source or output")
 
+    def in_own_thread(self, work: Callable[[], T]) -> asyncio.Future[T]:
+        """Like `in_thread`, for an output that may take minutes in a store, and must not hold up the shared threads."""
+        thread = ThreadPoolExecutor(1, "aiomr-publishing")
+        try:
+            return self._run_in(thread, work, "the job's output")
+        finally:
+            thread.shutdown(wait=False)
+
+    def _run_in(self, executor: ThreadPoolExecutor, work: Callable[[], T], what: str) -> asyncio.Future[T]:
         def guarded() -> T:
             try:
                 return work()
             except BaseException as error:
-                raise as_exception(error, "the job's source or output")  # noqa: B904 - it has its cause
+                raise as_exception(error, what)  # noqa: B904 - it has its cause
 
-        self.refuse_fork()
-        return self.loop.run_in_executor(self.executor, copy_context().run, guarded)
+        return self.loop.run_in_executor(executor, copy_context().run, guarded)
 
     async def share(self, broadcast: Broadcast[Any]) -> str:
         """Return the path of a broadcast's file. It is written once, and removed with the broadcast or the pool."""

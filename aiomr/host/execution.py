@@ -8,16 +8,16 @@ import os
 import random
 import shutil
 import time
-from collections.abc import Awaitable, Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 
 from aiomr.errors import as_exception, no_scratch
 from aiomr.faults import FaultPlanner
-from aiomr.formats.base import Segment, Source
+from aiomr.formats.base import Source
 from aiomr.formats.memory.stored import StoredFile
+from aiomr.formats.splits import Segment
 from aiomr.history import Attempt, History, Kind, Progress
 from aiomr.host import journal
 from aiomr.host.checkpointing import SLICE_SECONDS, JobCheckpoint
@@ -300,7 +300,7 @@ class Execution:
     # After
 
     async def _publish(self, committer: Committer, winners: Sequence[e.Committed]) -> None:
-        publishing = _in_own_thread(partial(self._publisher.publish, winners, self._history))
+        publishing = self._coordinator.in_own_thread(partial(self._publisher.publish, winners, self._history))
         try:
             await asyncio.wait([publishing])
         except asyncio.CancelledError:
@@ -370,24 +370,8 @@ class Execution:
         await asyncio.gather(*self._background)
         await self._coordinator.backend.remove(self._work.path)
         if self._committer and is_remote(self._committer.path):
-            await _in_own_thread(self._committer.close)
+            await self._coordinator.in_own_thread(self._committer.close)
         await self._coordinator.in_thread(remove)
-
-
-def _in_own_thread(work: Callable[[], None]) -> asyncio.Future[None]:
-    """Run work that may take minutes in a store, without holding up the few threads that all jobs share."""
-
-    def guarded() -> None:
-        try:
-            work()
-        except BaseException as error:
-            raise as_exception(error, "the job's output")  # noqa: B904 - it has its cause
-
-    thread = ThreadPoolExecutor(1, "aiomr-publishing")
-    try:
-        return asyncio.get_running_loop().run_in_executor(thread, copy_context().run, guarded)
-    finally:
-        thread.shutdown(wait=False)
 
 
 def _tell_taken(coordinator: Coordinator, job: int, index: int) -> None:

@@ -12,7 +12,8 @@ from functools import partial
 from typing import Any
 
 from aiomr import shipping
-from aiomr.formats.base import Format, Planning, Segment, Source
+from aiomr.formats.base import Format, Source
+from aiomr.formats.splits import Planning, Segment
 from aiomr.history import Progress
 from aiomr.host import blocking
 from aiomr.host.checkpointing import JobCheckpoint

@@ -6,7 +6,8 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing
 from dataclasses import replace
 
-from aiomr.formats.base import Chunk, Planning, Segment, Source, Span
+from aiomr.formats.base import Chunk, Source, Span
+from aiomr.formats.splits import Planning, Segment
 
 PLACES = 8
 

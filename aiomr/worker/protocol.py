@@ -17,7 +17,8 @@ import msgpack
 
 from aiomr.codecs import Codec
 from aiomr.faults import Injection
-from aiomr.formats.base import Format, Segment, Source
+from aiomr.formats.base import Format, Source
+from aiomr.formats.splits import Segment
 from aiomr.history import Kind, Skipped
 from aiomr.job import Job
 from aiomr.scheduler.events import (

@@ -10,7 +10,8 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import accumulate, takewhile
 
-from aiomr.formats.base import BadRecord, Chunk, Extract, Form, Segment, Span
+from aiomr.formats.base import BadRecord, Chunk, Form, Span
+from aiomr.formats.splits import Extract, Segment
 from aiomr.history import Skipped
 from aiomr.scheduler.events import SplitAnswered
 from aiomr.storage.fetching import Blocks

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from aiomr.formats.base import Segment, Source
+from aiomr.formats.base import Source
+from aiomr.formats.splits import Segment
 from aiomr.storage.fetching import AHEAD_BYTES, AHEAD_FILES, SMALL
 from aiomr.storage.growth import changed
 from aiomr.storage.remote import RemoteFile

@@ -11,9 +11,9 @@ import pytest
 
 import aiomr
 from aiomr import codecs, faults
-from aiomr.formats.base import Planning
 from aiomr.formats.csv import rows
 from aiomr.formats.lines import sharing
+from aiomr.formats.splits import Planning
 from aiomr.storage.files import File
 
 COPY = aiomr.Job(lambda record: [(record, aiomr.context().path)])

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from aiomr.backends.dask.node import PIECE_BYTES, RESULT_NAME, job_of, read_piece, write_piece
-from aiomr.formats.base import Segment
+from aiomr.formats.splits import Segment
 from aiomr.worker import protocol
 from aiomr.worker.protocol import Assignment, Output, SplitRange
 

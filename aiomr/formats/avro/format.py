@@ -16,8 +16,9 @@ from aiomr.columns import arrays, objects
 from aiomr.errors import OutputError, UsageError, brief
 from aiomr.formats.avro import arrow_types, exactness
 from aiomr.formats.avro.reader import CODECS, AvroReader, fastavro
-from aiomr.formats.base import Chunk, Pairs, PathArgument, Segment, Span
+from aiomr.formats.base import Chunk, Pairs, PathArgument, Span
 from aiomr.formats.containers import Container
+from aiomr.formats.splits import Segment
 from aiomr.formats.tables import rows, writing
 from aiomr.formats.tables.layout import Layout, Rows, named_columns
 from aiomr.formats.tables.partitioning import TableFormat, partition_columns

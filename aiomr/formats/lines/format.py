@@ -12,10 +12,11 @@ from typing import Any, TypedDict
 from aiomr import codecs
 from aiomr.codecs.lzop import INDEX_SUFFIX
 from aiomr.errors import InputError, InputNotFound, OutputError, UsageError, brief
-from aiomr.formats.base import Form, Format, PathArgument, Planning, Segment, Span
+from aiomr.formats.base import Form, Format, PathArgument, Span
 from aiomr.formats.lines import sharing
 from aiomr.formats.lines.pieces import Piece, decoding_advice, read_pieces, refusing_utf16, transcoded
 from aiomr.formats.lines.reader import LineReader, after_last_ending
+from aiomr.formats.splits import Planning, Segment
 from aiomr.sizes import parse_size
 from aiomr.storage import growth
 from aiomr.storage.access import StorageOptions

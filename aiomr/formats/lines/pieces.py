@@ -15,8 +15,9 @@ from typing import BinaryIO
 
 from aiomr.codecs.base import Block, Codec, Damaged, checked, gathered
 from aiomr.errors import InputError
-from aiomr.formats.base import Extract, Span
+from aiomr.formats.base import Span
 from aiomr.formats.lines.recognition import recognise
+from aiomr.formats.splits import Extract
 from aiomr.storage.files import File
 
 Piece = Block  # in a file that cannot be split, every position is 0, and `end` only shows progress

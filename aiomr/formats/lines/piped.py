@@ -17,11 +17,12 @@ from typing import Self
 
 from aiomr import codecs
 from aiomr.errors import InputError, no_scratch
-from aiomr.formats.base import Chunk, Form, Format, Planning, Segment, Span
+from aiomr.formats.base import Chunk, Form, Format, Span
 from aiomr.formats.lines import sharing
 from aiomr.formats.lines.format import StreamFormat
 from aiomr.formats.lines.pipes import STANDARD_INPUT, PipeReader, is_pipe, name_of
 from aiomr.formats.lines.reader import after_last_ending
+from aiomr.formats.splits import Planning, Segment
 from aiomr.storage.files import File
 
 _READ_BYTES = 1 << 20

@@ -23,9 +23,10 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 from aiomr.codecs.base import Codec, sliced
 from aiomr.errors import InputError, no_scratch
-from aiomr.formats.base import Extract, Planning, Segment, Span, pack
+from aiomr.formats.base import Span
 from aiomr.formats.lines.pieces import Piece
 from aiomr.formats.lines.reader import count_endings
+from aiomr.formats.splits import Extract, Planning, Segment, pack
 from aiomr.storage.files import File
 from aiomr.storage.stores import StoreUnavailable
 

@@ -18,7 +18,8 @@ from aiomr.columns import batches, foreign, objects
 from aiomr.columns.collect import to_column
 from aiomr.columns.foreign import is_a
 from aiomr.errors import InputError, UsageError, brief
-from aiomr.formats.base import LARGEST_SPLIT, BadRecord, Chunk, Planning, Segment, Source, Span
+from aiomr.formats.base import BadRecord, Chunk, Source, Span
+from aiomr.formats.splits import LARGEST_SPLIT, Planning, Segment
 from aiomr.formats.tables.rows import first_duplicate, to_dicts, to_values
 from aiomr.halving import in_halves
 from aiomr.storage.files import File

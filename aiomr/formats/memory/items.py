@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from aiomr.errors import UsageError, brief, no_scratch
-from aiomr.formats.base import Planning, Segment, Source
+from aiomr.formats.base import Source
 from aiomr.formats.memory.frames import Frame, FrameLike, is_frame, is_series
 from aiomr.formats.memory.pulling import Puller, as_input_error
 from aiomr.formats.memory.stored import StoredFile, StoredItems
+from aiomr.formats.splits import Planning, Segment
 from aiomr.shipping.packing import is_own
 
 # An iterable of unknown length starts with small splits, so that work begins at once, and doubles them.

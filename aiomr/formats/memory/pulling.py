@@ -26,8 +26,8 @@ from aiomr.columns import objects
 from aiomr.columns.arrays import Column, from_numpy
 from aiomr.columns.collect import SharedCollector, pickled
 from aiomr.errors import Error, InputError, as_exception, is_interruption
-from aiomr.formats.base import Planning
 from aiomr.formats.memory.stored import StoredFile, write_pairs
+from aiomr.formats.splits import Planning
 from aiomr.shipping import ValuePickler
 from aiomr.shuffle.runs import RunWriter
 

@@ -14,7 +14,8 @@ import pyarrow as pa
 
 from aiomr.columns import batches, foreign
 from aiomr.columns.arrays import Column
-from aiomr.formats.base import LARGEST_SPLIT, BlockChunk, Chunk, Pairs, Planning, Segment, Source, Span, pack
+from aiomr.formats.base import BlockChunk, Chunk, Pairs, Source, Span
+from aiomr.formats.splits import LARGEST_SPLIT, Planning, Segment, pack
 from aiomr.formats.tables import rows
 from aiomr.shuffle.block import PairBlock
 from aiomr.shuffle.runs import Run, RunWriter

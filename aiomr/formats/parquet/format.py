@@ -18,10 +18,11 @@ import pyarrow.parquet as pq
 
 from aiomr.columns import foreign
 from aiomr.errors import InputError, OutputError, UsageError, brief
-from aiomr.formats.base import BadRecord, Chunk, Pairs, PathArgument, Planning, Segment, Span, numbered
+from aiomr.formats.base import BadRecord, Chunk, Pairs, PathArgument, Span, numbered
 from aiomr.formats.containers import grouped
 from aiomr.formats.parquet import batches
 from aiomr.formats.parquet.batches import Reopen
+from aiomr.formats.splits import Planning, Segment
 from aiomr.formats.tables import rows, writing
 from aiomr.formats.tables.folders import FolderColumns
 from aiomr.formats.tables.layout import Layout, Rows

@@ -24,7 +24,8 @@ from aiomr.columns import batches
 from aiomr.columns.arrays import BYTES, TEXT
 from aiomr.columns.collect import to_column
 from aiomr.errors import InputError, UsageError, brief
-from aiomr.formats.base import Chunk, Format, Segment, Span
+from aiomr.formats.base import Chunk, Format, Span
+from aiomr.formats.splits import Segment
 from aiomr.formats.tables import hive, rows
 from aiomr.storage.listing import TableSearch
 from aiomr.storage.urls import split_member

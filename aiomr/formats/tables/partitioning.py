@@ -17,7 +17,8 @@ from aiomr.columns.arrays import DATE, INT, TEXT, Column
 from aiomr.columns.collect import to_column
 from aiomr.errors import OutputError, UsageError, brief
 from aiomr.formats import records
-from aiomr.formats.base import Pairs, Segment
+from aiomr.formats.base import Pairs
+from aiomr.formats.splits import Segment
 from aiomr.formats.tables import hive, writing
 from aiomr.formats.tables.folders import PartitionedSource
 from aiomr.formats.tables.layout import ENTRIES, Layout, Rows, named_columns
